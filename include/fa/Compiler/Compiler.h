@@ -1,0 +1,49 @@
+//===- Compiler.h - Description in, bundle out ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_COMPILER_COMPILER_H
+#define FA_COMPILER_COMPILER_H
+
+#include "fa/Runtime/Bundle.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/DialectRegistry.h"
+
+namespace mlir::fa {
+
+struct CompileOptions {
+  std::string target;
+  /// The text of an `#fa.schedule` for the ops that have none. If empty, the
+  /// target proposes one.
+  std::string schedule;
+};
+
+/// The forms that a description takes on its way to a bundle.
+enum class Level : uint8_t { Algorithm, Tile, Threads, LLVM, Assembly };
+
+struct Compilation {
+  ::fa::runtime::Bundle bundle;
+  /// For people: each kernel's schedule, registers, spills and shared memory.
+  std::string report;
+};
+
+/// Registers every dialect and extension that the compiler needs.
+void registerDialects(DialectRegistry &registry);
+
+/// Returns the names of the targets.
+SmallVector<StringRef> getTargetNames();
+
+/// Compiles `module`, which may be at any level, and consumes its contents.
+/// Failures are reported as diagnostics.
+FailureOr<Compilation> compile(ModuleOp module, const CompileOptions &options);
+
+/// Like `compile`, but stops at `level` and returns its text.
+FailureOr<std::string> compileTo(Level level, ModuleOp module,
+                                 const CompileOptions &options);
+
+} // namespace mlir::fa
+
+#endif // FA_COMPILER_COMPILER_H

@@ -1,0 +1,5 @@
+find_package(GTest REQUIRED)
+add_custom_target(fa-unittests)
+
+add_subdirectory(Emulator)
+add_subdirectory(Runtime)
