@@ -1,0 +1,13 @@
+fa_add_library(FARuntime
+  Bindings.cpp
+  BundleFile.cpp
+  CUDADriver.cpp
+  CUDALibrary.cpp
+  Executable.cpp
+  Expression.cpp
+  JSON.cpp
+  Launcher.cpp
+  Manifest.cpp
+
+  LINK ${CMAKE_DL_LIBS})
+target_compile_options(FARuntime PRIVATE -fno-exceptions)

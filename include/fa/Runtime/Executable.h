@@ -1,0 +1,72 @@
+//===- Executable.h - An entry, ready to launch ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_RUNTIME_EXECUTABLE_H
+#define FA_RUNTIME_EXECUTABLE_H
+
+#include "fa/Runtime/Driver.h"
+
+#include <string_view>
+
+namespace fa::runtime {
+
+/// A tensor in the device's memory, or a scalar: rank 0, in the host's.
+struct ArgumentValue {
+  static constexpr unsigned kMaxRank = 6;
+
+  void *data;
+  ElementType type;
+  unsigned rank;
+  std::array<int64_t, kMaxRank> sizes;
+  /// In elements.
+  std::array<int64_t, kMaxRank> strides;
+};
+
+struct Call {
+  static constexpr unsigned kMaxArguments = 32;
+  static constexpr uint64_t kWorkspaceAlignment = 16;
+
+  std::span<const ArgumentValue> arguments;
+  void *workspace = nullptr;
+  uint64_t workspaceBytes = 0;
+  void *stream = nullptr;
+  /// Caps `device.processors`, unless it is 0.
+  unsigned maxProcessors = 0;
+};
+
+/// What serves a call.
+struct Selection {
+  const Plan *plan;
+  uint64_t workspaceBytes;
+  /// Set by the first launch of a plan that has a warning.
+  bool shouldWarn;
+};
+
+/// One entry of a bundle on one device. Any number of threads may use it at
+/// once. A launch allocates nothing and waits for nothing, so it may be
+/// captured in a graph.
+class Executable {
+public:
+  /// Checks the entry and parses its formulas, but loads no kernel. The
+  /// bundle, its entry and the driver must outlive the result.
+  static Result<std::unique_ptr<Executable>>
+  create(const Bundle &bundle, const Entry &entry, Driver &driver);
+
+  virtual ~Executable() = default;
+
+  /// Loads every plan's kernels now instead of on their first launch.
+  virtual Status loadKernels() = 0;
+
+  /// Checks the arguments and picks a plan, without touching their memory.
+  virtual Result<Selection> select(const Call &call) const = 0;
+
+  /// Picks a plan as `select` does, and enqueues its launches.
+  virtual Result<Selection> launch(const Call &call) = 0;
+};
+
+} // namespace fa::runtime
+
+#endif // FA_RUNTIME_EXECUTABLE_H

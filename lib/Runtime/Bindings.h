@@ -1,0 +1,41 @@
+//===- Bindings.h - What formulas know about a call -----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_RUNTIME_BINDINGS_H
+#define FA_RUNTIME_BINDINGS_H
+
+#include "fa/Runtime/Executable.h"
+#include "fa/Runtime/Expression.h"
+
+namespace fa::runtime {
+
+/// Checks an entry's arguments and returns the names that its formulas may use.
+Result<Scope> buildScope(const Entry &entry);
+
+/// The values of those names in one call, and the memory that it may touch.
+class Bindings {
+public:
+  /// Checks `call` against an entry that `buildScope` has accepted.
+  Status bind(const Entry &entry, const Call &call, unsigned processors);
+
+  std::span<const int64_t> getValues() const { return {values, numValues}; }
+  std::span<const MemoryRange> getMemory() const { return {memory, numRanges}; }
+
+private:
+  Status bindTensor(const Argument &argument, const ArgumentValue &value);
+
+  // Fixed capacities keep the heap out of a launch.
+  int64_t values[2 + Call::kMaxArguments * (1 + 2 * ArgumentValue::kMaxRank)];
+  MemoryRange memory[1 + Call::kMaxArguments];
+  size_t numValues = 0, numRanges = 0;
+};
+
+/// Returns whether a tensor has no elements.
+bool isEmpty(const ArgumentValue &value);
+
+} // namespace fa::runtime
+
+#endif // FA_RUNTIME_BINDINGS_H

@@ -1,0 +1,334 @@
+//===- CUDADriver.cpp - An NVIDIA GPU -------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Runtime/CUDADriver.h"
+
+#include "CUDALibrary.h"
+#include "Errors.h"
+
+#include <algorithm>
+
+using namespace fa::runtime;
+
+namespace {
+/// Makes a context current for a while, unless it already is. A failure here
+/// shows in the call that needed the context.
+class ContextScope {
+public:
+  ContextScope(const cuda::Library &api, cuda::Context context) : api(api) {
+    cuda::Context current = nullptr;
+    api.cuCtxGetCurrent(&current);
+    pushed =
+        current != context && api.cuCtxPushCurrent(context) == cuda::kSuccess;
+  }
+  ContextScope(const ContextScope &) = delete;
+  ~ContextScope() {
+    cuda::Context popped = nullptr;
+    if (pushed)
+      api.cuCtxPopCurrent(&popped);
+  }
+
+private:
+  const cuda::Library &api;
+  bool pushed;
+};
+
+/// Lets this thread load or unload code without invalidating a graph that is
+/// being captured.
+class RelaxedCaptureScope {
+public:
+  explicit RelaxedCaptureScope(const cuda::Library &api) : api(api) {
+    api.cuThreadExchangeStreamCaptureMode(&mode);
+  }
+  RelaxedCaptureScope(const RelaxedCaptureScope &) = delete;
+  ~RelaxedCaptureScope() { api.cuThreadExchangeStreamCaptureMode(&mode); }
+
+private:
+  const cuda::Library &api;
+  int mode = cuda::kCaptureModeRelaxed;
+};
+
+class CUDAKernel final : public Kernel {
+public:
+  CUDAKernel(const cuda::Library &api, cuda::Context context, std::string name)
+      : api(api), context(context), name(std::move(name)) {}
+  ~CUDAKernel() override;
+
+  Status load(const Code &code, uint32_t sharedBytes);
+  Status launch(const LaunchConfig &config) override;
+
+private:
+  const cuda::Library &api;
+  cuda::Context context;
+  std::string name;
+  cuda::ModuleHandle module = nullptr;
+  cuda::Function function = nullptr;
+};
+
+class GPU final : public CUDADriver {
+public:
+  explicit GPU(const cuda::Library &api) : api(api) {}
+  ~GPU() override;
+
+  Status attach(int ordinal);
+
+  unsigned getProcessorCount() const override { return processors; }
+  const std::string &getTarget() const override { return target; }
+  Status checkTarget(std::string_view wanted) const override;
+  Result<std::unique_ptr<Kernel>> load(const Module &module,
+                                       const Launch &launch) override;
+  Status encode(const TensorMapDescription &description,
+                TensorMap &map) override;
+  Result<std::shared_ptr<void>> allocate(size_t bytes) override;
+  Status copy(void *to, const void *from, size_t bytes) override;
+  Result<double> time(const std::function<Status()> &enqueue) override;
+
+private:
+  const cuda::Library &api;
+  cuda::Device device = 0;
+  cuda::Context context = nullptr;
+  bool retained = false;
+  int processors = 0;
+  std::string name, target;
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Kernels
+//===----------------------------------------------------------------------===//
+
+CUDAKernel::~CUDAKernel() {
+  if (!module)
+    return;
+  ContextScope scope(api, context);
+  RelaxedCaptureScope relaxed(api);
+  api.cuModuleUnload(module);
+}
+
+Status CUDAKernel::load(const Code &code, uint32_t sharedBytes) {
+  ContextScope scope(api, context);
+  RelaxedCaptureScope relaxed(api);
+
+  char log[4096] = "";
+  int options[] = {cuda::kJitErrorLog, cuda::kJitErrorLogBytes};
+  void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
+  // PTX must end in a null character, which `c_str` supplies.
+  cuda::Code result = api.cuModuleLoadDataEx(
+      &module, code.bytes.c_str(), std::size(options), options, values);
+  if (result == cuda::kSuccess)
+    result = api.cuModuleGetFunction(&function, module, name.c_str());
+  if (result == cuda::kSuccess)
+    result =
+        api.cuFuncSetAttribute(function, cuda::kFunctionMaxDynamicSharedBytes,
+                               static_cast<int>(sharedBytes));
+  if (result == cuda::kSuccess)
+    return {};
+  return deviceError(
+      api.describe(result, concat("load kernel '", name, "'")).message,
+      *log ? "\n" : "", log);
+}
+
+Status CUDAKernel::launch(const LaunchConfig &config) {
+  const auto &[grid, block, cluster, sharedBytes, parameters, memory, stream] =
+      config;
+  cuda::LaunchAttribute clusterSize = {cuda::kLaunchClusterDimension,
+                                       {cluster[0], cluster[1], cluster[2]}};
+  bool hasCluster = std::ranges::max(cluster) > 1;
+  cuda::LaunchConfig native = {{grid[0], grid[1], grid[2]},
+                               {block[0], block[1], block[2]},
+                               sharedBytes,
+                               stream,
+                               hasCluster ? &clusterSize : nullptr,
+                               hasCluster ? 1U : 0U};
+  ContextScope scope(api, context);
+  if (cuda::Code result =
+          api.cuLaunchKernelEx(&native, function, parameters.data(), nullptr))
+    return api.describe(result,
+                        concat("launch kernel '", name, "' on ", grid[0], 'x',
+                               grid[1], 'x', grid[2], " blocks"));
+  return {};
+}
+
+Result<std::unique_ptr<Kernel>> GPU::load(const Module &module,
+                                          const Launch &launch) {
+  for (Code::Format format : {Code::Format::Cubin, Code::Format::PTX}) {
+    auto code = std::ranges::find(module.forms, format, &Code::format);
+    if (code == module.forms.end())
+      continue;
+    auto kernel = std::make_unique<CUDAKernel>(api, context, launch.kernel);
+    if (Status status = kernel->load(*code, launch.sharedBytes); !status)
+      return status.error();
+    return std::unique_ptr<Kernel>(std::move(kernel));
+  }
+  return unsupported("kernel '", launch.kernel, "' has no cubin and no PTX");
+}
+
+//===----------------------------------------------------------------------===//
+// Tensor maps
+//===----------------------------------------------------------------------===//
+
+static int getMapType(ElementType type) {
+  switch (type) {
+  case ElementType::BF16:
+    return cuda::kMapTypeBFloat16;
+  case ElementType::F16:
+    return cuda::kMapTypeFloat16;
+  case ElementType::F32:
+    return cuda::kMapTypeFloat32;
+  case ElementType::I32:
+    return cuda::kMapTypeInt32;
+  case ElementType::I64:
+    return cuda::kMapTypeInt64;
+  }
+  __builtin_unreachable();
+}
+
+static Result<int> getMapSwizzle(uint32_t bytes) {
+  switch (bytes) {
+  case 0:
+    return cuda::kMapSwizzleNone;
+  case 32:
+    return cuda::kMapSwizzle32;
+  case 64:
+    return cuda::kMapSwizzle64;
+  case 128:
+    return cuda::kMapSwizzle128;
+  default:
+    return badBundle("a tensor map has a swizzle of ", bytes,
+                     " bytes, not 0, 32, 64 or 128");
+  }
+}
+
+static std::string printList(const auto &values, size_t count) {
+  std::string text = "[";
+  for (size_t i = 0; i < count; ++i)
+    text += concat(i ? ", " : "", values[i]);
+  return text + ']';
+}
+
+Status GPU::encode(const TensorMapDescription &description, TensorMap &map) {
+  const auto &[type, address, rank, sizes, byteStrides, box, swizzleBytes] =
+      description;
+  Result<int> swizzle = getMapSwizzle(swizzleBytes);
+  if (!swizzle)
+    return swizzle.error();
+  constexpr uint32_t kEveryElement[] = {1, 1, 1, 1, 1};
+  ContextScope scope(api, context);
+  if (cuda::Code result = api.cuTensorMapEncodeTiled(
+          &map, getMapType(type), rank, reinterpret_cast<void *>(address),
+          sizes.data(), byteStrides.data(), box.data(), kEveryElement,
+          cuda::kMapInterleaveNone, *swizzle, cuda::kMapPromoteL2By128,
+          cuda::kMapFillZero))
+    return api.describe(
+        result, concat("encode a tensor map of sizes ", printList(sizes, rank),
+                       ", byte strides ", printList(byteStrides, rank - 1),
+                       " and box ", printList(box, rank)));
+  return {};
+}
+
+//===----------------------------------------------------------------------===//
+// The device
+//===----------------------------------------------------------------------===//
+
+Result<std::unique_ptr<CUDADriver>> CUDADriver::open(int ordinal) {
+  Result<const cuda::Library *> api = cuda::Library::get();
+  if (!api)
+    return api.error();
+  auto gpu = std::make_unique<GPU>(**api);
+  if (Status status = gpu->attach(ordinal); !status)
+    return status.error();
+  return std::unique_ptr<CUDADriver>(std::move(gpu));
+}
+
+Status GPU::attach(int ordinal) {
+  char model[256] = "";
+  int major = 0, minor = 0;
+  cuda::Code result = api.cuDeviceGet(&device, ordinal);
+  if (result == cuda::kSuccess)
+    result = api.cuDeviceGetName(model, sizeof(model) - 1, device);
+  for (auto [value, attribute] :
+       {std::pair(&major, cuda::kDeviceCapabilityMajor),
+        std::pair(&minor, cuda::kDeviceCapabilityMinor),
+        std::pair(&processors, cuda::kDeviceMultiprocessorCount)})
+    if (result == cuda::kSuccess)
+      result = api.cuDeviceGetAttribute(value, attribute, device);
+  if (result != cuda::kSuccess)
+    return api.describe(result, concat("open GPU ", ordinal));
+  name = concat("GPU ", ordinal, " (", model, ")");
+  // From Hopper on, the matrix instructions exist only in the `a` targets.
+  target = concat("sm_", major, minor, major >= 9 ? "a" : "");
+
+  cuda::Device current = 0;
+  if (api.cuCtxGetDevice(&current) == cuda::kSuccess && current == device)
+    return api.check(api.cuCtxGetCurrent(&context), "get the current context");
+  result = api.cuDevicePrimaryCtxRetain(&context, device);
+  retained = result == cuda::kSuccess;
+  return api.check(result, "get the primary context");
+}
+
+GPU::~GPU() {
+  if (retained)
+    api.cuDevicePrimaryCtxRelease(device);
+}
+
+Status GPU::checkTarget(std::string_view wanted) const {
+  if (wanted != target)
+    return unsupported("the kernel was compiled for ", wanted, ", but ", name,
+                       " is ", target);
+  return {};
+}
+
+Result<std::shared_ptr<void>> GPU::allocate(size_t bytes) {
+  ContextScope scope(api, context);
+  cuda::Address address = 0;
+  // The driver refuses to allocate nothing.
+  if (cuda::Code result = api.cuMemAlloc(&address, std::max<size_t>(bytes, 1)))
+    return api.describe(result, concat("allocate ", bytes, " bytes on ", name));
+  return std::shared_ptr<void>(reinterpret_cast<void *>(address),
+                               [this, address](void *) {
+                                 ContextScope scope(api, context);
+                                 api.cuMemFree(address);
+                               });
+}
+
+Status GPU::copy(void *to, const void *from, size_t bytes) {
+  ContextScope scope(api, context);
+  cuda::Code result = cuda::kSuccess;
+  if (bytes != 0)
+    result = api.cuMemcpy(reinterpret_cast<cuda::Address>(to),
+                          reinterpret_cast<cuda::Address>(from), bytes);
+  if (result == cuda::kSuccess)
+    result = api.cuCtxSynchronize();
+  return api.check(result, "finish the GPU's work and copy memory");
+}
+
+Result<double> GPU::time(const std::function<Status()> &enqueue) {
+  ContextScope scope(api, context);
+  cuda::Event start = nullptr, stop = nullptr;
+  auto record = [&](cuda::Event &event) {
+    cuda::Code result = api.cuEventCreate(&event, 0);
+    return api.check(result ? result : api.cuEventRecord(event, nullptr),
+                     "record an event");
+  };
+
+  float milliseconds = 0;
+  Status status = record(start);
+  if (status)
+    status = enqueue();
+  if (status)
+    status = record(stop);
+  if (status)
+    status = api.check(api.cuEventSynchronize(stop), "finish the GPU's work");
+  if (status)
+    status = api.check(api.cuEventElapsedTime(&milliseconds, start, stop),
+                       "read a timer");
+  for (cuda::Event event : {start, stop})
+    if (event)
+      api.cuEventDestroy(event);
+  if (!status)
+    return status.error();
+  return milliseconds / 1e3;
+}

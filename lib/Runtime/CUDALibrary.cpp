@@ -1,0 +1,54 @@
+//===- CUDALibrary.cpp - The part of libcuda that we call -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "CUDALibrary.h"
+
+#include "Errors.h"
+
+#include <dlfcn.h>
+
+using namespace fa::runtime;
+using cuda::Library;
+
+static Result<Library> openLibrary() {
+  // Never closed: the driver's threads outlive any user of it.
+  void *handle = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!handle)
+    return deviceError("cannot open NVIDIA's driver: ", dlerror());
+
+  Library library = {};
+  const char *missing = nullptr;
+  auto resolve = [&]<typename Pointer>(Pointer &function, const char *symbol) {
+    function = reinterpret_cast<Pointer>(dlsym(handle, symbol));
+    if (!function)
+      missing = symbol;
+  };
+#define FA_RESOLVE(name, suffix, ...) resolve(library.name, #name suffix);
+  FA_CUDA_FUNCTIONS(FA_RESOLVE)
+#undef FA_RESOLVE
+  if (missing)
+    return deviceError("NVIDIA's driver has no ", missing,
+                       "; one for CUDA 12.0 or later is needed");
+
+  if (Status status = library.check(library.cuInit(0), "start CUDA"); !status)
+    return status.error();
+  return library;
+}
+
+Result<const Library *> Library::get() {
+  static Result<Library> library = openLibrary();
+  if (!library)
+    return library.error();
+  return &*library;
+}
+
+Error Library::describe(Code code, const std::string &action) const {
+  const char *name = nullptr, *text = nullptr;
+  if (cuGetErrorName(code, &name) != kSuccess ||
+      cuGetErrorString(code, &text) != kSuccess)
+    return deviceError("cannot ", action, ": CUDA error ", code);
+  return deviceError("cannot ", action, ": ", text, " (", name, ")");
+}

@@ -1,0 +1,212 @@
+//===- Executable.cpp - An entry, ready to launch -------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Runtime/Executable.h"
+
+#include "Errors.h"
+#include "Launcher.h"
+
+#include <deque>
+
+using namespace fa::runtime;
+
+/// Replaces each `{formula}` of a requirement's message by `replace(formula)`.
+static Result<std::string>
+interpolate(std::string_view message, const Scope &scope,
+            const std::function<std::string(const Expression &)> &replace) {
+  std::string text;
+  for (size_t open = 0; (open = message.find('{')) != std::string::npos;) {
+    size_t close = message.find('}', open);
+    if (close == std::string::npos)
+      return badBundle("a '{' is not closed in '", message, "'");
+    Result<Expression> expression =
+        Expression::parse(message.substr(open + 1, close - open - 1), scope);
+    if (!expression)
+      return expression.error();
+    text += concat(message.substr(0, open), replace(*expression));
+    message.remove_prefix(close + 1);
+  }
+  return concat(text, message);
+}
+
+namespace {
+struct ParsedPlan {
+  Expression guard, workspaceBytes;
+  std::vector<std::unique_ptr<Launcher>> launchers;
+  std::atomic_flag warned;
+};
+
+class ParsedEntry final : public Executable {
+public:
+  ParsedEntry(const Entry &entry, unsigned processors)
+      : entry(entry), processors(processors) {}
+
+  Status parse(const Bundle &bundle, Driver &driver);
+  Status loadKernels() override;
+  Result<Selection> select(const Call &call) const override;
+  Result<Selection> launch(const Call &call) override;
+
+private:
+  Status parse(const Formula &formula, Expression &expression) const;
+  Status checkRequirements(const Bindings &bindings) const;
+  Status checkMemory(const Call &call, const Selection &selection) const;
+  Result<Selection> select(const Call &call, Bindings &bindings) const;
+
+  const Entry &entry;
+  unsigned processors;
+  Scope scope;
+  /// In step with the entry's requirements and plans.
+  std::vector<Expression> conditions;
+  std::deque<ParsedPlan> plans;
+};
+} // namespace
+
+Status ParsedEntry::parse(const Formula &formula,
+                          Expression &expression) const {
+  Result<Expression> parsed = Expression::parse(formula, scope);
+  if (!parsed)
+    return parsed.error();
+  expression = std::move(*parsed);
+  return {};
+}
+
+Status ParsedEntry::parse(const Bundle &bundle, Driver &driver) {
+  Result<Scope> names = buildScope(entry);
+  if (!names)
+    return names.error();
+  scope = std::move(*names);
+
+  for (const auto &[condition, message] : entry.requirements) {
+    if (Status status = parse(condition, conditions.emplace_back()); !status)
+      return status;
+    // Find a bad message now, not when a user needs to read it.
+    auto ignore = [](const Expression &) { return std::string(); };
+    if (Result<std::string> text = interpolate(message, scope, ignore); !text)
+      return text.error();
+  }
+
+  for (const Plan &plan : entry.plans) {
+    ParsedPlan &parsed = plans.emplace_back();
+    Status status = parse(plan.guard, parsed.guard);
+    if (status)
+      status = parse(plan.workspaceBytes, parsed.workspaceBytes);
+    if (!status)
+      return status;
+    for (const Launch &launch : plan.launches) {
+      auto launcher = Launcher::create(bundle, entry, launch, scope, driver);
+      if (!launcher)
+        return launcher.error();
+      parsed.launchers.push_back(std::move(*launcher));
+    }
+  }
+  return {};
+}
+
+Status ParsedEntry::loadKernels() {
+  for (ParsedPlan &plan : plans)
+    for (std::unique_ptr<Launcher> &launcher : plan.launchers)
+      if (Status status = launcher->load(); !status)
+        return status;
+  return {};
+}
+
+Status ParsedEntry::checkRequirements(const Bindings &bindings) const {
+  auto print = [&](const Expression &expression) {
+    Result<int64_t> value = expression.evaluate(bindings.getValues());
+    return value ? std::to_string(*value) : "?";
+  };
+  for (size_t i = 0; i < conditions.size(); ++i) {
+    Result<int64_t> holds = conditions[i].evaluate(bindings.getValues());
+    if (!holds)
+      return holds.error();
+    if (!*holds)
+      return invalidArgument(
+          *interpolate(entry.requirements[i].message, scope, print));
+  }
+  return {};
+}
+
+Result<Selection> ParsedEntry::select(const Call &call,
+                                      Bindings &bindings) const {
+  Status status = bindings.bind(entry, call, processors);
+  if (status)
+    status = checkRequirements(bindings);
+  if (!status)
+    return status.error();
+
+  for (size_t i = 0; i < plans.size(); ++i) {
+    Result<int64_t> holds = plans[i].guard.evaluate(bindings.getValues());
+    if (!holds)
+      return holds.error();
+    if (!*holds)
+      continue;
+    const Plan &plan = entry.plans[i];
+    auto bytes = plans[i].workspaceBytes.evaluate(bindings.getValues());
+    if (!bytes)
+      return bytes.error();
+    if (*bytes < 0)
+      return badBundle("plan '", plan.name, "' asks for a workspace of ",
+                       *bytes, " bytes");
+    return Selection{&plan, static_cast<uint64_t>(*bytes), false};
+  }
+
+  std::string guards;
+  for (const Plan &plan : entry.plans)
+    guards += concat("\n  '", plan.name, "' needs ", plan.guard);
+  return unsupported("no plan of '", entry.name,
+                     "' takes these arguments:", guards);
+}
+
+Result<Selection> ParsedEntry::select(const Call &call) const {
+  Bindings bindings;
+  return select(call, bindings);
+}
+
+/// These checks are not part of `select`, which callers use before they have
+/// allocated anything.
+Status ParsedEntry::checkMemory(const Call &call,
+                                const Selection &selection) const {
+  for (size_t i = 0; i < call.arguments.size(); ++i)
+    if (!call.arguments[i].data && !isEmpty(call.arguments[i]))
+      return invalidArgument("'", entry.arguments[i].name, "' is null");
+  if (selection.workspaceBytes == 0)
+    return {};
+  uint64_t bytes = call.workspace ? call.workspaceBytes : 0;
+  if (bytes < selection.workspaceBytes)
+    return invalidArgument("'workspace' has ", bytes, " bytes, but plan '",
+                           selection.plan->name, "' needs ",
+                           selection.workspaceBytes);
+  if (reinterpret_cast<uint64_t>(call.workspace) % Call::kWorkspaceAlignment)
+    return invalidArgument("'workspace' is not aligned to ",
+                           Call::kWorkspaceAlignment, " bytes");
+  return {};
+}
+
+Result<Selection> ParsedEntry::launch(const Call &call) {
+  Bindings bindings;
+  Result<Selection> selection = select(call, bindings);
+  if (!selection)
+    return selection;
+  if (Status status = checkMemory(call, *selection); !status)
+    return status.error();
+
+  ParsedPlan &plan = plans[selection->plan - entry.plans.data()];
+  for (std::unique_ptr<Launcher> &launcher : plan.launchers)
+    if (Status status = launcher->run(call, bindings); !status)
+      return status.error();
+  selection->shouldWarn =
+      !selection->plan->warning.empty() && !plan.warned.test_and_set();
+  return selection;
+}
+
+Result<std::unique_ptr<Executable>>
+Executable::create(const Bundle &bundle, const Entry &entry, Driver &driver) {
+  auto parsed =
+      std::make_unique<ParsedEntry>(entry, driver.getProcessorCount());
+  if (Status status = parsed->parse(bundle, driver); !status)
+    return badBundle("entry '", entry.name, "': ", status.error().message);
+  return std::unique_ptr<Executable>(std::move(parsed));
+}

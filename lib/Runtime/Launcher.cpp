@@ -1,0 +1,179 @@
+//===- Launcher.cpp - One launch of a plan --------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Launcher.h"
+
+#include "Errors.h"
+
+#include "fa/Runtime/ElementType.h"
+
+#include <algorithm>
+#include <cstring>
+
+using namespace fa::runtime;
+
+static Status parseAll(std::span<const Formula> formulas, const Scope &scope,
+                       std::vector<Expression> &expressions) {
+  for (const Formula &formula : formulas) {
+    Result<Expression> expression = Expression::parse(formula, scope);
+    if (!expression)
+      return expression.error();
+    expressions.push_back(std::move(*expression));
+  }
+  return {};
+}
+
+static Status evaluateAll(std::span<const Expression> expressions,
+                          const Bindings &bindings, int64_t *results) {
+  for (const Expression &expression : expressions) {
+    Result<int64_t> value = expression.evaluate(bindings.getValues());
+    if (!value)
+      return value.error();
+    *results++ = *value;
+  }
+  return {};
+}
+
+Result<std::unique_ptr<Launcher>>
+Launcher::create(const Bundle &bundle, const Entry &entry, const Launch &launch,
+                 const Scope &scope, Driver &driver) {
+  if (launch.module >= bundle.modules.size())
+    return badBundle("kernel '", launch.kernel, "' is in module ",
+                     launch.module, ", but the bundle has ",
+                     bundle.modules.size(), " modules");
+  if (launch.parameters.size() > kMaxParameters)
+    return badBundle("kernel '", launch.kernel, "' has ",
+                     launch.parameters.size(), " parameters, but the limit is ",
+                     kMaxParameters);
+
+  std::unique_ptr<Launcher> launcher(
+      new Launcher(bundle.modules[launch.module], launch, driver));
+  if (Status status = parseAll(launch.grid, scope, launcher->grid); !status)
+    return status.error();
+  for (const Parameter &parameter : launch.parameters)
+    if (Status added = launcher->addParameter(parameter, entry, scope); !added)
+      return added.error();
+  return launcher;
+}
+
+Status Launcher::addParameter(const Parameter &parameter, const Entry &entry,
+                              const Scope &scope) {
+  parameters.push_back({&parameter});
+  ParsedParameter &parsed = parameters.back();
+
+  if (const auto *integer = std::get_if<IntegerParameter>(&parameter)) {
+    if (integer->bytes != 4 && integer->bytes != 8)
+      return badBundle("an integer parameter has ", integer->bytes,
+                       " bytes, not 4 or 8");
+    return parseAll({&integer->value, 1}, scope, parsed.expressions);
+  }
+
+  if (const auto *scalar = std::get_if<ScalarParameter>(&parameter)) {
+    auto found =
+        std::ranges::find(entry.arguments, scalar->argument, &Argument::name);
+    if (found == entry.arguments.end() || found->kind != Argument::Kind::Scalar)
+      return badBundle("'", scalar->argument, "' is not a scalar argument");
+    parsed.argument = found - entry.arguments.begin();
+    return {};
+  }
+
+  const auto &map = std::get<TensorMapParameter>(parameter);
+  size_t rank = map.sizes.size();
+  if (rank > TensorMapDescription::kMaxRank || map.box.size() != rank ||
+      map.byteStrides.size() + 1 != rank)
+    return badBundle("a tensor map has ", rank, " sizes, ",
+                     map.byteStrides.size(), " strides and a box of rank ",
+                     map.box.size());
+  std::vector<Formula> formulas = {map.address};
+  formulas.insert(formulas.end(), map.sizes.begin(), map.sizes.end());
+  formulas.insert(formulas.end(), map.byteStrides.begin(),
+                  map.byteStrides.end());
+  return parseAll(formulas, scope, parsed.expressions);
+}
+
+Status Launcher::load() {
+  if (loaded.load(std::memory_order_acquire))
+    return {};
+  std::scoped_lock lock(loading);
+  if (!kernel) {
+    Result<std::unique_ptr<Kernel>> result = driver.load(module, launch);
+    if (!result)
+      return result.error();
+    kernel = std::move(*result);
+    loaded.store(true, std::memory_order_release);
+  }
+  return {};
+}
+
+Status Launcher::evaluate(const ParsedParameter &parameter, const Call &call,
+                          const Bindings &bindings, Slot &slot) const {
+  if (std::holds_alternative<ScalarParameter>(*parameter.source)) {
+    const ArgumentValue &scalar = call.arguments[parameter.argument];
+    std::memcpy(&slot, scalar.data, getTypeBytes(scalar.type));
+    return {};
+  }
+
+  int64_t values[2 * TensorMapDescription::kMaxRank] = {};
+  if (Status done = evaluateAll(parameter.expressions, bindings, values); !done)
+    return done;
+
+  if (const auto *integer = std::get_if<IntegerParameter>(parameter.source)) {
+    if (integer->bytes == 8)
+      slot.i64 = values[0];
+    else if (std::in_range<int32_t>(values[0]))
+      slot.i32 = static_cast<int32_t>(values[0]);
+    else
+      return unsupported("'", integer->value, "' is ", values[0],
+                         ", but kernel '", launch.kernel,
+                         "' takes it as a signed 32-bit integer");
+    return {};
+  }
+
+  const auto &map = std::get<TensorMapParameter>(*parameter.source);
+  if (std::ranges::min(values) < 0)
+    return unsupported("the tensor map at '", map.address,
+                       "' has a negative size or stride");
+  auto rank = static_cast<unsigned>(map.sizes.size());
+  TensorMapDescription description = {map.type, uint64_t(values[0]), rank};
+  std::copy_n(values + 1, rank, description.sizes.begin());
+  std::copy_n(values + 1 + rank, rank - 1, description.byteStrides.begin());
+  std::ranges::copy(map.box, description.box.begin());
+  description.swizzleBytes = map.swizzleBytes;
+  return driver.encode(description, slot.map);
+}
+
+Status Launcher::run(const Call &call, const Bindings &bindings) {
+  int64_t blocks[3] = {};
+  if (Status status = evaluateAll(grid, bindings, blocks); !status)
+    return status;
+  if (std::ranges::count(blocks, 0) != 0)
+    return {};
+
+  Slot slots[kMaxParameters];
+  void *addresses[kMaxParameters];
+  LaunchConfig config = {{},
+                         launch.block,
+                         launch.cluster,
+                         launch.sharedBytes,
+                         {addresses, parameters.size()},
+                         bindings.getMemory(),
+                         call.stream};
+  for (size_t axis = 0; axis < config.grid.size(); ++axis) {
+    if (!std::in_range<uint32_t>(blocks[axis]))
+      return unsupported("kernel '", launch.kernel, "' cannot have a grid of '",
+                         launch.grid[axis], "' = ", blocks[axis], " blocks");
+    config.grid[axis] = static_cast<uint32_t>(blocks[axis]);
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (Status done = evaluate(parameters[i], call, bindings, slots[i]); !done)
+      return done;
+    addresses[i] = &slots[i];
+  }
+
+  if (Status status = load(); !status)
+    return status;
+  return kernel->launch(config);
+}

@@ -1,0 +1,69 @@
+//===- Launcher.h - One launch of a plan ----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_RUNTIME_LAUNCHER_H
+#define FA_RUNTIME_LAUNCHER_H
+
+#include "Bindings.h"
+
+#include <atomic>
+#include <mutex>
+
+namespace fa::runtime {
+
+/// A `Launch` with its formulas parsed and, once it is needed, its kernel.
+class Launcher {
+public:
+  static constexpr size_t kMaxParameters = 96;
+
+  static Result<std::unique_ptr<Launcher>>
+  create(const Bundle &bundle, const Entry &entry, const Launch &launch,
+         const Scope &scope, Driver &driver);
+
+  /// Loads the kernel unless that has been done.
+  Status load();
+
+  /// Enqueues the kernel. An empty grid launches nothing.
+  Status run(const Call &call, const Bindings &bindings);
+
+private:
+  /// Room for the value of any parameter.
+  union Slot {
+    int32_t i32;
+    int64_t i64;
+    TensorMap map;
+  };
+
+  struct ParsedParameter {
+    const Parameter *source;
+    /// An integer's value, or a tensor map's address, sizes and strides.
+    std::vector<Expression> expressions;
+    /// The index of the argument that a scalar copies.
+    size_t argument;
+  };
+
+  Launcher(const Module &module, const Launch &launch, Driver &driver)
+      : module(module), launch(launch), driver(driver) {}
+
+  Status addParameter(const Parameter &parameter, const Entry &entry,
+                      const Scope &scope);
+  Status evaluate(const ParsedParameter &parameter, const Call &call,
+                  const Bindings &bindings, Slot &slot) const;
+
+  const Module &module;
+  const Launch &launch;
+  Driver &driver;
+  std::vector<Expression> grid;
+  std::vector<ParsedParameter> parameters;
+
+  std::mutex loading;
+  std::atomic<bool> loaded = false;
+  std::unique_ptr<Kernel> kernel;
+};
+
+} // namespace fa::runtime
+
+#endif // FA_RUNTIME_LAUNCHER_H
