@@ -19,6 +19,8 @@ struct CompileOptions {
   /// The text of an `#fa.schedule` for the ops that have none. If empty, the
   /// target proposes one.
   std::string schedule;
+  /// The path of NVIDIA's assembler. If empty, it is searched for.
+  std::string ptxas;
 };
 
 /// The forms that a description takes on its way to a bundle.
