@@ -210,3 +210,17 @@ Executable::create(const Bundle &bundle, const Entry &entry, Driver &driver) {
     return badBundle("entry '", entry.name, "': ", status.error().message);
   return std::unique_ptr<Executable>(std::move(parsed));
 }
+
+Result<const Entry *> fa::runtime::findEntry(const Bundle &bundle,
+                                             std::string_view name) {
+  std::string names;
+  for (const Entry &entry : bundle.entries) {
+    if (name.empty() ? bundle.entries.size() == 1 : entry.name == name)
+      return &entry;
+    names += concat(names.empty() ? "" : ", ", entry.name);
+  }
+  if (name.empty())
+    return invalidArgument("the bundle has ", bundle.entries.size(),
+                           " entries (", names, "), so one must be named");
+  return invalidArgument("the bundle has no entry '", name, "', only: ", names);
+}

@@ -45,6 +45,9 @@ struct Selection {
   bool shouldWarn;
 };
 
+/// Returns the entry called `name`, or the only one if `name` is empty.
+Result<const Entry *> findEntry(const Bundle &bundle, std::string_view name);
+
 /// One entry of a bundle on one device. Any number of threads may use it at
 /// once. A launch allocates nothing and waits for nothing, so it may be
 /// captured in a graph.

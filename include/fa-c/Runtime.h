@@ -1,0 +1,157 @@
+//===- Runtime.h - Load and launch bundles from C -------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_C_RUNTIME_H
+#define FA_C_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// This half of the API needs no LLVM. Any number of threads may use an object
+// at once. Objects keep alive what they were made from, so they may be
+// destroyed in any order; destroying null does nothing.
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum FaStatus {
+  FaStatusSuccess,
+  FaStatusInvalidArgument,
+  FaStatusUnsupported,
+  FaStatusBadBundle,
+  FaStatusDeviceError,
+  FaStatusCompileError,
+} FaStatus;
+
+/// Describes this thread's last failure. Valid until its next one.
+const char *faGetLastError(void);
+
+//===----------------------------------------------------------------------===//
+// Bundles
+//===----------------------------------------------------------------------===//
+
+typedef struct FaBundle FaBundle;
+
+typedef enum FaType {
+  FaTypeBF16,
+  FaTypeF16,
+  FaTypeF32,
+  FaTypeI32,
+  FaTypeI64,
+} FaType;
+
+typedef enum FaArgumentKind {
+  FaArgumentInput,
+  FaArgumentOutput,
+  FaArgumentScalar,
+} FaArgumentKind;
+
+#define FA_DYNAMIC (-1)
+
+typedef struct FaArgumentInfo {
+  const char *name;
+  FaArgumentKind kind;
+  FaType type;
+  size_t rank;
+  /// Sizes, or `FA_DYNAMIC` for those that each call chooses.
+  const int64_t *shape;
+} FaArgumentInfo;
+
+typedef struct FaEntryInfo {
+  const char *name;
+  const char *target;
+  size_t numArguments;
+  const FaArgumentInfo *arguments;
+} FaEntryInfo;
+
+/// Reads the contents of a `.fab` file, and keeps no pointer to them.
+FaStatus faBundleCreate(const void *bytes, size_t size, FaBundle **bundle);
+void faBundleDestroy(FaBundle *bundle);
+
+/// Returns entry `index`, which lives as long as `bundle`, or null if there are
+/// not that many.
+const FaEntryInfo *faBundleGetEntry(const FaBundle *bundle, size_t index);
+
+//===----------------------------------------------------------------------===//
+// Devices
+//===----------------------------------------------------------------------===//
+
+typedef struct FaDevice FaDevice;
+
+/// Opens an NVIDIA GPU. Kernels run in the calling thread's current context if
+/// that is on this GPU, and otherwise in its primary context.
+FaStatus faDeviceCreateCUDA(int ordinal, FaDevice **device);
+void faDeviceDestroy(FaDevice *device);
+
+/// Returns the target that `device` runs, such as "sm_90a".
+const char *faDeviceGetTarget(const FaDevice *device);
+
+//===----------------------------------------------------------------------===//
+// Executables
+//===----------------------------------------------------------------------===//
+
+typedef struct FaExecutable FaExecutable;
+
+#define FA_MAX_RANK 6
+
+/// A tensor in the device's memory, or a scalar: rank 0, in the host's.
+typedef struct FaArgument {
+  void *data;
+  /// An `FaType`.
+  uint32_t type;
+  uint32_t rank;
+  int64_t sizes[FA_MAX_RANK];
+  /// In elements.
+  int64_t strides[FA_MAX_RANK];
+} FaArgument;
+
+typedef struct FaCall {
+  const FaArgument *arguments;
+  size_t numArguments;
+  /// Scratch memory on the device, aligned to 16 bytes.
+  void *workspace;
+  uint64_t workspaceBytes;
+  /// A `CUstream` or `cudaStream_t`. Other devices finish before they return.
+  void *stream;
+  /// The most multiprocessors that a persistent kernel takes, or 0 for all.
+  uint32_t maxProcessors;
+} FaCall;
+
+/// What serves a call. The strings live as long as the executable.
+typedef struct FaPlanInfo {
+  const char *name;
+  uint64_t workspaceBytes;
+  /// Null, except after the first launch of a plan that the user should hear
+  /// about, such as a slow one.
+  const char *warning;
+} FaPlanInfo;
+
+/// Prepares the entry called `entry`, or the only one if that is null.
+FaStatus faExecutableCreate(const FaBundle *bundle, const char *entry,
+                            const FaDevice *device, FaExecutable **executable);
+
+/// Unloads the kernels, so their launches and graphs must have ended.
+void faExecutableDestroy(FaExecutable *executable);
+
+/// Loads every plan's kernels now instead of on their first launch.
+FaStatus faExecutableLoadKernels(FaExecutable *executable);
+
+/// Checks the arguments, and tells which plan they get and how much workspace
+/// it needs. Addresses matter only by their alignment, and may be null.
+FaStatus faExecutableSelectPlan(const FaExecutable *executable,
+                                const FaCall *call, FaPlanInfo *plan);
+
+/// Enqueues the call without allocating or synchronising, so it may be captured
+/// in a CUDA graph. `plan` may be null.
+FaStatus faExecutableLaunch(FaExecutable *executable, const FaCall *call,
+                            FaPlanInfo *plan);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // FA_C_RUNTIME_H

@@ -1,0 +1,31 @@
+//===- Device.h - What both halves of the C API share ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_CAPI_DEVICE_H
+#define FA_CAPI_DEVICE_H
+
+#include "fa-c/Runtime.h"
+#include "fa/Runtime/CUDADriver.h"
+
+struct FaDevice {
+  std::shared_ptr<fa::runtime::Driver> driver;
+  std::string target;
+  /// The same driver, if it is a real GPU's.
+  const fa::runtime::CUDADriver *gpu = nullptr;
+};
+
+namespace fa::capi {
+
+/// Sets what `faGetLastError` returns, and gives the status to return.
+FaStatus fail(FaStatus status, std::string message);
+FaStatus fail(const runtime::Error &error);
+
+/// Reports that `function` got a null pointer that it cannot do without.
+FaStatus failOnNull(const char *function);
+
+} // namespace fa::capi
+
+#endif // FA_CAPI_DEVICE_H

@@ -1,0 +1,37 @@
+//===- HostDevices.cpp - Devices that run on the host ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa-c/Compiler.h"
+
+#include "Device.h"
+
+#include "fa/Emulator/Emulator.h"
+#include "fa/Host/HostDriver.h"
+
+using namespace fa;
+using namespace fa::capi;
+
+FaStatus faDeviceCreateHost(FaDevice **device) {
+  if (!device)
+    return failOnNull(__func__);
+  *device = new FaDevice{host::createDriver(), std::string(host::kTarget)};
+  return FaStatusSuccess;
+}
+
+FaStatus faDeviceCreateEmulator(const char *target, uint64_t seed,
+                                uint32_t processors, FaDevice **device) {
+  if (!target || !device)
+    return failOnNull(__func__);
+  emulator::Options options;
+  options.seed = seed;
+  if (processors != 0)
+    options.processors = processors;
+  auto driver = emulator::createDriver(target, options);
+  if (!driver)
+    return fail(driver.error());
+  *device = new FaDevice{std::move(*driver), target};
+  return FaStatusSuccess;
+}
