@@ -1,0 +1,20 @@
+"""Attention kernels, compiled on demand for the device that holds the arrays."""
+
+from fa_mlir import masks
+from fa_mlir._api import attention, compile
+from fa_mlir._compiler import targets
+from fa_mlir._errors import CompileError, DeviceError, PerformanceWarning
+from fa_mlir._kernel import Kernel
+from fa_mlir._runtime import Emulator
+
+__all__ = [
+    "CompileError",
+    "DeviceError",
+    "Emulator",
+    "Kernel",
+    "PerformanceWarning",
+    "attention",
+    "compile",
+    "masks",
+    "targets",
+]

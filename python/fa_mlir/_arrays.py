@@ -1,0 +1,123 @@
+"""Views and allocates the arrays of NumPy, PyTorch and other frameworks.
+
+The first two are read directly, which is several times quicker than DLPack, and NumPy cannot
+export bf16 at all. PyTorch is never imported: whoever passes a tensor already has.
+"""
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import ml_dtypes  # noqa: F401 (it registers bfloat16 with NumPy)
+import numpy as np
+
+from fa_mlir import _dlpack
+from fa_mlir._view import DTYPES, FLOAT_TYPES, View, short_name
+
+Array: TypeAlias = Any
+"""A NumPy array, a PyTorch tensor, or anything else with `__dlpack__`."""
+
+# A cache line, so that a result that we allocate never costs a call its fast plan.
+_HOST_ALIGNMENT = 64
+
+
+def is_torch(array: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+@functools.cache
+def _dtype_name(dtype: object) -> str:
+    return short_name(str(dtype).removeprefix("torch."))
+
+
+def float_type(name: str, dtype: object) -> str:
+    """Returns MLIR's spelling of a framework's floating-point type, or of its name."""
+    spelling = _dtype_name(dtype)
+    if spelling not in FLOAT_TYPES:
+        # A scalar type such as `np.float16`, or one of NumPy's other names.
+        with contextlib.suppress(TypeError):
+            spelling = _dtype_name(np.dtype(dtype))  # type: ignore[call-overload]
+    if spelling not in FLOAT_TYPES:
+        raise TypeError(f"'{name}' is {spelling}, but must be bfloat16, float16 or float32")
+    return spelling
+
+
+def _view_torch(name: str, tensor: Any) -> View:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise NotImplementedError(
+            f"'{name}' requires a gradient, but there is only a forward pass; "
+            "detach it or use torch.no_grad()"
+        )
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise NotImplementedError(
+            f"'{name}' is on {tensor.device}; arrays must be on the host or on a CUDA GPU"
+        )
+    gpu = tensor.get_device() if tensor.is_cuda else None
+    dtype = _dtype_name(tensor.dtype)
+    return View(tensor.data_ptr(), dtype, tensor.shape, tensor.stride(), gpu, tensor)
+
+
+def _view_numpy(name: str, array: Any, *, written: bool) -> View:
+    if written and not array.flags.writeable:
+        raise ValueError(f"'{name}' is read-only")
+    if not array.flags.aligned:
+        raise ValueError(f"'{name}' is not aligned to its {array.itemsize}-byte elements")
+    strides = [stride // (array.itemsize or 1) for stride in array.strides]
+    return View(array.ctypes.data, _dtype_name(array.dtype), array.shape, strides, None, array)
+
+
+def view(name: str, array: Array, stream: int = 0, *, written: bool = False) -> View:
+    """Borrows the argument called `name` for work on `stream`."""
+    if is_torch(array):
+        return _view_torch(name, array)
+    if isinstance(array, np.ndarray):
+        return _view_numpy(name, array, written=written)
+    if hasattr(array, "__dlpack__"):
+        return _dlpack.view(name, array, stream, written=written)
+    raise TypeError(
+        f"'{name}' is a {type(array).__name__}, but must be a NumPy, PyTorch or DLPack array"
+    )
+
+
+def stream_handle(stream: Any, like: Array) -> int:
+    """Returns the `CUstream` of `stream`, or if that is None the current one for `like`."""
+    if stream is None:
+        if not (is_torch(like) and like.is_cuda):
+            return 0
+        # What Triton and Inductor call: `torch.cuda.current_stream` costs more than our launch.
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(like.get_device()))  # noqa: SLF001
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int) or handle < 0:
+        raise TypeError(f"'stream' is {stream!r}, but must be a CUDA stream or its handle")
+    return handle
+
+
+def _empty_torch(like: Any, shape: Sequence[int], dtype: str, stream: int) -> Any:
+    torch = sys.modules["torch"]
+    element = getattr(torch, DTYPES[dtype].long_name)
+    if not like.is_cuda or stream == stream_handle(None, like):
+        return like.new_empty(shape, dtype=element)
+    # The caching allocator orders a block's reuse only on the stream that allocated it.
+    owner = (
+        torch.cuda.ExternalStream(stream, like.device)
+        if stream
+        else torch.cuda.default_stream(like.device)
+    )
+    with torch.cuda.stream(owner):
+        return like.new_empty(shape, dtype=element)
+
+
+def empty(name: str, like: View, shape: Sequence[int], dtype: str, stream: int) -> Array:
+    """Allocates the argument called `name` beside `like`."""
+    if is_torch(like.owner):
+        return _empty_torch(like.owner, shape, dtype, stream)
+    if like.gpu is not None:
+        raise TypeError(f"'{name}' must be given: on a GPU, only PyTorch tensors are allocated")
+    size = math.prod(shape) * DTYPES[dtype].size
+    storage = np.empty(size + _HOST_ALIGNMENT, np.uint8)
+    start = -storage.ctypes.data % _HOST_ALIGNMENT
+    return storage[start : start + size].view(DTYPES[dtype].long_name).reshape(shape)

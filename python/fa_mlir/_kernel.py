@@ -1,0 +1,258 @@
+"""A compiled kernel, and how a call's arguments reach it."""
+
+import math
+import numbers
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fa_mlir import _arrays, _compiler, _runtime
+from fa_mlir._arrays import Array
+from fa_mlir._description import check_operand
+from fa_mlir._errors import PerformanceWarning
+from fa_mlir._library import Call, PlanInfo
+from fa_mlir._program import Program
+from fa_mlir._runtime import Emulator, Executable
+from fa_mlir._view import DTYPES, View, contiguous_strides, describe_device
+
+_LARGEST_F32 = 3.4028234663852886e38
+
+
+class Inputs(NamedTuple):
+    """What a call reads, in the order of the description's arguments."""
+
+    q: View
+    k: View
+    v: View
+
+
+def view_inputs(q: Array, k: Array, v: Array, stream: int) -> Inputs:
+    view = _arrays.view
+    inputs = Inputs(view("q", q, stream), view("k", k, stream), view("v", v, stream))
+    for name, operand in zip(Inputs._fields, inputs, strict=True):
+        check_operand(name, operand)
+        _check_device(name, operand, inputs.q)
+    return inputs
+
+
+def check_scale(scale: float) -> None:
+    if not isinstance(scale, float | numbers.Real):
+        raise TypeError(f"'scale' is a {type(scale).__name__}, but must be a number")
+    if not abs(scale) <= _LARGEST_F32:
+        raise ValueError(f"'scale' is {scale}, but must be finite as a float32")
+
+
+def _check_device(name: str, view: View, q: View) -> None:
+    if view.gpu != q.gpu:
+        raise ValueError(
+            f"'{name}' is on {describe_device(view.gpu)}, but 'q' is on {describe_device(q.gpu)}"
+        )
+
+
+class _Output(NamedTuple):
+    name: str
+    array: Array | None
+    shape: Sequence[int]
+    dtype: str
+
+    def view(self, q: View, stream: int) -> View:
+        """Views the array, or stands in for the one that would be allocated."""
+        if self.array is None:
+            return View(0, self.dtype, self.shape, contiguous_strides(self.shape), q.gpu, None)
+        view = _arrays.view(self.name, self.array, stream, written=True)
+        _check_device(self.name, view, q)
+        if view.dtype != self.dtype:
+            raise TypeError(f"'{self.name}' is {view.dtype}, but must be {self.dtype}")
+        if tuple(view.shape) != self.shape:
+            raise ValueError(
+                f"'{self.name}' has shape {tuple(view.shape)}, but must have {self.shape}"
+            )
+        return view
+
+    def allocate(self, q: View, stream: int) -> "_Output":
+        if self.array is not None:
+            return self
+        array = _arrays.empty(self.name, q, self.shape, self.dtype, stream)
+        return _Output(self.name, array, self.shape, self.dtype)
+
+
+def _attach_workspace(call: Call, workspace: View, q: View) -> None:
+    _check_device("workspace", workspace, q)
+    if workspace.dtype != "ui8":
+        raise TypeError(f"'workspace' is {workspace.dtype}, but must be uint8")
+    size = math.prod(workspace.shape) * DTYPES[workspace.dtype].size
+    if len(workspace.shape) != 1 or (size > 1 and workspace.strides[0] != 1):
+        raise ValueError("'workspace' must be one-dimensional and contiguous")
+    call.workspace, call.workspace_bytes = workspace.address, size
+
+
+class Kernel:
+    """What `fa_mlir.compile` returns.
+
+    It serves any batch, lengths and strides, with the head counts, depths and types that it was
+    compiled for.
+    """
+
+    def __init__(self, program: Program, scale: float | None, emulator: Emulator | None) -> None:
+        self._program, self._scale, self._emulator = program, scale, emulator
+
+    @property
+    def target(self) -> str:
+        """The target that the kernel was compiled for."""
+        return self._program.target
+
+    @property
+    def report(self) -> str:
+        """Each plan's schedule, registers, spills and shared memory, for people."""
+        return self._program.report
+
+    def ir(self, level: str = "description") -> str:
+        """Returns the text at a level: description, algorithm, tile, threads, llvm or asm."""
+        if level == "description":
+            return self._program.description.to_mlir()
+        if level not in _compiler.LEVELS:
+            levels = ", ".join(("description", *_compiler.LEVELS))
+            raise ValueError(f"'level' is {level!r}, but must be one of {levels}")
+        return self._program.compile(level).output.decode()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the bundle, for `fa-run` or the C API. The file appears whole or not at all."""
+        partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
+        try:
+            partial.write_bytes(self._program.bundle)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def plan(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        *,
+        out: Array | None = None,
+        lse_out: Array | None = None,
+        max_sms: int | None = None,
+    ) -> str:
+        """Returns the name of the plan that a call with these arguments runs."""
+        name: bytes = self._select(view_inputs(q, k, v, 0), out, lse_out, max_sms).name
+        return name.decode()
+
+    def workspace_size(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        *,
+        out: Array | None = None,
+        lse_out: Array | None = None,
+        max_sms: int | None = None,
+    ) -> int:
+        """Returns how many bytes of workspace a call with these arguments needs."""
+        return int(self._select(view_inputs(q, k, v, 0), out, lse_out, max_sms).workspace_bytes)
+
+    def __call__(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        *,
+        scale: float | None = None,
+        out: Array | None = None,
+        lse_out: Array | None = None,
+        workspace: Array | None = None,
+        stream: Any = None,
+        max_sms: int | None = None,
+    ) -> Any:
+        """Runs the kernel, allocating only the outputs and workspace that it is not given.
+
+        Args:
+            q: The queries.
+            k: The keys.
+            v: The values.
+            scale: Replaces the scale that the kernel was compiled with, if it was given one.
+            out: Where to write the result.
+            lse_out: Where to write the LSE, if the kernel was compiled with `return_lse`.
+            workspace: A uint8 array of at least `workspace_size` bytes.
+            stream: A CUDA stream or its handle. By default, PyTorch's current stream.
+            max_sms: The most multiprocessors that a persistent kernel may occupy.
+
+        Returns:
+            The output, or with `return_lse` the output and the LSE.
+        """
+        handle = _arrays.stream_handle(stream, q)
+        inputs = view_inputs(q, k, v, handle)
+        return self._run(inputs, handle, scale, out, lse_out, workspace, max_sms)
+
+    def _run(
+        self,
+        inputs: Inputs,
+        stream: int,
+        scale: float | None = None,
+        out: Array | None = None,
+        lse_out: Array | None = None,
+        workspace: Array | None = None,
+        max_sms: int | None = None,
+    ) -> Any:
+        q = inputs.q
+        executable = self._executable(q.gpu)
+        outputs = [output.allocate(q, stream) for output in self._outputs(inputs, out, lse_out)]
+        views = self._arguments(inputs, outputs, scale, stream)
+        call = _runtime.make_call(views, stream, _processor_limit(max_sms))
+        if workspace is None and (size := executable.select(call).workspace_bytes):
+            workspace = _arrays.empty("workspace", q, (size,), "ui8", stream)
+        if workspace is not None:
+            scratch = _arrays.view("workspace", workspace, stream, written=True)
+            _attach_workspace(call, scratch, q)
+        if warning := executable.launch(call).warning:
+            warnings.warn(warning.decode(), PerformanceWarning, stacklevel=3)
+        return tuple(output.array for output in outputs) if outputs[1:] else outputs[0].array
+
+    def _select(
+        self, inputs: Inputs, out: Array | None, lse_out: Array | None, max_sms: int | None
+    ) -> PlanInfo:
+        views = self._arguments(inputs, self._outputs(inputs, out, lse_out), None, 0)
+        call = _runtime.make_call(views, 0, _processor_limit(max_sms))
+        return self._executable(inputs.q.gpu).select(call)
+
+    def _executable(self, gpu: int | None) -> Executable:
+        return self._program.on_host(self._emulator) if gpu is None else self._program.on_gpu(gpu)
+
+    def _outputs(self, inputs: Inputs, out: Array | None, lse_out: Array | None) -> list[_Output]:
+        description = self._program.description
+        batch, length, heads, _ = inputs.q.shape
+        shape = (batch, length, heads, inputs.v.shape[3])
+        outputs = [_Output("out", out, shape, description.out_dtype)]
+        if description.has_lse:
+            outputs.append(_Output("lse_out", lse_out, (batch, heads, length), "f32"))
+        elif lse_out is not None:
+            raise ValueError("'lse_out' needs a kernel that was compiled with return_lse=True")
+        return outputs
+
+    def _arguments(
+        self, inputs: Inputs, outputs: list[_Output], scale: float | None, stream: int
+    ) -> list[View]:
+        dtype = self._program.description.q.dtype
+        for name, view in zip(Inputs._fields, inputs, strict=True):
+            if view.dtype != dtype:
+                raise TypeError(f"'{name}' is {view.dtype}, but the kernel takes {dtype}")
+        views = [*inputs, *(output.view(inputs.q, stream) for output in outputs)]
+        if scale is None:
+            scale = self._scale
+        elif self._scale is None:
+            raise ValueError("'scale' needs a kernel that was compiled with a scale")
+        else:
+            check_scale(scale)
+        return views if scale is None else [*views, _runtime.scalar(scale)]
+
+
+def _processor_limit(max_sms: int | None) -> int:
+    if max_sms is None:
+        return 0
+    if not isinstance(max_sms, numbers.Integral):
+        raise TypeError(f"'max_sms' is a {type(max_sms).__name__}, but must be an integer")
+    if max_sms < 1:
+        raise ValueError(f"'max_sms' is {max_sms}, but must be at least 1")
+    return min(int(max_sms), 2**31)

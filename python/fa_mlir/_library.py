@@ -1,0 +1,102 @@
+"""Finds libfa_mlir.so and declares its C API (include/fa-c)."""
+
+import ctypes
+import functools
+import os
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+
+from fa_mlir._errors import CompileError, DeviceError
+
+_FILE_NAME = "libfa_mlir.so"
+
+
+class CompileOptions(ctypes.Structure):
+    _fields_ = (
+        ("target", c_char_p),
+        ("schedule", c_char_p),
+        ("ptxas", c_char_p),
+        ("emit", c_uint32),
+    )
+
+
+class Call(ctypes.Structure):
+    _fields_ = (
+        ("arguments", c_char_p),
+        ("num_arguments", c_size_t),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_uint64),
+        ("stream", c_void_p),
+        ("max_processors", c_uint32),
+    )
+
+
+class PlanInfo(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("workspace_bytes", c_uint64), ("warning", c_char_p))
+
+
+_Status = c_int
+_Created = POINTER(c_void_p)
+
+# Each function's result, then its parameters.
+_SIGNATURES = {
+    "faGetLastError": (c_char_p, ()),
+    "faGetTargetName": (c_char_p, (c_size_t,)),
+    "faCompile": (_Status, (c_char_p, POINTER(CompileOptions), _Created)),
+    "faCompilationDestroy": (None, (c_void_p,)),
+    "faCompilationGetOutput": (c_void_p, (c_void_p, POINTER(c_size_t))),
+    "faCompilationGetReport": (c_char_p, (c_void_p,)),
+    "faCompilationGetDiagnostics": (c_char_p, (c_void_p,)),
+    "faBundleCreate": (_Status, (c_char_p, c_size_t, _Created)),
+    "faBundleDestroy": (None, (c_void_p,)),
+    "faDeviceCreateCUDA": (_Status, (c_int, _Created)),
+    "faDeviceCreateHost": (_Status, (_Created,)),
+    "faDeviceCreateEmulator": (_Status, (c_char_p, c_uint64, c_uint32, _Created)),
+    "faDeviceDestroy": (None, (c_void_p,)),
+    "faDeviceGetTarget": (c_char_p, (c_void_p,)),
+    "faExecutableCreate": (_Status, (c_void_p, c_char_p, c_void_p, _Created)),
+    "faExecutableDestroy": (None, (c_void_p,)),
+    "faExecutableLoadKernels": (_Status, (c_void_p,)),
+    "faExecutableSelectPlan": (_Status, (c_void_p, POINTER(Call), POINTER(PlanInfo))),
+    "faExecutableLaunch": (_Status, (c_void_p, POINTER(Call), POINTER(PlanInfo))),
+}
+
+# By FaStatus.
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    1: ValueError,
+    2: NotImplementedError,
+    3: ValueError,
+    4: DeviceError,
+    5: CompileError,
+}
+
+
+def _find() -> Path:
+    if named := os.environ.get("FA_MLIR_LIBRARY"):
+        candidates = [Path(named).absolute()]
+    else:
+        package = Path(__file__).resolve().parent
+        candidates = [package / _FILE_NAME, package.parent.parent / "build/lib" / _FILE_NAME]
+    for path in candidates:
+        if path.is_file():
+            return path
+    raise ImportError(
+        f"found no library at {' or '.join(map(str, candidates))}; "
+        f"run `make build`, or set FA_MLIR_LIBRARY to the path of {_FILE_NAME}"
+    )
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """Returns the library, which is loaded on first use."""
+    loaded = ctypes.CDLL(str(_find()))
+    for name, (result, parameters) in _SIGNATURES.items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = result, parameters
+    return loaded
+
+
+def check(status: int) -> None:
+    """Raises the exception that goes with an FaStatus, if any."""
+    if status:
+        raise _EXCEPTIONS[status](library().faGetLastError().decode(errors="replace"))

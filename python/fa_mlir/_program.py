@@ -1,0 +1,54 @@
+"""Compiled descriptions, shared by every call in the process."""
+
+import functools
+
+from fa_mlir import _compiler, _runtime
+from fa_mlir._description import Description
+from fa_mlir._runtime import Emulator, Executable
+
+HOST_TARGET = "cpu"
+
+
+class Program:
+    """A description compiled for a target, and loaded on each device that has run it."""
+
+    def __init__(self, description: Description, target: str, schedule: str | None) -> None:
+        description.verify()
+        self.description, self.target, self.schedule = description, target, schedule
+        self.bundle, self.report = self.compile("bundle")
+        # A GPU's kernels stay loaded, as a captured graph may hold them. Emulators are many (one
+        # for each seed) and large.
+        self.on_gpu = functools.cache(self._load_on_gpu)
+        self.on_host = functools.lru_cache(maxsize=4)(self._load_on_host)
+
+    def compile(self, emit: str) -> _compiler.Compilation:
+        return _compiler.compile_text(self.description.to_mlir(), self.target, self.schedule, emit)
+
+    def _load_on_gpu(self, ordinal: int) -> Executable:
+        if self.target == HOST_TARGET:
+            raise ValueError(f"'target' is '{HOST_TARGET}', but the arrays are on GPU {ordinal}")
+        return Executable(self.bundle, _runtime.cuda_device(ordinal))
+
+    def _load_on_host(self, emulator: Emulator | None) -> Executable:
+        if self.target == HOST_TARGET:
+            return Executable(self.bundle, _runtime.host_device())
+        device = _runtime.emulated_device(self.target, emulator or Emulator())
+        return Executable(self.bundle, device)
+
+
+get_program = functools.cache(Program)
+
+
+def choose_target(target: str | None, gpu: int | None) -> str:
+    """Returns `target` if it exists, or the target of the arrays' device if it is None."""
+    known = _compiler.targets()
+    if target is not None:
+        if target not in known:
+            raise ValueError(f"'target' is {target!r}, but must be one of {', '.join(known)}")
+        return target
+    if gpu is None:
+        return HOST_TARGET
+    native = _runtime.cuda_device(gpu).target
+    if native not in known:
+        raise NotImplementedError(f"GPU {gpu} is {native}, but the targets are {', '.join(known)}")
+    return native

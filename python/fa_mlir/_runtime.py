@@ -1,0 +1,107 @@
+"""The launching half of the C API."""
+
+import ctypes
+import dataclasses
+import functools
+import struct
+import weakref
+from collections.abc import Sequence
+
+from fa_mlir._library import Call, PlanInfo, check, library
+from fa_mlir._view import View
+
+_TYPES = {"bf16": 0, "f16": 1, "f32": 2}  # FaType
+_MAX_RANK = 6
+
+# An FaArgument of each rank. Packing bytes takes a tenth of the time that filling in ctypes
+# structures does, and this is done on every call.
+_ARGUMENTS = [
+    struct.Struct("PII" + 2 * f"{rank}q{8 * (_MAX_RANK - rank)}x") for rank in range(_MAX_RANK + 1)
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Emulator:
+    """How a GPU target is emulated when the arrays are on the host.
+
+    Attributes:
+        seed: Chooses the order of threads and when asynchronous work lands.
+        processors: How many multiprocessors the GPU has. None gives a few.
+    """
+
+    seed: int = 0
+    processors: int | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**64:
+            raise ValueError(f"'seed' is {self.seed}, but must be an unsigned 64-bit integer")
+        if self.processors is not None and not 0 < self.processors < 2**31:
+            raise ValueError(f"'processors' is {self.processors}, but must be in 1 to 2**31 - 1")
+
+
+class _Owner:
+    """Owns an object of the C API."""
+
+    def __init__(self, create: str, destroy: str, *arguments: object) -> None:
+        self.handle = ctypes.c_void_p()
+        check(getattr(library(), create)(*arguments, self.handle))
+        # At exit a framework may already have shut the GPU's driver down.
+        weakref.finalize(self, getattr(library(), destroy), self.handle).atexit = False
+
+
+class Device(_Owner):
+    def __init__(self, create: str, *arguments: object) -> None:
+        super().__init__(create, "faDeviceDestroy", *arguments)
+        self.target: str = library().faDeviceGetTarget(self.handle).decode()
+
+
+@functools.cache
+def cuda_device(ordinal: int) -> Device:
+    return Device("faDeviceCreateCUDA", ordinal)
+
+
+def host_device() -> Device:
+    return Device("faDeviceCreateHost")
+
+
+def emulated_device(target: str, emulator: Emulator) -> Device:
+    processors = emulator.processors or 0
+    return Device("faDeviceCreateEmulator", target.encode(), emulator.seed, processors)
+
+
+class Executable(_Owner):
+    """The only entry of a bundle, on one device."""
+
+    def __init__(self, bundle: bytes, device: Device) -> None:
+        loaded = _Owner("faBundleCreate", "faBundleDestroy", bundle, len(bundle))
+        super().__init__(
+            "faExecutableCreate", "faExecutableDestroy", loaded.handle, None, device.handle
+        )
+
+    def load_kernels(self) -> None:
+        check(library().faExecutableLoadKernels(self.handle))
+
+    def select(self, call: Call) -> PlanInfo:
+        plan = PlanInfo()
+        check(library().faExecutableSelectPlan(self.handle, call, plan))
+        return plan
+
+    def launch(self, call: Call) -> PlanInfo:
+        plan = PlanInfo()
+        check(library().faExecutableLaunch(self.handle, call, plan))
+        return plan
+
+
+def scalar(value: float) -> View:
+    """Returns `value` as an f32 argument."""
+    storage = ctypes.c_float(value)
+    return View(ctypes.addressof(storage), "f32", (), (), None, storage)
+
+
+def make_call(views: Sequence[View], stream: int, max_processors: int) -> Call:
+    """Returns an FaCall with no workspace, which is valid while `views` live."""
+    packed = [
+        _ARGUMENTS[len(shape)].pack(address, _TYPES[dtype], len(shape), *shape, *strides)
+        for address, dtype, shape, strides, _, _ in views
+    ]
+    return Call(b"".join(packed), len(views), None, 0, stream, max_processors)

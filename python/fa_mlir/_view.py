@@ -1,0 +1,48 @@
+"""The one form in which the package sees every framework's arrays."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class View(NamedTuple):
+    address: int
+    dtype: str
+    """As MLIR spells it, if it is a type that we know."""
+    shape: Sequence[int]
+    strides: Sequence[int]
+    """In elements."""
+    gpu: int | None
+    """The ordinal of a CUDA device, or None for the host."""
+    owner: object
+    """Keeps the memory alive."""
+
+
+class DType(NamedTuple):
+    long_name: str
+    """As NumPy and PyTorch spell it."""
+    size: int
+
+
+DTYPES = {
+    "bf16": DType("bfloat16", 2),
+    "f16": DType("float16", 2),
+    "f32": DType("float32", 4),
+    "ui8": DType("uint8", 1),
+}
+FLOAT_TYPES = ("bf16", "f16", "f32")
+_SHORT_NAMES = {dtype.long_name: name for name, dtype in DTYPES.items()}
+
+
+def short_name(long_name: str) -> str:
+    return _SHORT_NAMES.get(long_name, long_name)
+
+
+def contiguous_strides(shape: Sequence[int]) -> list[int]:
+    strides = [1] * len(shape)
+    for dim in range(len(shape) - 1, 0, -1):
+        strides[dim - 1] = strides[dim] * shape[dim]
+    return strides
+
+
+def describe_device(gpu: int | None) -> str:
+    return "the host" if gpu is None else f"GPU {gpu}"
