@@ -1,1 +1,32 @@
 fa_add_library(FACAPIRuntime Runtime.cpp LINK FARuntime)
+fa_add_library(FACAPICompiler Compiler.cpp HostDevices.cpp USES MLIR
+  LINK FACAPIRuntime FACompiler FAEmulator FAHost)
+
+# libfa_mlir_runtime.so launches bundles and has no LLVM in it.
+add_library(fa_mlir_runtime SHARED $<TARGET_OBJECTS:FACAPIRuntime>)
+target_link_libraries(fa_mlir_runtime PRIVATE FARuntime)
+
+# libfa_mlir.so has both halves and needs no installed LLVM. The archives are
+# named as files because Debian's imported targets bring in the shared LLVM; lld
+# takes from them what is used, in any order.
+file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a
+  ${LLVM_LIBRARY_DIR}/libPolly*.a)
+add_library(fa_mlir SHARED
+  $<TARGET_OBJECTS:FACAPIRuntime> $<TARGET_OBJECTS:FACAPICompiler>)
+target_link_libraries(fa_mlir PRIVATE FACAPICompiler ${archives} z zstd)
+
+foreach(library fa_mlir fa_mlir_runtime)
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  set_target_properties(${library} PROPERTIES
+    LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
+  target_link_options(${library} PRIVATE -fuse-ld=lld
+    LINKER:--version-script=${exports},--undefined-version
+    LINKER:--gc-sections,--icf=safe,--no-undefined,--as-needed
+    LINKER:-z,pack-relative-relocs
+    $<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:LINKER:--strip-all>)
+endforeach()
+
+install(TARGETS fa_mlir fa_mlir_runtime)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/fa-c TYPE INCLUDE)
+install(TARGETS fa_mlir LIBRARY DESTINATION fa_mlir
+  COMPONENT python EXCLUDE_FROM_ALL)
