@@ -1,0 +1,35 @@
+# The tests of every other part spend their time in these files.
+set(FA_EMULATOR_HOT_SOURCES
+  Block.cpp
+  GlobalMemory.cpp
+  Hooks.cpp
+  MatrixProduct.cpp
+  Rendezvous.cpp
+  Scheduler.cpp
+  SharedMemory.cpp
+  NVIDIA/MBarrier.cpp
+  NVIDIA/MatrixDescriptor.cpp
+  NVIDIA/Memory.cpp
+  NVIDIA/NamedBarrier.cpp
+  NVIDIA/TensorCopy.cpp
+  NVIDIA/WGMMA.cpp
+  NVIDIA/Warp.cpp)
+set_source_files_properties(${FA_EMULATOR_HOT_SOURCES}
+  PROPERTIES COMPILE_OPTIONS -O2)
+
+fa_add_library(FAEmulator
+  ${FA_EMULATOR_HOT_SOURCES}
+  Emulator.cpp
+  Fiber.cpp
+  Instrument.cpp
+  Program.cpp
+  Retarget.cpp
+  NVIDIA/Arithmetic.cpp
+  NVIDIA/Assembly.cpp
+  NVIDIA/CTA.cpp
+  NVIDIA/Hopper.cpp
+  NVIDIA/Intrinsics.cpp
+  NVIDIA/PTX.cpp
+  NVIDIA/RegisterFence.cpp
+  NVIDIA/TensorMap.cpp
+  USES LLVM)

@@ -21,6 +21,9 @@ struct Options {
   uint64_t seed = 0;
   /// What the driver gives as its number of processors.
   unsigned processors = 3;
+  /// A block is taken to be stuck once its threads have run this many loop
+  /// iterations and emulated instructions between them.
+  uint64_t stepLimit = uint64_t(1) << 30;
 };
 
 /// Creates a driver that emulates `target`, such as "sm_90a". It loads a

@@ -1,0 +1,43 @@
+//===- Block.cpp - One emulated block of threads --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Block.h"
+
+using namespace fa::emulator;
+using llvm::Twine;
+
+void Thread::fail(const Twine &message) const {
+  block->scheduler.fail("thread " + Twine(index) + ", " + site->text + ": " +
+                        message);
+}
+
+Block::Block(const Grid &grid, std::array<uint32_t, 3> index,
+             Scheduler &scheduler)
+    : grid(grid), index(index), scheduler(scheduler),
+      shared(grid.sharedBegin, grid.sharedEnd, grid.waveSize),
+      threads(grid.getBlockThreads()) {
+  for (Thread &thread : threads) {
+    thread.block = this;
+    thread.index = &thread - threads.data();
+  }
+}
+
+std::byte *Block::access(Thread &thread, Space space, uint64_t address,
+                         uint64_t bytes, uint64_t alignment,
+                         Access::Kind kind) {
+  if (space == Space::Generic && address < kSharedWindow)
+    space = address < grid.sharedBegin ? Space::Global : Space::Shared;
+  checkAlignment(thread, address, alignment);
+  if (space == Space::Shared)
+    return shared.access({&thread, 1}, uint32_t(address), bytes,
+                         Access::by(thread, kind));
+
+  runtime::MemoryRange stack = {uint64_t(thread.stack.data()),
+                                thread.stack.size(), true};
+  if (space == Space::Generic && contains(stack, address, bytes))
+    return reinterpret_cast<std::byte *>(address);
+  return grid.global.access(thread, address, bytes, kind != Access::Kind::Read);
+}

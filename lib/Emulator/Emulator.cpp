@@ -1,0 +1,227 @@
+//===- Emulator.cpp - The emulator as a driver ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Emulator/Emulator.h"
+
+#include "Program.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <cstring>
+#include <numeric>
+
+using namespace fa::emulator;
+using namespace fa::runtime;
+using llvm::Twine;
+
+namespace {
+
+/// A launch's own copy of its parameters, each aligned as a tensor map is.
+class Parameters {
+public:
+  Parameters(std::span<void *> values, std::span<const uint64_t> sizes) {
+    for (auto [value, bytes] : llvm::zip_equal(values, sizes)) {
+      void *copy = copies.emplace_back(bytes / sizeof(TensorMap) + 1).data();
+      std::memcpy(copy, value, bytes);
+      addresses.push_back(copy);
+      ranges.push_back({uint64_t(copy), bytes, /*writable=*/false});
+    }
+  }
+
+  std::vector<void *> addresses;
+  std::vector<MemoryRange> ranges;
+
+private:
+  std::deque<std::vector<TensorMap>> copies;
+};
+
+class EmulatedKernel final : public Kernel {
+public:
+  EmulatedKernel(const Target &target, const Options &options, std::string name,
+                 std::shared_ptr<const Program> program)
+      : target(target), options(options), name(std::move(name)),
+        program(std::move(program)) {}
+
+  Status launch(const LaunchConfig &config) override;
+
+private:
+  Status check(const LaunchConfig &config) const;
+  Status runBlock(const Grid &grid, std::array<uint32_t, 3> index,
+                  uint64_t seed, const Parameters &parameters) const;
+  Error report(Error::Kind kind, const Twine &message) const {
+    return {kind, ("kernel '" + name + "'" + message).str()};
+  }
+
+  const Target &target;
+  Options options;
+  std::string name;
+  std::shared_ptr<const Program> program;
+};
+
+class EmulatedDriver final : public Driver {
+public:
+  EmulatedDriver(const Target &target, const Options &options)
+      : target(target), options(options) {}
+
+  unsigned getProcessorCount() const override { return options.processors; }
+  Result<std::unique_ptr<Kernel>> load(const Module &module,
+                                       const Launch &launch) override;
+  Status encode(const TensorMapDescription &tensor, TensorMap &map) override {
+    return target.encode(tensor, map);
+  }
+
+private:
+  const Target &target;
+  Options options;
+};
+
+} // namespace
+
+static uint64_t getVolume(std::array<uint32_t, 3> size) {
+  return llvm::SaturatingMultiply(uint64_t(size[0]) * size[1],
+                                  uint64_t(size[2]));
+}
+
+Status EmulatedKernel::check(const LaunchConfig &config) const {
+  // The limits of CUDA, which are the tightest.
+  static constexpr uint32_t kMaxGrid[] = {INT32_MAX, UINT16_MAX, UINT16_MAX};
+  const Target::Properties &limits = target.properties;
+  auto reject = [&](const Twine &message) {
+    return report(Error::Kind::InvalidArgument, ": " + message);
+  };
+
+  if (getVolume(config.cluster) != 1)
+    return report(Error::Kind::Unsupported, ": clusters are not emulated");
+  for (auto [size, limit] : llvm::zip_equal(config.grid, kMaxGrid))
+    if (!size || size > limit)
+      return reject("a grid dimension is " + Twine(size) +
+                    ", but must be from 1 to " + Twine(limit));
+  if (uint64_t threads = getVolume(config.block);
+      !threads || threads > limits.maxBlockThreads)
+    return reject("a block has " + Twine(threads) +
+                  " threads, but must have from 1 to " +
+                  Twine(limits.maxBlockThreads));
+  if (uint64_t bytes =
+          program->info.dynamicShared - limits.sharedBegin + config.sharedBytes;
+      bytes > limits.maxSharedBytes)
+    return reject("a block needs " + Twine(bytes) +
+                  " bytes of shared memory, but " + limits.name + " has " +
+                  Twine(limits.maxSharedBytes));
+  if (size_t count = program->info.parameterBytes.size();
+      count != config.parameters.size())
+    return reject("it has " + Twine(count) + " parameters, but is given " +
+                  Twine(config.parameters.size()));
+  return {};
+}
+
+Status EmulatedKernel::runBlock(const Grid &grid, std::array<uint32_t, 3> index,
+                                uint64_t seed,
+                                const Parameters &parameters) const {
+  static const Site kExit = {"at exit"};
+  static thread_local StackPool stacks;
+  if (!stacks.reserve(grid.getBlockThreads(), program->info.stackBytes))
+    return report(Error::Kind::Device, ": the host has no memory for stacks");
+
+  Scheduler scheduler(seed, options.stepLimit);
+  std::unique_ptr<Block> block = target.createBlock(grid, index, scheduler);
+  std::span<Thread> threads = block->threads;
+  for (Thread &thread : threads)
+    thread.stack = stacks[thread.index];
+  for (size_t first = 0; first < threads.size(); first += grid.waveSize)
+    scheduler.addWave(threads.subspan(
+        first, std::min<size_t>(grid.waveSize, threads.size() - first)));
+
+  std::optional<std::string> error = scheduler.run(
+      [&](Thread &thread) {
+        program->entry(parameters.addresses.data());
+        thread.site = &kExit;
+        thread.exited = true;
+        block->onExit(thread);
+      },
+      [&] { block->onEnd(); });
+  if (!error)
+    return {};
+  return report(Error::Kind::Device, ", seed " + Twine(options.seed) +
+                                         ", block (" + Twine(index[0]) + ", " +
+                                         Twine(index[1]) + ", " +
+                                         Twine(index[2]) + "), " + *error);
+}
+
+Status EmulatedKernel::launch(const LaunchConfig &config) {
+  if (Status status = check(config); !status)
+    return status;
+  Parameters parameters(config.parameters, program->info.parameterBytes);
+  Grid grid = {config.grid, config.block, target.properties.waveSize,
+               target.properties.sharedBegin,
+               uint32_t(program->info.dynamicShared + config.sharedBytes)};
+  grid.global.allow(config.memory);
+  grid.global.allow(parameters.ranges);
+  grid.global.allow(program->variables);
+
+  // A stride that is coprime to the number of blocks visits each once.
+  std::mt19937_64 random(options.seed);
+  uint64_t blocks = getVolume(grid.size);
+  uint64_t next = random() % blocks, stride = random() % blocks;
+  while (std::gcd(stride, blocks) != 1)
+    ++stride;
+  auto [width, height, depth] = grid.size;
+  for (uint64_t done = 0; done < blocks; ++done) {
+    std::array index = {uint32_t(next % width), uint32_t(next / width % height),
+                        uint32_t(next / width / height)};
+    if (Status status = runBlock(grid, index, random(), parameters); !status)
+      return status;
+    next = (next + stride) % blocks;
+  }
+  return {};
+}
+
+/// The size of a parameter, if the manifest alone tells it.
+static std::optional<uint64_t> getBytes(const Parameter &parameter) {
+  if (const auto *integer = std::get_if<IntegerParameter>(&parameter))
+    return integer->bytes;
+  if (std::holds_alternative<TensorMapParameter>(parameter))
+    return sizeof(TensorMap);
+  return std::nullopt;
+}
+
+Result<std::unique_ptr<Kernel>> EmulatedDriver::load(const Module &module,
+                                                     const Launch &launch) {
+  auto reject = [&](Error::Kind kind, const Twine &message) {
+    return Error{kind, ("kernel '" + launch.kernel + "': " + message).str()};
+  };
+  auto code =
+      std::ranges::find(module.forms, Code::Format::LLVMBitcode, &Code::format);
+  if (code == module.forms.end())
+    return reject(Error::Kind::Unsupported,
+                  "the emulator needs the module as LLVM bitcode");
+  auto program = Program::get(target, code->bytes, launch.kernel);
+  if (!program)
+    return program.error();
+
+  for (auto [parameter, bytes] :
+       llvm::zip(launch.parameters, (*program)->info.parameterBytes))
+    if (uint64_t given = getBytes(parameter).value_or(bytes); given != bytes)
+      return reject(Error::Kind::BadBundle,
+                    "parameter " +
+                        Twine(&parameter - launch.parameters.data()) + " has " +
+                        Twine(bytes) + " bytes, but the manifest passes " +
+                        Twine(given));
+  return std::unique_ptr<Kernel>(std::make_unique<EmulatedKernel>(
+      target, options, launch.kernel, std::move(*program)));
+}
+
+Result<std::unique_ptr<Driver>>
+fa::emulator::createDriver(std::string_view name, const Options &options) {
+  const Target &target = getHopper();
+  if (llvm::StringRef(name) != target.properties.name)
+    return Error{Error::Kind::Unsupported,
+                 ("the emulator has no target '" + Twine(name) + "'; it has " +
+                  target.properties.name)
+                     .str()};
+  return std::unique_ptr<Driver>(
+      std::make_unique<EmulatedDriver>(target, options));
+}

@@ -1,0 +1,45 @@
+//===- GlobalMemory.h - The host memory that a launch may touch -----------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_EMULATOR_GLOBALMEMORY_H
+#define FA_EMULATOR_GLOBALMEMORY_H
+
+#include "Thread.h"
+#include "fa/Runtime/Driver.h"
+
+namespace fa::emulator {
+
+class GlobalMemory {
+public:
+  void allow(std::span<const runtime::MemoryRange> more) {
+    ranges.insert(ranges.end(), more.begin(), more.end());
+  }
+
+  /// Returns the host's pointer, or fails unless one range allows the access.
+  std::byte *access(const Thread &thread, uint64_t address, uint64_t bytes,
+                    bool writes) const;
+
+private:
+  std::vector<runtime::MemoryRange> ranges;
+};
+
+inline bool contains(const runtime::MemoryRange &range, uint64_t address,
+                     uint64_t bytes) {
+  return address >= range.address && bytes <= range.bytes &&
+         address - range.address <= range.bytes - bytes;
+}
+
+/// Fails unless `address` is a multiple of `alignment`, a power of two.
+inline void checkAlignment(const Thread &thread, uint64_t address,
+                           uint64_t alignment) {
+  if (address & (alignment - 1))
+    thread.fail("misaligned address " + hex(address) +
+                ", which must be a multiple of " + llvm::Twine(alignment));
+}
+
+} // namespace fa::emulator
+
+#endif // FA_EMULATOR_GLOBALMEMORY_H

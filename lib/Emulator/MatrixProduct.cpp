@@ -1,0 +1,64 @@
+//===- MatrixProduct.cpp - The arithmetic of tensor cores -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "MatrixProduct.h"
+
+#include "Float16.h"
+
+#include <cstring>
+
+using namespace fa;
+
+void emulator::widen(InputType type, const uint16_t *from, float *to,
+                     unsigned count, float scale) {
+  if (type == InputType::F16)
+    for (unsigned i = 0; i < count; ++i)
+      to[i] = fromF16(from[i]) * scale;
+  else
+    for (unsigned i = 0; i < count; ++i)
+      to[i] = fromBF16(from[i]) * scale;
+}
+
+/// Keeps a tile of 8 x 8 sums in registers. A product of two 16-bit inputs is
+/// exact in single precision, so fusing it with the sum changes nothing.
+[[gnu::always_inline]] static inline void
+multiplyTiles(const float *a, const float *b, float *d, unsigned rows,
+              unsigned columns, unsigned depth) {
+  constexpr unsigned kTile = 8;
+  using Row = float __attribute__((vector_size(kTile * sizeof(float))));
+  for (size_t row = 0; row < rows; row += kTile) {
+    for (size_t column = 0; column < columns; column += kTile) {
+      Row sums[kTile];
+      for (size_t i = 0; i < kTile; ++i)
+        std::memcpy(&sums[i], &d[(row + i) * columns + column], sizeof(Row));
+      for (size_t k = 0; k < depth; ++k) {
+        Row factors;
+        std::memcpy(&factors, &b[k * columns + column], sizeof(Row));
+        for (size_t i = 0; i < kTile; ++i)
+          sums[i] += a[k * rows + row + i] * factors;
+      }
+      for (size_t i = 0; i < kTile; ++i)
+        std::memcpy(&d[(row + i) * columns + column], &sums[i], sizeof(Row));
+    }
+  }
+}
+
+#ifdef __x86_64__
+[[gnu::target("fma")]] static void
+multiplyWithFMA(const float *a, const float *b, float *d, unsigned rows,
+                unsigned columns, unsigned depth) {
+  multiplyTiles(a, b, d, rows, columns, depth);
+}
+#endif
+
+void emulator::multiplyAdd(const float *a, const float *b, float *d,
+                           unsigned rows, unsigned columns, unsigned depth) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("fma"))
+    return multiplyWithFMA(a, b, d, rows, columns, depth);
+#endif
+  multiplyTiles(a, b, d, rows, columns, depth);
+}

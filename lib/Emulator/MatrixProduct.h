@@ -1,0 +1,27 @@
+//===- MatrixProduct.h - The arithmetic of tensor cores -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_EMULATOR_MATRIXPRODUCT_H
+#define FA_EMULATOR_MATRIXPRODUCT_H
+
+#include <cstdint>
+
+namespace fa::emulator {
+
+enum class InputType : uint8_t { F16, BF16 };
+
+/// Widens `count` elements and multiplies them by `scale`.
+void widen(InputType type, const uint16_t *from, float *to, unsigned count,
+           float scale);
+
+/// Adds `a` times `b` to `d`. `a` is depth x rows, `b` is depth x columns and
+/// `d` is rows x columns, all dense. Rows and columns are multiples of 8.
+void multiplyAdd(const float *a, const float *b, float *d, unsigned rows,
+                 unsigned columns, unsigned depth);
+
+} // namespace fa::emulator
+
+#endif // FA_EMULATOR_MATRIXPRODUCT_H

@@ -1,0 +1,19 @@
+//===- Assembly.h - Calls of inline PTX and of NVVM intrinsics ------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_EMULATOR_NVIDIA_ASSEMBLY_H
+#define FA_EMULATOR_NVIDIA_ASSEMBLY_H
+
+#include "../Target.h"
+
+namespace fa::emulator::nvidia {
+
+llvm::Expected<std::unique_ptr<Operation>>
+decodeAssembly(const llvm::CallInst &call, llvm::StringRef location);
+
+} // namespace fa::emulator::nvidia
+
+#endif // FA_EMULATOR_NVIDIA_ASSEMBLY_H

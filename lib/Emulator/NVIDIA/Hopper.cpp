@@ -1,0 +1,72 @@
+//===- Hopper.cpp - The target sm_90a -------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Assembly.h"
+#include "CTA.h"
+#include "TensorMap.h"
+
+#include "llvm/IR/Function.h"
+#include "llvm/Support/NVPTXAddrSpace.h"
+
+using namespace fa;
+using namespace fa::emulator;
+
+namespace {
+
+class Hopper final : public Target {
+public:
+  Hopper()
+      : Target({.name = "sm_90a",
+                .architecture = "nvptx64",
+                .waveSize = nvidia::kWarpSize,
+                .maxBlockThreads = 1024,
+                // The system keeps the first KiB for itself.
+                .sharedBegin = 1024,
+                .maxSharedBytes = 227 * 1024}) {}
+
+  Space getSpace(unsigned addressSpace) const override {
+    switch (addressSpace) {
+    case llvm::NVPTXAS::ADDRESS_SPACE_GLOBAL:
+      return Space::Global;
+    case llvm::NVPTXAS::ADDRESS_SPACE_SHARED:
+    case llvm::NVPTXAS::ADDRESS_SPACE_SHARED_CLUSTER:
+      return Space::Shared;
+    default:
+      return Space::Generic;
+    }
+  }
+
+  bool isKernel(const llvm::Function &function) const override {
+    return function.getCallingConv() == llvm::CallingConv::PTX_Kernel;
+  }
+
+  llvm::Expected<std::unique_ptr<Operation>>
+  decode(const llvm::CallInst &call, llvm::StringRef location) const override {
+    return nvidia::decodeAssembly(call, location);
+  }
+
+  bool isToken(uint32_t bits) const override {
+    return nvidia::Token::matches(bits);
+  }
+
+  std::unique_ptr<Block> createBlock(const Grid &grid,
+                                     std::array<uint32_t, 3> index,
+                                     Scheduler &scheduler) const override {
+    return std::make_unique<nvidia::CTA>(grid, index, scheduler);
+  }
+
+  runtime::Status encode(const runtime::TensorMapDescription &tensor,
+                         runtime::TensorMap &map) const override {
+    return nvidia::encodeTensorMap(tensor, map);
+  }
+};
+
+} // namespace
+
+const Target &emulator::getHopper() {
+  static const Hopper hopper;
+  return hopper;
+}

@@ -1,0 +1,68 @@
+//===- MBarrier.h - Barriers in shared memory -----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_EMULATOR_NVIDIA_MBARRIER_H
+#define FA_EMULATOR_NVIDIA_MBARRIER_H
+
+#include "../Scheduler.h"
+
+namespace fa::emulator::nvidia {
+
+/// An mbarrier object (PTX ISA 9.7.13.15). A phase completes when no arrivals
+/// and no bytes are pending.
+class MBarrier {
+public:
+  static constexpr unsigned kBytes = 8;
+
+  MBarrier(Thread &thread, uint32_t address, uint32_t count);
+
+  /// Fails unless `thread` is ordered after the initialisation of a barrier at
+  /// `address`.
+  static MBarrier &find(const Thread &thread, uint32_t address);
+
+  /// Returns the phase in which the thread arrived.
+  uint32_t arrive(Thread &thread, uint32_t count);
+  void expectBytes(const Thread &thread, uint32_t bytes);
+
+  /// Whether the phase of this parity is the one before the current one.
+  bool test(Thread &thread, uint32_t parity);
+  void wait(Thread &thread, uint32_t parity);
+
+  /// Notes that a copy will complete on this barrier.
+  void beginCopy(const Thread &thread);
+  /// Counts a copy's bytes; returns the stamp that a wait for them gives.
+  Stamp completeCopy(Scheduler &scheduler, uint32_t bytes);
+  Agent getAgent() const { return agent; }
+
+  /// Fails if no thread has waited for some copy.
+  void checkDrained(Scheduler &scheduler) const;
+
+private:
+  void completePhaseIfDone(Scheduler &scheduler);
+  std::string describe() const;
+
+  uint32_t address;
+  uint32_t expectedArrivals;
+  uint32_t pendingArrivals;
+  int64_t pendingBytes = 0;
+  uint32_t phase = 0;
+  WaitQueue waiting;
+
+  Stamp initialized;
+  /// The agent of the copies; its time is the number of completed phases.
+  Agent agent;
+  /// What all arrivals have released, and what those of past phases have.
+  Clock arrived, completed;
+
+  unsigned copiesInFlight = 0;
+  /// The number of phases that must be seen to complete, and that have been.
+  uint32_t phasesWithCopies = 0, phasesSeen = 0;
+  const Site *lastCopy = nullptr;
+};
+
+} // namespace fa::emulator::nvidia
+
+#endif // FA_EMULATOR_NVIDIA_MBARRIER_H

@@ -1,0 +1,33 @@
+//===- MatrixDescriptor.h - Operands of WGMMA in shared memory ------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_EMULATOR_NVIDIA_MATRIXDESCRIPTOR_H
+#define FA_EMULATOR_NVIDIA_MATRIXDESCRIPTOR_H
+
+#include <cstdint>
+
+namespace fa::emulator::nvidia {
+
+/// A matrix of 16-bit elements with 16 steps along K (PTX ISA 9.7.15.5.1.2).
+/// `row` counts along M for A, and along N for B.
+struct MatrixDescriptor {
+  explicit MatrixDescriptor(uint64_t bits);
+
+  /// The address of the chunk that has steps `k` to `k + 7` of one row.
+  uint32_t locateKMajor(unsigned row, unsigned k) const;
+  /// The address of the chunk that has one step of rows `row` to `row + 7`.
+  uint32_t locateMNMajor(unsigned row, unsigned k) const;
+
+  uint32_t start;
+  uint32_t leadingOffset;
+  uint32_t strideOffset;
+  unsigned baseOffset;
+  unsigned swizzleBytes;
+};
+
+} // namespace fa::emulator::nvidia
+
+#endif // FA_EMULATOR_NVIDIA_MATRIXDESCRIPTOR_H

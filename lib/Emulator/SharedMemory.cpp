@@ -1,0 +1,152 @@
+//===- SharedMemory.cpp - A block's shared memory and its races -----------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "SharedMemory.h"
+
+#include "GlobalMemory.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <bit>
+#include <cstring>
+
+using namespace fa::emulator;
+using llvm::Twine;
+using Kind = Access::Kind;
+
+static constexpr unsigned kCellBytes = SharedMemory::kCellBytes;
+
+/// Calls `visit` with each cell of a range and the mask of its bytes there.
+template <typename Visitor>
+static void forEachCell(uint32_t address, uint32_t bytes, Visitor visit) {
+  while (bytes) {
+    uint32_t offset = address % kCellBytes;
+    uint32_t count = std::min(bytes, kCellBytes - offset);
+    visit(address / kCellBytes, uint16_t(((1u << count) - 1) << offset));
+    address += count;
+    bytes -= count;
+  }
+}
+
+static void forget(llvm::SmallVectorImpl<Access> &accesses, uint16_t mask) {
+  for (Access &access : accesses)
+    access.mask &= ~mask;
+  llvm::erase_if(accesses, [](const Access &access) { return !access.mask; });
+}
+
+[[noreturn]] static void failConflict(const Thread &thread, uint32_t cell,
+                                      const Access &earlier,
+                                      const Access &access,
+                                      const Twine &problem) {
+  uint32_t address = cell * kCellBytes +
+                     std::countr_zero<uint16_t>(earlier.mask & access.mask);
+  thread.fail(Twine(access.kind == Kind::Read ? "reads" : "writes") +
+              " shared memory at " + hex(address) + ", which thread " +
+              Twine(earlier.thread) +
+              (earlier.kind == Kind::Read ? " read" : " wrote") + " in " +
+              earlier.site->text + ": " + problem);
+}
+
+SharedMemory::SharedMemory(uint32_t begin, uint32_t end, unsigned waveSize)
+    : begin(begin), end(end), waveSize(waveSize),
+      storage(end / sizeof(Line) + 1), cells(end / kCellBytes + 1) {
+  // All ones is a NaN in every floating-point type.
+  std::memset(storage.data(), 0xff, storage.size() * sizeof(Line));
+}
+
+std::byte *SharedMemory::access(std::span<const Thread> issuers,
+                                uint64_t address, uint64_t bytes,
+                                const Access &access) {
+  if (!contains({begin, end - begin, true}, address, bytes))
+    issuers.front().fail("out-of-bounds access to " + Twine(bytes) +
+                         " bytes of shared memory at " + hex(address) +
+                         "; the block has " + hex(begin) + " to " + hex(end));
+  Access part = access;
+  forEachCell(address, bytes, [&](uint32_t cell, uint16_t mask) {
+    part.mask = mask;
+    visit(issuers, cell, part);
+  });
+  return getPointer(address);
+}
+
+void SharedMemory::visit(std::span<const Thread> issuers, uint32_t cell,
+                         Access access) {
+  auto &[writes, reads] = cells[cell];
+  for (const Access &write : writes)
+    if (write.mask & access.mask)
+      checkOrder(issuers, cell, write, access);
+
+  if (access.kind == Kind::Read) {
+    // Whatever follows an agent's latest read follows its earlier ones.
+    for (Access &read : reads) {
+      if (read.end.agent == access.end.agent && read.mask == access.mask) {
+        read = access;
+        return;
+      }
+    }
+    reads.push_back(access);
+    return;
+  }
+
+  for (const Access &read : reads)
+    if (read.mask & access.mask)
+      checkOrder(issuers, cell, read, access);
+  forget(reads, access.mask);
+  forget(writes, access.mask);
+  writes.push_back(access);
+}
+
+void SharedMemory::checkOrder(std::span<const Thread> issuers, uint32_t cell,
+                              const Access &earlier,
+                              const Access &access) const {
+  if (earlier.kind == Kind::Reserve)
+    failConflict(issuers.front(), cell, earlier, access,
+                 "the bytes hold a live barrier");
+  if (earlier.kind == Kind::Atomic && access.kind == Kind::Atomic)
+    return;
+
+  bool needsFence = access.asynchronous && !earlier.asynchronous &&
+                    earlier.kind != Kind::Read;
+  for (size_t first = 0; first < issuers.size(); first += waveSize) {
+    auto wave = issuers.subspan(
+        first, std::min<size_t>(waveSize, issuers.size() - first));
+    if (llvm::none_of(wave, [&](const Thread &lane) {
+          return lane.clock.follows(earlier.end);
+        }))
+      failConflict(wave.front(), cell, earlier, access,
+                   earlier.asynchronous
+                       ? "a race, since no wait shows that work to have ended"
+                       : "a race, since no barrier orders the two");
+    if (needsFence && llvm::none_of(wave, [&](const Thread &lane) {
+          return lane.clock.followsThroughFence(earlier.end);
+        }))
+      failConflict(wave.front(), cell, earlier, access,
+                   "no proxy fence shows that write to asynchronous work");
+  }
+
+  // Data that is copied in unswizzled may have been swizzled beforehand.
+  if (access.asynchronous && access.kind == Kind::Read &&
+      earlier.swizzleBytes && earlier.swizzleBytes != access.swizzleBytes)
+    failConflict(issuers.front(), cell, earlier, access,
+                 "it was written with a swizzle of " +
+                     Twine(unsigned(earlier.swizzleBytes)) +
+                     " bytes, but is read with one of " +
+                     Twine(unsigned(access.swizzleBytes)));
+}
+
+void SharedMemory::land(uint32_t address, uint32_t bytes, Stamp landed) {
+  forEachCell(address, bytes, [&](uint32_t cell, uint16_t mask) {
+    for (Access &write : cells[cell].writes)
+      if (write.mask & mask)
+        write.end = landed;
+  });
+}
+
+void SharedMemory::unreserve(uint32_t address, uint32_t bytes) {
+  forEachCell(address, bytes, [&](uint32_t cell, uint16_t mask) {
+    forget(cells[cell].writes, mask);
+  });
+}

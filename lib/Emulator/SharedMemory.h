@@ -1,0 +1,89 @@
+//===- SharedMemory.h - A block's shared memory and its races -------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_EMULATOR_SHAREDMEMORY_H
+#define FA_EMULATOR_SHAREDMEMORY_H
+
+#include "Thread.h"
+
+#include "llvm/ADT/SmallVector.h"
+
+namespace fa::emulator {
+
+struct Access {
+  enum class Kind : uint8_t {
+    Read,
+    Write,
+    /// A write that does not race with others of its kind.
+    Atomic,
+    /// Gives the bytes to an object, such as a barrier, that is not data.
+    Reserve
+  };
+
+  /// An ordinary access by `thread`, now.
+  static Access by(const Thread &thread, Kind kind) {
+    return {thread.site, thread.now(), uint16_t(thread.index), kind};
+  }
+
+  const Site *site;
+  /// A clock that follows this stamp follows the end of the access.
+  Stamp end;
+  uint16_t thread;
+  Kind kind;
+  /// Made by a copy engine or a tensor core rather than by the thread.
+  bool asynchronous = false;
+  /// The span of the swizzle that an asynchronous access applies, or 0.
+  uint8_t swizzleBytes = 0;
+  /// Which bytes of its cell a recorded access covers.
+  uint16_t mask = 0;
+};
+
+/// Remembers the last write to each byte and the reads since, and fails on an
+/// access that is not ordered after those that it conflicts with.
+class SharedMemory {
+public:
+  static constexpr unsigned kCellBytes = 16;
+
+  /// The memory has the addresses from `begin` to `end`, and starts as NaNs.
+  SharedMemory(uint32_t begin, uint32_t end, unsigned waveSize);
+
+  /// Checks and records an access, and returns the host's pointer. An access
+  /// that whole waves issue together needs to be ordered for one lane of each.
+  std::byte *access(std::span<const Thread> issuers, uint64_t address,
+                    uint64_t bytes, const Access &access);
+  /// Sets the end of an asynchronous write that was recorded as in flight.
+  void land(uint32_t address, uint32_t bytes, Stamp end);
+  /// Returns reserved bytes to use as data.
+  void unreserve(uint32_t address, uint32_t bytes);
+
+  std::byte *getPointer(uint32_t address) {
+    return storage.front().bytes + address;
+  }
+
+private:
+  struct History {
+    llvm::SmallVector<Access, 1> writes;
+    llvm::SmallVector<Access, 2> reads;
+  };
+  struct alignas(256) Line {
+    std::byte bytes[256];
+  };
+
+  void visit(std::span<const Thread> issuers, uint32_t cell, Access access);
+  void checkOrder(std::span<const Thread> issuers, uint32_t cell,
+                  const Access &earlier, const Access &access) const;
+
+  uint32_t begin;
+  uint32_t end;
+  unsigned waveSize;
+  /// Starts at address 0, so that host pointers are aligned as addresses are.
+  std::vector<Line> storage;
+  std::vector<History> cells;
+};
+
+} // namespace fa::emulator
+
+#endif // FA_EMULATOR_SHAREDMEMORY_H

@@ -1,0 +1,79 @@
+//===- Target.h - What the emulator needs to know of a GPU ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_EMULATOR_TARGET_H
+#define FA_EMULATOR_TARGET_H
+
+#include "Block.h"
+
+#include "llvm/Support/Error.h"
+
+#include <memory>
+
+namespace llvm {
+class CallInst;
+class Function;
+} // namespace llvm
+
+namespace fa::emulator {
+
+/// The meaning of one call of a target's intrinsic or inline assembly.
+///
+/// Values pass through `Thread::slots`, each in the low bytes of a slot whose
+/// other bytes are undefined; an i1 takes one byte. Result `i` is slot `i`.
+class Operation {
+public:
+  /// What an operation does with the tokens that stand for the results of
+  /// asynchronous work until their wait.
+  enum class Tokens : uint8_t { Rejects, Forwards, Produces };
+
+  virtual ~Operation() = default;
+  virtual void execute(Thread &thread) const = 0;
+
+  /// The slot of each argument of the call.
+  std::vector<unsigned> argumentSlots;
+  unsigned slotCount = 0;
+  Tokens tokens = Tokens::Rejects;
+};
+
+class Target {
+public:
+  struct Properties {
+    llvm::StringRef name;
+    /// The first part of the triple of the modules that it runs.
+    llvm::StringRef architecture;
+    unsigned waveSize;
+    unsigned maxBlockThreads;
+    /// The address of a block's first byte of shared memory.
+    uint32_t sharedBegin;
+    uint32_t maxSharedBytes;
+  };
+
+  explicit Target(const Properties &properties) : properties(properties) {}
+  virtual ~Target() = default;
+
+  virtual Space getSpace(unsigned addressSpace) const = 0;
+  virtual bool isKernel(const llvm::Function &function) const = 0;
+  /// Decodes a call, or says why it cannot. `location` is for messages.
+  virtual llvm::Expected<std::unique_ptr<Operation>>
+  decode(const llvm::CallInst &call, llvm::StringRef location) const = 0;
+  virtual bool isToken(uint32_t bits) const = 0;
+
+  virtual std::unique_ptr<Block> createBlock(const Grid &grid,
+                                             std::array<uint32_t, 3> index,
+                                             Scheduler &scheduler) const = 0;
+  virtual runtime::Status encode(const runtime::TensorMapDescription &tensor,
+                                 runtime::TensorMap &map) const = 0;
+
+  const Properties properties;
+};
+
+/// The target sm_90a.
+const Target &getHopper();
+
+} // namespace fa::emulator
+
+#endif // FA_EMULATOR_TARGET_H

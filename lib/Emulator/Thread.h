@@ -1,0 +1,69 @@
+//===- Thread.h - One emulated thread -------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_EMULATOR_THREAD_H
+#define FA_EMULATOR_THREAD_H
+
+#include "Clock.h"
+#include "Fiber.h"
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/ADT/Twine.h"
+
+#include <string>
+
+namespace fa::emulator {
+
+class Block;
+
+/// An instruction of the kernel, as messages name it.
+struct Site {
+  std::string text;
+};
+
+struct Thread {
+  /// Ends the launch with an error that names this thread and its instruction.
+  [[noreturn]] void fail(const llvm::Twine &message) const;
+
+  Stamp now() const { return {agent, time}; }
+  /// Orders all that this thread has done or seen before whoever joins `into`.
+  void release(Clock &into) {
+    into.join(clock);
+    tick();
+  }
+  /// Separates what this thread has done from what it does next.
+  void tick() { clock.advance({agent, ++time}); }
+
+  Block *block = nullptr;
+  /// The linear index in the block.
+  unsigned index = 0;
+  bool exited = false;
+
+  /// The instruction being run, and the values of its operands.
+  const Site *site = nullptr;
+  uint64_t *slots = nullptr;
+
+  Agent agent = 0;
+  uint32_t time = 0;
+  Clock clock;
+
+  // The scheduler's own.
+  Fiber fiber;
+  std::span<std::byte> stack;
+  unsigned wave = 0;
+  unsigned lane = 0;
+  unsigned iterations = 0;
+  llvm::function_ref<std::string()> describeWait;
+};
+
+/// Formats an address for a message.
+inline std::string hex(uint64_t address) {
+  return ("0x" + llvm::Twine::utohexstr(address)).str();
+}
+
+} // namespace fa::emulator
+
+#endif // FA_EMULATOR_THREAD_H
