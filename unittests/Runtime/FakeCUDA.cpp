@@ -1,0 +1,207 @@
+//===- FakeCUDA.cpp - A libcuda with no GPU behind it ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "FakeCUDA.h"
+
+#include <cuda.h>
+
+#include <cstring>
+#include <sstream>
+#include <utility>
+
+// CUDA 13 renames this, but drivers keep the symbol that CUDA 12 has.
+#undef cuEventElapsedTime
+
+FakeCUDA fakeCUDA;
+static CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+/// Logs a call that needs a current context.
+static CUresult record(const auto &...words) {
+  if (fakeCUDA.contexts.empty())
+    return CUDA_ERROR_INVALID_CONTEXT;
+  std::ostringstream line;
+  ((line << ' ' << words), ...);
+  fakeCUDA.log.push_back(line.str().substr(1));
+  return CUDA_SUCCESS;
+}
+
+template <typename T, typename U>
+static CUresult give(T *result, U value) {
+  *result = (T)value;
+  return CUDA_SUCCESS;
+}
+
+extern "C" {
+
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+
+CUresult cuGetErrorName(CUresult, const char **name) {
+  return give(name, "CUDA_ERROR_FAKE");
+}
+
+CUresult cuGetErrorString(CUresult, const char **text) {
+  return give(text, "it failed");
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  return ordinal < 2 ? give(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
+  std::strncpy(name, device == 0 ? "H100" : "A100", size);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
+                              CUdevice device) {
+  switch (attribute) {
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+    return give(value, device == 0 ? 9 : 8);
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+    return give(value, 0);
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+    return give(value, 132);
+  default:
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+// A context's handle is one more than its device's ordinal.
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  fakeCUDA.log.emplace_back("retain");
+  return give(context, intptr_t(device) + 1);
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice) {
+  fakeCUDA.log.emplace_back("release");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  return give(
+      context,
+      intptr_t(fakeCUDA.contexts.empty() ? 0 : fakeCUDA.contexts.back() + 1));
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+  return fakeCUDA.contexts.empty() ? CUDA_ERROR_INVALID_CONTEXT
+                                   : give(device, fakeCUDA.contexts.back());
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  fakeCUDA.contexts.push_back(int(reinterpret_cast<intptr_t>(context) - 1));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *) {
+  fakeCUDA.contexts.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() { return record("synchronize"); }
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  std::swap(*mode, captureMode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
+                            CUjit_option *options, void **values) {
+  if (captureMode != CU_STREAM_CAPTURE_MODE_RELAXED || count != 2 ||
+      options[0] != CU_JIT_ERROR_LOG_BUFFER ||
+      options[1] != CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+    return CUDA_ERROR_INVALID_VALUE;
+  std::string text = static_cast<const char *>(image);
+  if (text == "bad") {
+    std::strncpy(static_cast<char *>(values[0]), "line 1: syntax error",
+                 reinterpret_cast<size_t>(values[1]));
+    return CUDA_ERROR_INVALID_PTX;
+  }
+  give(module, &fakeCUDA);
+  return record("load", text);
+}
+
+CUresult cuModuleUnload(CUmodule) { return record("unload"); }
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
+  give(function, &fakeCUDA);
+  return record("find", name);
+}
+
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute key, int value) {
+  return key == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+             ? record("allow shared", value)
+             : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuTensorMapEncodeTiled(
+    CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+    const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
+    const cuuint32_t *steps, CUtensorMapInterleave interleave,
+    CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
+    CUtensorMapFloatOOBfill fill) {
+  if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || rank != 2 ||
+      steps[0] != 1 || steps[1] != 1 ||
+      interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
+      promotion != CU_TENSOR_MAP_L2_PROMOTION_L2_128B ||
+      fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE || strides[0] % 16 != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  return record("map",
+                type == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16  ? "bf16"
+                : type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16 ? "f16"
+                : type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32 ? "f32"
+                : type == CU_TENSOR_MAP_DATA_TYPE_INT32   ? "i32"
+                : type == CU_TENSOR_MAP_DATA_TYPE_INT64   ? "i64"
+                                                          : "?",
+                address, "sizes", sizes[0], sizes[1], "stride", strides[0],
+                "box", box[0], box[1], "swizzle",
+                swizzle == CU_TENSOR_MAP_SWIZZLE_128B   ? 128
+                : swizzle == CU_TENSOR_MAP_SWIZZLE_64B  ? 64
+                : swizzle == CU_TENSOR_MAP_SWIZZLE_32B  ? 32
+                : swizzle == CU_TENSOR_MAP_SWIZZLE_NONE ? 0
+                                                        : -1);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction,
+                          void **parameters, void **) {
+  unsigned cluster = 0;
+  if (config->numAttrs == 1 &&
+      config->attrs->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+    cluster = config->attrs->value.clusterDim.x;
+  return record("launch", config->gridDimX, "of", config->blockDimX, "cluster",
+                cluster, "shared", config->sharedMemBytes, "stream",
+                config->hStream, "first", *static_cast<int *>(parameters[0]));
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  give(address, new char[bytes]);
+  return record("allocate", bytes);
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  delete[] reinterpret_cast<char *>(address);
+  return record("free");
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  std::memcpy(reinterpret_cast<void *>(to), reinterpret_cast<void *>(from),
+              bytes);
+  return record("copy", bytes);
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned) {
+  return give(event, &fakeCUDA);
+}
+
+CUresult cuEventDestroy(CUevent) { return record("destroy event"); }
+CUresult cuEventRecord(CUevent, CUstream) { return record("record"); }
+CUresult cuEventSynchronize(CUevent) { return record("wait"); }
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent, CUevent) {
+  return give(milliseconds, 250);
+}
+}

@@ -1,0 +1,25 @@
+//===- FakeCUDA.h - A libcuda with no GPU behind it -----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_UNITTESTS_RUNTIME_FAKECUDA_H
+#define FA_UNITTESTS_RUNTIME_FAKECUDA_H
+
+#include <string>
+#include <vector>
+
+/// The state of a stand-in for `libcuda.so.1`. It is written against NVIDIA's
+/// `cuda.h`, so it sees our calls as the real one would. GPU 0 is an H100 and
+/// GPU 1 an A100.
+struct FakeCUDA {
+  /// A line for each call that changes something.
+  std::vector<std::string> log;
+  /// The ordinal of each context on the thread's stack.
+  std::vector<int> contexts;
+};
+
+extern FakeCUDA fakeCUDA;
+
+#endif // FA_UNITTESTS_RUNTIME_FAKECUDA_H
