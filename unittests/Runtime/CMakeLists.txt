@@ -7,9 +7,9 @@ fa_add_unittest(FARuntimeTests
 
 # Our declarations of the CUDA driver are checked against NVIDIA's, which come
 # with the toolkit or with the wheels that `make` installs for ptxas.
-file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/nvidia/cu13)
 find_path(FA_CUDA_INCLUDE_DIR cuda.h
-  HINTS ENV CUDA_HOME /usr/local/cuda ${wheels} PATH_SUFFIXES include)
+  HINTS ENV CUDA_HOME /usr/local/cuda ${PROJECT_SOURCE_DIR}/.venv/cuda
+  PATH_SUFFIXES include)
 if(FA_CUDA_INCLUDE_DIR)
   # Once linked, this is what `dlopen` finds under the driver's name.
   add_library(FAFakeCUDA SHARED FakeCUDA.cpp)

@@ -1,0 +1,44 @@
+# A thin front over CMake. On Debian 12 each command installs what it lacks.
+
+PYTHON := .venv/bin/python
+
+# Nothing is installed here if there is a CUDA toolkit; otherwise the tools find
+# the ptxas of NVIDIA's wheel at the end of the path.
+export PATH := $(PATH):$(CURDIR)/.venv/cuda/bin
+
+# CMake reads this when it first configures.
+export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
+export CCACHE_SLOPPINESS := pch_defines,time_macros
+
+.PHONY: build demo test test-full lint format setup clean
+
+build: build/build.ninja
+	cmake --build build
+
+demo: build
+	@$(PYTHON) scripts/demo.py
+
+test: build
+	@$(PYTHON) scripts/run_tests.py
+
+test-full: build .venv/full.stamp
+	@$(PYTHON) scripts/run_tests.py --full
+
+lint: build
+	@$(PYTHON) scripts/lint.py
+
+format: setup
+	@$(PYTHON) scripts/lint.py --fix
+
+setup:
+	@scripts/setup.sh
+
+build/build.ninja: | setup
+	cmake --preset default
+
+.venv/full.stamp: scripts/requirements-full.txt | setup
+	$(PYTHON) -m pip install --quiet --requirement $<
+	touch $@
+
+clean:
+	rm -rf build

@@ -1,0 +1,57 @@
+#!/bin/bash
+# Installs what is missing: Debian's packages, then Python's into .venv.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+packages=(
+  ccache clang-22 clang-format-22 clang-tidy-22 cmake libgmock-dev libgtest-dev
+  libmlir-22-dev libpolly-22-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools
+  mlir-22-tools ninja-build python3 python3-venv zlib1g-dev
+)
+
+install_debian_packages() {
+  local package missing=() sudo=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "note: not Debian, so these must be installed already: ${packages[*]}"
+    return
+  fi
+  for package in "${packages[@]}"; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+pip_install() {
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+site_packages() {
+  .venv/bin/python -c 'import site; print(site.getsitepackages()[0])'
+}
+
+install_python_packages() {
+  cmp -s scripts/requirements.txt .venv/requirements.txt && return
+  echo "installing Python packages into .venv"
+  python3 -m venv .venv
+  pip_install --requirement scripts/requirements.txt
+  echo "$PWD/python" >"$(site_packages)/fa_mlir.pth"
+  cp scripts/requirements.txt .venv/requirements.txt
+}
+
+install_ptxas() {
+  PATH=${CUDA_HOME:-/usr/local/cuda}/bin:/usr/local/cuda/bin:.venv/cuda/bin:$PATH \
+    command -v ptxas >/dev/null && return
+  echo "installing ptxas from NVIDIA's wheel"
+  pip_install 'nvidia-cuda-nvcc>=13.0,<13.1'
+  ln -sfn "$(site_packages)/nvidia/cu13" .venv/cuda
+}
+
+install_debian_packages
+install_python_packages
+install_ptxas
