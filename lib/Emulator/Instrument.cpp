@@ -94,7 +94,7 @@ Value *Instrumenter::callHook(Hook *hook, ArrayRef<Value *> arguments) {
 static bool isPortable(const CallInst &call) {
   const Function *callee = call.getCalledFunction();
   if (!callee || callee->getIntrinsicID() == Intrinsic::not_intrinsic)
-    return callee && !callee->isDeclaration() && callee != call.getFunction();
+    return callee && !callee->isDeclaration();
   const auto &intrinsic = cast<IntrinsicInst>(call);
   return !callee->isTargetIntrinsic() &&
          (call.doesNotAccessMemory() || intrinsic.isAssumeLikeIntrinsic() ||

@@ -8,6 +8,8 @@
 
 #include "Instrument.h"
 
+#include "llvm/ADT/SCCIterator.h"
+#include "llvm/Analysis/CallGraph.h"
 #include "llvm/IR/DebugInfo.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
@@ -28,6 +30,15 @@ static void eraseOtherFunctions(Module &module, const Function &kernel) {
       }
     }
   }
+}
+
+/// Recursion would leave the stack without a bound.
+static bool isRecursive(Module &module) {
+  CallGraph graph(module);
+  for (auto group = scc_begin(&graph); !group.isAtEnd(); ++group)
+    if (group.hasCycle())
+      return true;
+  return false;
 }
 
 /// Replaces shared variables by their addresses, and exports the others.
@@ -137,6 +148,8 @@ Error fa::emulator::retarget(Module &module, StringRef name,
     return createStringError("module-level assembly is not emulated");
 
   eraseOtherFunctions(module, *kernel);
+  if (isRecursive(module))
+    return createStringError("recursion is not emulated");
   if (Error error = placeVariables(module, target, info))
     return error;
   module.setDataLayout(hostLayout);

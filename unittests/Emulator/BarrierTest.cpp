@@ -105,6 +105,13 @@ TEST_F(BarrierTest, MissingArrivalOrBytesDeadlock) {
               "deadlock.*lacks 0 of 32 arrivals and 64 bytes");
 }
 
+TEST_F(BarrierTest, MBarrierMustOutliveItsWaiters) {
+  std::string invalidate = R"(
+    ptx bar.warp.sync -1;
+    ptx @(i1 %first) mbarrier.inval.shared.b64 [2048];)";
+  expectError(handOver(init, invalidate, wait), "still wait|no mbarrier.init");
+}
+
 TEST_F(BarrierTest, MBarrierIsNotDataUntilInvalidated) {
   std::string overwrite = "\nptx @(i1 %first) st.shared.b32 [2052], 0;";
   std::string first = "%first = icmp eq i32 %tid, 0";

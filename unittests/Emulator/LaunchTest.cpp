@@ -138,6 +138,10 @@ TEST_F(LaunchTest, RejectsWhatItDoesNotKnow) {
   expectError("nonsense", "not LLVM IR");
   definitions = "declare void @abort()";
   expectError("call void @abort()", "'abort' is not emulated");
+  definitions = R"(
+    define void @ping() { call void @pong() ret void }
+    define void @pong() { call void @ping() ret void })";
+  expectError("call void @ping()", "recursion");
 }
 
 TEST_F(LaunchTest, RejectsLaunchesBeyondTheDevice) {

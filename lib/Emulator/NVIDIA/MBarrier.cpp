@@ -76,8 +76,10 @@ bool MBarrier::test(Thread &thread, uint32_t parity) {
 }
 
 void MBarrier::wait(Thread &thread, uint32_t parity) {
+  ++waiters;
   while (!test(thread, parity))
     thread.block->scheduler.sleep(thread, waiting, [&] { return describe(); });
+  --waiters;
 }
 
 void MBarrier::beginCopy(const Thread &thread) {
@@ -99,7 +101,7 @@ void MBarrier::checkDrained(Scheduler &scheduler) const {
                    ": the copy is still outstanding at its barrier's end, "
                    "since no thread has waited for it; " +
                    describe());
-  if (!waiting.empty())
+  if (waiters)
     scheduler.fail("threads still wait at their barrier's end; " + describe());
 }
 

@@ -50,6 +50,8 @@ private:
   int64_t pendingBytes = 0;
   uint32_t phase = 0;
   WaitQueue waiting;
+  /// The threads inside `wait`, including those woken but not yet run.
+  unsigned waiters = 0;
 
   Stamp initialized;
   /// The agent of the copies; its time is the number of completed phases.
