@@ -21,7 +21,7 @@ foreach(library fa_mlir fa_mlir_runtime)
     LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
   target_link_options(${library} PRIVATE -fuse-ld=lld
     LINKER:--version-script=${exports},--undefined-version
-    LINKER:--gc-sections,--icf=safe,--no-undefined,--as-needed
+    LINKER:--gc-sections,--no-undefined,--as-needed
     LINKER:-z,pack-relative-relocs
     $<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:LINKER:--strip-all>)
 endforeach()
