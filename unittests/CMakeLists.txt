@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 add_custom_target(fa-unittests)
 
+add_subdirectory(CAPI)
 add_subdirectory(Emulator)
 add_subdirectory(Runtime)

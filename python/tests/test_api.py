@@ -1,0 +1,186 @@
+"""What the Python calls do with good arguments. test_kernels*.py have the numerical cases."""
+
+import concurrent.futures
+import subprocess
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import fa_mlir
+from fa_mlir import _compiler, _library, masks, testing
+
+BF16 = ml_dtypes.bfloat16
+CAUSAL = masks.causal()
+
+
+def operands(batch=2, q_len=5, kv_len=7, dtype=BF16):
+    random = np.random.default_rng(0)
+    shapes = [(batch, q_len, 4, 64), (batch, kv_len, 2, 64), (batch, kv_len, 2, 64)]
+    return [random.normal(size=shape).astype(dtype) for shape in shapes]
+
+
+def misaligned(array):
+    copy = np.empty(array.size + 1, array.dtype)[1:].reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+class Foreign:
+    """An array that speaks only DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+class Unversioned(Foreign):
+    def __init__(self, array):
+        super().__init__(array)
+        self.__dlpack__ = lambda stream: array.__dlpack__(stream=stream)
+
+
+@pytest.mark.parametrize("target", fa_mlir.targets())
+def test_every_option_reaches_the_kernel(target):
+    q, k, v = operands()
+    options = {"mask": CAUSAL, "align": "top_left", "scale": 0.3}
+    out, lse = fa_mlir.attention(
+        q, k, v, **options, out_dtype="float32", return_lse=True, target=target
+    )
+    assert (out.dtype, lse.dtype) == (np.float32, np.float32)
+    testing.assert_accurate(out, q, k, v, lse=lse, **options)
+
+
+def test_description_is_readable():
+    kernel = fa_mlir.compile(*operands(), mask=CAUSAL)
+    q, kv = "tensor<?x?x4x64xbf16>", "tensor<?x?x2x64xbf16>"
+    assert kernel.ir() == (
+        f"func.func @attention(%q: {q}, %k: {kv}, %v: {kv}, %out: {q}) -> ({q}) {{\n"
+        f"  %r:1 = fa.attention ins(%q, %k, %v : {q}, {kv}, {kv}) outs(%out : {q}) "
+        "mask(#fa.causal)\n"
+        f"  return %r#0 : {q}\n"
+        "}\n"
+    )
+
+
+def test_sizes_strides_and_scales_do_not_recompile(monkeypatch):
+    fa_mlir.attention(*operands(), scale=1.0)
+    monkeypatch.delattr(_compiler, "compile_text")
+    q, k, v = operands(batch=3, q_len=9, kv_len=4)
+    q = np.ascontiguousarray(q.swapaxes(1, 2)).swapaxes(1, 2)
+    k = np.broadcast_to(k[:1], k.shape)
+    testing.assert_accurate(fa_mlir.attention(q, k, v, scale=-0.5), q, k, v, scale=-0.5)
+
+
+@pytest.mark.parametrize("target", fa_mlir.targets())
+@pytest.mark.filterwarnings("ignore::fa_mlir.PerformanceWarning")
+def test_negative_strides(target):
+    q, k, v = (array[:, ::-1] for array in operands())
+    out = fa_mlir.attention(q, k, v, mask=CAUSAL, target=target)
+    testing.assert_accurate(out, q, k, v, mask=CAUSAL)
+
+
+def test_out_is_returned_and_sets_the_type():
+    q, k, v = operands()
+    out = np.empty(q.shape, np.float32)
+    assert fa_mlir.attention(q, k, v, out=out) is out
+    testing.assert_accurate(out, q, k, v)
+
+
+@pytest.mark.parametrize("spelling", ["f32", "float32", np.float32, np.dtype("float32")])
+def test_out_dtype_spellings(spelling):
+    assert fa_mlir.attention(*operands(), out_dtype=spelling).dtype == np.float32
+
+
+@pytest.mark.parametrize("wrap", [Foreign, Unversioned])
+def test_dlpack(wrap):
+    q, k, v = (array[:, 1:] for array in operands(dtype=np.float16))
+    out = np.empty_like(q)
+    fa_mlir.attention(wrap(q), wrap(k), wrap(v), out=wrap(out))
+    testing.assert_accurate(out, q, k, v)
+    assert np.array_equal(fa_mlir.attention(wrap(q), wrap(k), wrap(v)), out)
+
+
+def test_kernel_fills_what_it_is_given():
+    kernel = fa_mlir.compile(*operands(0, 0, 0), scale=1.0, return_lse=True)
+    q, k, v = operands()
+    out, lse = np.empty_like(q), np.empty((2, 4, 5), np.float32)
+    workspace = np.empty(kernel.workspace_size(q, k, v), np.uint8)
+    results = kernel(q, k, v, scale=0.2, out=out, lse_out=lse, workspace=workspace)
+    assert results[0] is out
+    assert results[1] is lse
+    testing.assert_accurate(out, q, k, v, lse=lse, scale=0.2)
+
+
+def test_plans_and_the_one_warning():
+    q, k, v = operands()
+    # An emulator of its own, as no other test may have used up the warning.
+    kernel = fa_mlir.compile(q, k, v, target="sm_90a", emulator=fa_mlir.Emulator(seed=77))
+    assert kernel.plan(q, k, v) == "tiled"
+    assert kernel.plan(*operands(batch=0)) == "empty"
+    assert kernel.plan(misaligned(q), k, v) not in ("tiled", "empty")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            testing.assert_accurate(kernel(misaligned(q), k, v), q, k, v)
+    assert [(w.category, w.filename) for w in caught] == [(fa_mlir.PerformanceWarning, __file__)]
+
+
+def test_bits_depend_on_neither_the_emulator_nor_max_sms():
+    q, k, v = operands()
+    expected = fa_mlir.attention(q, k, v, target="sm_90a")
+    kernel = fa_mlir.compile(q, k, v, target="sm_90a", emulator=fa_mlir.Emulator(5, processors=7))
+    assert np.array_equal(kernel(q, k, v), expected)
+    assert np.array_equal(kernel(q, k, v, max_sms=1), expected)
+
+
+def test_schedule_report_and_levels():
+    schedule = "#fa.schedule<queries = 64, keys = 64, groups = 1>"
+    kernel = fa_mlir.compile(*operands(), target="sm_90a", schedule=schedule)
+    assert kernel.target == "sm_90a"
+    assert "queries = 64" in kernel.report
+    assert "fa.softmax_warp_group" in kernel.ir("algorithm")
+    assert "fa_tile." in kernel.ir("tile")
+    assert "wgmma.mma_async" in kernel.ir("asm")
+
+
+def test_save_leaves_one_whole_file_or_none(tmp_path):
+    kernel = fa_mlir.compile(*operands())
+    kernel.save(tmp_path / "kernel.fab")
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(IsADirectoryError):
+        kernel.save(tmp_path / "folder")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["folder", "kernel.fab"]
+    assert (tmp_path / "kernel.fab").read_bytes().startswith(b"\x89FAB")
+
+
+def test_threads_share_a_kernel():
+    kernel = fa_mlir.compile(*operands())
+    problems = [operands(q_len=length) for length in range(1, 17)]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        outs = list(pool.map(lambda problem: kernel(*problem), problems))
+    for out, problem in zip(outs, problems, strict=True):
+        testing.assert_accurate(out, *problem)
+
+
+def test_wheel_ptxas_is_the_last_resort(monkeypatch, tmp_path):
+    ptxas = tmp_path / "nvidia/cu13/bin/ptxas"
+    ptxas.parent.mkdir(parents=True)
+    ptxas.touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("FA_PTXAS", raising=False)
+    monkeypatch.setattr("shutil.which", lambda *_, **__: "/toolkit/ptxas")
+    assert _compiler.wheel_ptxas() is None
+    monkeypatch.setattr("shutil.which", lambda *_, **__: None)
+    assert _compiler.wheel_ptxas() == str(ptxas)
+    monkeypatch.setenv("FA_PTXAS", "")
+    assert _compiler.wheel_ptxas() is None
+
+
+def test_library_is_self_contained():
+    def run(*command):
+        return subprocess.check_output([*command, _library._find()], text=True)
+
+    exported = run("nm", "--dynamic", "--defined-only", "--just-symbols").split()
+    assert set(exported) == {*_library._SIGNATURES, "faBundleGetEntry"}
+    assert not [name for name in ("libLLVM", "libMLIR", "libcuda") if name in run("ldd")]

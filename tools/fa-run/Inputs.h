@@ -1,0 +1,37 @@
+//===- Inputs.h - The arguments of a run ----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_TOOLS_FA_RUN_INPUTS_H
+#define FA_TOOLS_FA_RUN_INPUTS_H
+
+#include "Tensor.h"
+
+#include "llvm/ADT/StringMap.h"
+
+#include <optional>
+
+namespace fa::run {
+
+/// What the command line says. A size that neither it, the entry nor a file
+/// gives gets a default.
+struct InputOptions {
+  std::optional<int64_t> batch, queryLength, keyLength, heads, keyHeads;
+  std::optional<double> scale;
+  uint64_t seed = 0;
+  /// The .npy file of each input that has one.
+  llvm::StringMap<std::string> files;
+};
+
+/// Returns the index of the argument called `name`.
+std::optional<size_t> findArgument(const runtime::Entry &entry,
+                                   llvm::StringRef name);
+
+Result<Tensors> makeArguments(const runtime::Entry &entry,
+                              const InputOptions &options);
+
+} // namespace fa::run
+
+#endif // FA_TOOLS_FA_RUN_INPUTS_H

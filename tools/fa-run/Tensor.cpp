@@ -1,0 +1,106 @@
+//===- Tensor.cpp - An argument in the host's memory ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Tensor.h"
+
+#include "fa/Runtime/ElementType.h"
+
+#include "llvm/ADT/APFloat.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <cmath>
+#include <cstring>
+#include <random>
+
+using namespace fa::run;
+using fa::runtime::getTypeBytes;
+using llvm::APFloat;
+
+static const llvm::fltSemantics &getSemantics(ElementType type) {
+  return type == ElementType::BF16  ? APFloat::BFloat()
+         : type == ElementType::F16 ? APFloat::IEEEhalf()
+                                    : APFloat::IEEEsingle();
+}
+
+static APFloat convert(ElementType type, double value) {
+  APFloat result(value);
+  bool inexact = false;
+  result.convert(getSemantics(type), APFloat::rmNearestTiesToEven, &inexact);
+  return result;
+}
+
+double fa::run::roundTo(ElementType type, double value) {
+  return convert(type, value).convertToDouble();
+}
+
+std::string fa::run::printType(llvm::ArrayRef<int64_t> shape,
+                               ElementType type) {
+  std::string text;
+  for (int64_t size : shape)
+    text += std::to_string(size) + 'x';
+  return text.append(runtime::getTypeName(type));
+}
+
+Result<Tensor> Tensor::create(llvm::ArrayRef<int64_t> shape, ElementType type) {
+  if (type > ElementType::F32)
+    return invalid(printType(shape, type) + " is not of floating-point type");
+  // Zeros are passed over, so that the strides cannot overflow either.
+  auto bytes = static_cast<uint64_t>(getTypeBytes(type));
+  for (int64_t size : shape)
+    bytes = llvm::SaturatingMultiply<uint64_t>(bytes, size ? size : 1);
+  if (bytes > kMaxBytes)
+    return invalid(printType(shape, type) + " is over the limit of " +
+                   llvm::Twine(kMaxBytes >> 30) + " GiB");
+
+  Tensor tensor;
+  tensor.type = type;
+  tensor.shape = shape.vec();
+  tensor.storage = llvm::WritableMemoryBuffer::getNewUninitMemBuffer(
+      llvm::is_contained(shape, 0) ? 0 : bytes, "", llvm::Align(256));
+  if (!tensor.storage)
+    return invalid("there is no memory for " + printType(shape, type));
+  llvm::fill(tensor.getBytes(), '\xff');
+  return tensor;
+}
+
+int64_t Tensor::size() const {
+  return std::ssize(getBytes()) / getTypeBytes(type);
+}
+
+double Tensor::get(int64_t index) const {
+  uint32_t bits = 0;
+  int64_t bytes = getTypeBytes(type);
+  std::memcpy(&bits, getBytes().data() + index * bytes, bytes);
+  return APFloat(getSemantics(type), llvm::APInt(8 * bytes, bits))
+      .convertToDouble();
+}
+
+void Tensor::set(int64_t index, double value) {
+  uint64_t bits = convert(type, value).bitcastToAPInt().getZExtValue();
+  int64_t bytes = getTypeBytes(type);
+  std::memcpy(getBytes().data() + index * bytes, &bits, bytes);
+}
+
+// Box and Muller's method, as `std::normal_distribution` is not portable.
+void Tensor::randomize(uint64_t seed) {
+  std::mt19937_64 engine(seed);
+  auto uniform = [&] { return std::ldexp((engine() >> 11) + 1, -53); };
+  for (int64_t i = 0, end = size(); i < end; ++i) {
+    double radius = std::sqrt(-2 * std::log(uniform()));
+    set(i, radius * std::cos(2 * llvm::numbers::pi * uniform()));
+  }
+}
+
+fa::runtime::ArgumentValue Tensor::describe(void *address) const {
+  runtime::ArgumentValue value = {address, type,
+                                  static_cast<unsigned>(shape.size())};
+  int64_t stride = 1;
+  for (size_t dim = shape.size(); dim-- > 0; stride *= shape[dim]) {
+    value.sizes[dim] = shape[dim];
+    value.strides[dim] = stride;
+  }
+  return value;
+}

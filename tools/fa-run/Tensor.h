@@ -1,0 +1,64 @@
+//===- Tensor.h - An argument in the host's memory ------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_TOOLS_FA_RUN_TENSOR_H
+#define FA_TOOLS_FA_RUN_TENSOR_H
+
+#include "fa/Runtime/Executable.h"
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+namespace fa::run {
+
+using runtime::ElementType;
+using runtime::Result;
+using runtime::Status;
+
+inline runtime::Error invalid(const llvm::Twine &message) {
+  return {runtime::Error::Kind::InvalidArgument, message.str()};
+}
+
+/// Returns `value` rounded to the nearest of a floating-point type.
+double roundTo(ElementType type, double value);
+
+/// Returns a shape and a type as in MLIR: `2x3xf32`.
+std::string printType(llvm::ArrayRef<int64_t> shape, ElementType type);
+
+/// Contiguous floating-point elements; with rank 0, a scalar.
+class Tensor {
+public:
+  static constexpr int64_t kMaxBytes = int64_t(1) << 34;
+
+  /// Returns a tensor of NaN, in which whatever is never written stands out.
+  static Result<Tensor> create(llvm::ArrayRef<int64_t> shape, ElementType type);
+
+  ElementType getType() const { return type; }
+  llvm::ArrayRef<int64_t> getShape() const { return shape; }
+  llvm::MutableArrayRef<char> getBytes() const { return storage->getBuffer(); }
+  int64_t size() const;
+
+  double get(int64_t index) const;
+  void set(int64_t index, double value);
+
+  /// Fills it with normal numbers that are the same on every platform.
+  void randomize(uint64_t seed);
+
+  /// Describes it, or a copy of it at `address`, to the runtime.
+  runtime::ArgumentValue describe(void *address) const;
+
+private:
+  ElementType type = ElementType::F32;
+  std::vector<int64_t> shape;
+  std::unique_ptr<llvm::WritableMemoryBuffer> storage;
+};
+
+/// An entry's arguments, in its order.
+using Tensors = std::vector<Tensor>;
+
+} // namespace fa::run
+
+#endif // FA_TOOLS_FA_RUN_TENSOR_H

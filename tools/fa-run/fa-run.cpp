@@ -1,0 +1,280 @@
+//===- fa-run.cpp - Runs, checks and times a kernel -----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Accuracy.h"
+#include "Inputs.h"
+#include "Npy.h"
+#include "Runner.h"
+
+#include "fa/Compiler/Compiler.h"
+#include "fa/Runtime/BundleFile.h"
+
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/Format.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace fa::run;
+using namespace llvm;
+using fa::runtime::Bundle;
+using fa::runtime::Entry;
+
+namespace {
+struct Flags {
+  template <typename T>
+  struct Flag : cl::opt<T> {
+    Flag(StringRef name, StringRef help, cl::OptionCategory &category)
+        : cl::opt<T>(name, cl::desc(help), cl::cat(category)) {}
+
+    template <typename U = T>
+    std::optional<U> getIfGiven() const {
+      if (!this->getNumOccurrences())
+        return std::nullopt;
+      return this->getValue();
+    }
+  };
+
+  cl::OptionCategory kernel{"Kernel"}, data{"Arguments"}, action{"Running"};
+
+  cl::opt<std::string> path{cl::Positional, cl::init("-"), cl::cat(kernel),
+                            cl::desc("<.mlir at any level, or .fab>")};
+  Flag<std::string> target{"target", "The target to compile for", kernel};
+  Flag<std::string> schedule{"schedule", "An #fa.schedule to follow", kernel};
+  Flag<std::string> entry{"entry", "The function, if there are many", kernel};
+
+  Flag<unsigned> batch{"batch", "Sequences (2)", data};
+  Flag<unsigned> queryLength{"q-len", "Queries (--kv-len, or 200)", data};
+  Flag<unsigned> keyLength{"kv-len", "Keys (--q-len)", data};
+  Flag<unsigned> heads{"heads", "Query heads, if dynamic (4)", data};
+  Flag<unsigned> keyHeads{"kv-heads", "Key heads, if dynamic (2)", data};
+  Flag<double> scale{"scale", "The scale argument (1/sqrt(depth))", data};
+  Flag<uint64_t> seed{"seed", "Seeds the inputs and the emulator (0)", data};
+  cl::list<std::string> inputs{"input", cl::value_desc("name=file.npy"),
+                               cl::desc("Read q, k or v"), cl::cat(data)};
+  cl::list<std::string> outputs{"output", cl::value_desc("name=file.npy"),
+                                cl::desc("Write an argument after the run"),
+                                cl::cat(data)};
+
+  Flag<bool> emulate{"emulate", "Run a GPU's kernel in the emulator", action};
+  Flag<unsigned> processors{"processors", "The emulator's SMs (3)", action};
+  Flag<unsigned> maxProcessors{"max-sms", "The most SMs to use", action};
+  Flag<bool> check{"check", "Compare with a float64 reference", action};
+  Flag<unsigned> checkRows{"check-rows", "Rows to check per head (all)",
+                           action};
+  Flag<std::string> reference{
+      "reference", "The description for --check, if the input is past it",
+      action};
+  Flag<bool> bench{"bench", "Time the kernel on the GPU", action};
+};
+
+/// Owns the IR, and the files that its diagnostics quote.
+class Frontend {
+public:
+  Frontend() : handler(sources, &context) {
+    mlir::DialectRegistry registry;
+    mlir::fa::registerDialects(registry);
+    context.appendDialectRegistry(registry);
+    context.printOpOnDiagnostic(false);
+  }
+
+  /// Reads a bundle, or compiles one.
+  Result<Bundle> load(const Flags &flags);
+
+  /// Returns the description of `entry`, which `load` has given.
+  Result<Description> describe(const Flags &flags, const Entry &entry);
+
+private:
+  Status parse(std::unique_ptr<MemoryBuffer> file);
+
+  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
+  SourceMgr sources;
+  mlir::SourceMgrDiagnosticHandler handler;
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+};
+} // namespace
+
+/// For a failure that has been reported as a diagnostic.
+static fa::runtime::Error diagnosed() { return invalid(""); }
+
+static Result<std::unique_ptr<MemoryBuffer>> readFile(StringRef path) {
+  auto file = MemoryBuffer::getFileOrSTDIN(path);
+  if (!file)
+    return invalid("cannot read " + path + ": " + file.getError().message());
+  return std::move(*file);
+}
+
+Status Frontend::parse(std::unique_ptr<MemoryBuffer> file) {
+  sources.AddNewSourceBuffer(std::move(file), SMLoc());
+  const MemoryBuffer *added = sources.getMemoryBuffer(sources.getNumBuffers());
+  module = mlir::parseSourceString<mlir::ModuleOp>(
+      added->getBuffer(), &context, added->getBufferIdentifier());
+  return module ? Status() : diagnosed();
+}
+
+Result<Bundle> Frontend::load(const Flags &flags) {
+  Result<std::unique_ptr<MemoryBuffer>> file = readFile(flags.path);
+  if (!file)
+    return file.error();
+  StringRef bytes = (*file)->getBuffer();
+  if (fa::runtime::hasBundleMagic(bytes) ||
+      StringRef(flags.path).ends_with(".fab")) {
+    if (!flags.schedule.empty())
+      return invalid("--schedule cannot change a bundle");
+    return fa::runtime::readBundle(bytes);
+  }
+
+  if (Status status = parse(std::move(*file)); !status)
+    return status.error();
+  mlir::OwningOpRef<mlir::ModuleOp> consumed = module->clone();
+  auto compiled = mlir::fa::compile(*consumed, {flags.target, flags.schedule});
+  if (failed(compiled))
+    return diagnosed();
+  return std::move(compiled->bundle);
+}
+
+Result<Description> Frontend::describe(const Flags &flags, const Entry &entry) {
+  if (!flags.reference.empty()) {
+    Result<std::unique_ptr<MemoryBuffer>> file = readFile(flags.reference);
+    if (Status status = file ? parse(std::move(*file)) : file.error(); !status)
+      return status.error();
+  }
+  if (!module)
+    return invalid("--check on a bundle needs its description as --reference");
+  return Description::find(*module, entry);
+}
+
+static Status verify(const Flags &flags) {
+  for (const auto *count :
+       {&flags.processors, &flags.maxProcessors, &flags.checkRows})
+    if (count->getIfGiven() == 0U)
+      return invalid("--" + count->ArgStr + " must be at least 1");
+  for (auto [flag, needed] :
+       {std::pair<const cl::Option *, const Flags::Flag<bool> *>(
+            &flags.processors, &flags.emulate),
+        {&flags.checkRows, &flags.check},
+        {&flags.reference, &flags.check}})
+    if (flag->getNumOccurrences() && !*needed)
+      return invalid("--" + flag->ArgStr + " needs --" + needed->ArgStr);
+  return {};
+}
+
+/// Returns the file of each argument that `flag` names.
+static Result<StringMap<std::string>>
+getFiles(const cl::list<std::string> &flag, const Entry &entry) {
+  StringMap<std::string> files;
+  for (StringRef item : flag) {
+    auto [name, path] = item.split('=');
+    if (path.empty() || !findArgument(entry, name))
+      return invalid("--" + flag.ArgStr + "=" + item + " is not name=file " +
+                     "with the name of an argument of '" + entry.name + "'");
+    if (!files.try_emplace(name, path).second)
+      return invalid("--" + flag.ArgStr + " names '" + name + "' twice");
+  }
+  return files;
+}
+
+static Result<Tensors> makeArguments(const Flags &flags, const Entry &entry) {
+  Result<StringMap<std::string>> files = getFiles(flags.inputs, entry);
+  if (!files)
+    return files.error();
+  return makeArguments(
+      entry, {flags.batch.getIfGiven(), flags.queryLength.getIfGiven(),
+              flags.keyLength.getIfGiven(), flags.heads.getIfGiven(),
+              flags.keyHeads.getIfGiven(), flags.scale.getIfGiven(), flags.seed,
+              std::move(*files)});
+}
+
+static Status runAndReport(const Flags &flags, const Bundle &bundle,
+                           const Entry &entry, Tensors &tensors) {
+  RunOptions options = {std::nullopt, flags.maxProcessors, flags.bench};
+  if (flags.emulate) {
+    fa::emulator::Options &emulator = options.emulator.emplace();
+    emulator.seed = flags.seed;
+    emulator.processors =
+        flags.processors.getIfGiven().value_or(emulator.processors);
+  }
+  Result<Outcome> outcome = runEntry(bundle, entry, tensors, options);
+  if (!outcome)
+    return outcome.error();
+
+  if (!outcome->plan->warning.empty())
+    WithColor::warning(errs(), "fa-run") << outcome->plan->warning << '\n';
+  outs() << "ran '" << entry.name << "' for " << entry.target << " on "
+         << outcome->device << ", plan '" << outcome->plan->name << "'\n";
+  for (auto [argument, tensor] : zip_equal(entry.arguments, tensors))
+    outs() << "  " << argument.name << ": "
+           << printType(tensor.getShape(), tensor.getType()) << '\n';
+  if (flags.bench)
+    outs() << format("median time: %.1f us\n", outcome->seconds * 1e6);
+  return {};
+}
+
+static Status check(const Flags &flags, Description description,
+                    const Entry &entry, const Tensors &tensors) {
+  Result<Accuracy> accuracy =
+      measure(description, entry, tensors,
+              flags.checkRows.getIfGiven<int64_t>().value_or(INT64_MAX));
+  if (!accuracy)
+    return accuracy.error();
+  outs() << format("check %s: RMS error %.2e (limit %.2e), worst %.2e (limit "
+                   "%.2e), LSE at %.0f%% of its tolerance\n",
+                   accuracy->holds() ? "passed" : "failed", accuracy->rms,
+                   accuracy->rmsLimit, accuracy->worst, accuracy->worstLimit,
+                   100 * accuracy->lse);
+  if (!accuracy->holds())
+    return invalid("the result is outside the accuracy rule");
+  return {};
+}
+
+static Status run(const Flags &flags) {
+  if (Status status = verify(flags); !status)
+    return status;
+  Frontend frontend;
+  Result<Bundle> bundle = frontend.load(flags);
+  Result<const Entry *> found =
+      bundle ? findEntry(*bundle, flags.entry) : bundle.error();
+  if (!found)
+    return found.error();
+  const Entry &entry = **found;
+  if (!flags.target.empty() && flags.target != entry.target)
+    return invalid("--target is " + flags.target + ", but '" + entry.name +
+                   "' was compiled for " + entry.target);
+
+  // Whatever can be refused is refused before the run, which may be long.
+  Result<StringMap<std::string>> outputs = getFiles(flags.outputs, entry);
+  if (!outputs)
+    return outputs.error();
+  Result<Description> description =
+      flags.check ? frontend.describe(flags, entry) : Description();
+  if (!description)
+    return description.error();
+  Result<Tensors> tensors = makeArguments(flags, entry);
+  if (!tensors)
+    return tensors.error();
+
+  Status status = runAndReport(flags, *bundle, entry, *tensors);
+  for (auto [argument, tensor] : zip_equal(entry.arguments, *tensors))
+    if (status && outputs->contains(argument.name))
+      status = writeNpy(outputs->at(argument.name), tensor);
+  if (status && flags.check)
+    status = check(flags, *description, entry, *tensors);
+  return status;
+}
+
+int main(int argc, char **argv) {
+  InitLLVM init(argc, argv);
+  Flags flags;
+  cl::HideUnrelatedOptions({&flags.kernel, &flags.data, &flags.action});
+  cl::ParseCommandLineOptions(argc, argv, "Runs an attention kernel\n");
+
+  Status status = run(flags);
+  outs().flush();
+  if (!status && !status.error().message.empty())
+    WithColor::error(errs(), "fa-run") << status.error().message << '\n';
+  return status ? 0 : 1;
+}

@@ -1,0 +1,107 @@
+//===- CAPITest.cpp - What only C callers can reach -----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa-c/Compiler.h"
+
+#include "mlir/CAPI/IR.h"
+#include "mlir/Parser/Parser.h"
+
+#include "gmock/gmock.h"
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+static const char *const kSource = R"mlir(
+  !t = tensor<?x?x2x8xf16>
+  func.func @small(%q: !t, %k: !t, %v: !t, %init: !t, %scale: f32) -> !t {
+    %o = fa.attention ins(%q, %k, %v : !t, !t, !t) outs(%init : !t)
+        scale(%scale)
+    return %o : !t
+  })mlir";
+static const FaCompileOptions kForHost = {.target = "cpu"};
+
+namespace {
+struct CAPI : testing::Test {
+  ~CAPI() override {
+    faExecutableDestroy(executable);
+    faDeviceDestroy(device);
+    faBundleDestroy(bundle);
+    faCompilationDestroy(compilation);
+  }
+
+  FaStatus loadBundle() {
+    size_t size = 0;
+    const char *bytes = faCompilationGetOutput(compilation, &size);
+    return faBundleCreate(bytes, size, &bundle);
+  }
+
+  FaCompilation *compilation = nullptr;
+  FaBundle *bundle = nullptr;
+  FaDevice *device = nullptr;
+  FaExecutable *executable = nullptr;
+};
+} // namespace
+
+TEST_F(CAPI, CompilesAModuleAndDescribesItsEntry) {
+  mlir::DialectRegistry registry;
+  faRegisterDialects(wrap(&registry));
+  mlir::MLIRContext context(registry);
+  auto module = mlir::parseSourceString<mlir::ModuleOp>(kSource, &context);
+  ASSERT_FALSE(faCompileModule(wrap(*module), &kForHost, &compilation) ||
+               loadBundle())
+      << faGetLastError();
+  std::string text;
+  llvm::raw_string_ostream(text) << *module;
+  EXPECT_THAT(text, HasSubstr("fa.attention"));
+
+  EXPECT_EQ(faBundleGetEntry(bundle, 1), nullptr);
+  const FaEntryInfo *entry = faBundleGetEntry(bundle, 0);
+  EXPECT_STREQ(entry->name, "small");
+  EXPECT_STREQ(entry->target, "cpu");
+  ASSERT_EQ(entry->numArguments, 5U);
+  const FaArgumentInfo &out = entry->arguments[3];
+  EXPECT_STREQ(out.name, "out");
+  EXPECT_EQ(out.kind, FaArgumentOutput);
+  EXPECT_EQ(out.type, FaTypeF16);
+  EXPECT_THAT(std::vector(out.shape, out.shape + out.rank),
+              ElementsAre(FA_DYNAMIC, FA_DYNAMIC, 2, 8));
+  EXPECT_EQ(entry->arguments[4].kind, FaArgumentScalar);
+}
+
+TEST_F(CAPI, ReturnsLocatedDiagnostics) {
+  EXPECT_EQ(faCompile("\n  nonsense", &kForHost, &compilation),
+            FaStatusCompileError);
+  EXPECT_THAT(faGetLastError(), HasSubstr("<source>:2:3: error:"));
+  EXPECT_EQ(compilation, nullptr);
+}
+
+TEST_F(CAPI, RefusesTheWrongDevice) {
+  ASSERT_FALSE(faCompile(kSource, &kForHost, &compilation) || loadBundle() ||
+               faDeviceCreateEmulator("sm_90a", 0, 0, &device));
+  EXPECT_EQ(faExecutableCreate(bundle, nullptr, device, &executable),
+            FaStatusUnsupported);
+  EXPECT_THAT(faGetLastError(), HasSubstr("for cpu, but the device is sm_90a"));
+}
+
+TEST_F(CAPI, RefusesMalformedCalls) {
+  FaCompileOptions options = {.target = "cpu", .emit = 99};
+  EXPECT_EQ(faCompile(kSource, &options, &compilation),
+            FaStatusInvalidArgument);
+  EXPECT_EQ(faCompile(kSource, nullptr, &compilation), FaStatusInvalidArgument);
+  EXPECT_EQ(faBundleCreate("text", 4, &bundle), FaStatusBadBundle);
+
+  ASSERT_FALSE(faCompile(kSource, &kForHost, &compilation) || loadBundle() ||
+               faDeviceCreateHost(&device) ||
+               faExecutableCreate(bundle, "small", device, &executable));
+  FaArgument arguments[40] = {{.type = 77}};
+  for (auto [count, message] : {std::pair(size_t(5), "unknown type 77"),
+                                {40, "no entry takes 40 arguments"}}) {
+    FaCall call = {arguments, count};
+    EXPECT_EQ(faExecutableLaunch(executable, &call, nullptr),
+              FaStatusInvalidArgument);
+    EXPECT_THAT(faGetLastError(), HasSubstr(message));
+  }
+}

@@ -1,0 +1,2 @@
+fa_add_unittest(FACAPITests CAPITest.cpp
+  LINK FACAPICompiler MLIR LLVM GTest::gmock)
