@@ -11,6 +11,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectRegistry.h"
+#include "llvm/Support/SourceMgr.h"
 
 namespace mlir::fa {
 
@@ -34,6 +35,10 @@ struct Compilation {
 
 /// Registers every dialect and extension that the compiler needs.
 void registerDialects(DialectRegistry &registry);
+
+/// Adds `file` to `sources` and parses it. It may start with a byte order mark.
+OwningOpRef<ModuleOp> parse(std::unique_ptr<llvm::MemoryBuffer> file,
+                            llvm::SourceMgr &sources, MLIRContext *context);
 
 /// Returns the names of the targets.
 SmallVector<StringRef> getTargetNames();

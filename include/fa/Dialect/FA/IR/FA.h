@@ -1,0 +1,92 @@
+//===- FA.h - The fa dialect ----------------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_DIALECT_FA_IR_FA_H
+#define FA_DIALECT_FA_IR_FA_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/DestinationStyleOpInterface.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace mlir::fa {
+
+/// The dimensions of Q, K, V and O.
+constexpr unsigned kBatchDim = 0, kRowDim = 1, kHeadDim = 2, kDepthDim = 3;
+/// Those of LSE that are elsewhere.
+constexpr unsigned kLseHeadDim = 1, kLseRowDim = 2;
+
+constexpr int64_t kMaxDepth = 2048;
+/// Leaves room in an `i32` for sums and small multiples of positions.
+constexpr int64_t kMaxLength = int64_t{1} << 27;
+
+/// On a `gpu.module`, the name of its target.
+constexpr StringLiteral kTargetAttrName = "fa.target";
+/// On a kernel, its schedule.
+constexpr StringLiteral kScheduleAttrName = "fa.schedule";
+/// On a kernel, the source of each parameter: a formula (with the type of the
+/// parameter), a tensor map, or a reference to a scalar argument.
+constexpr StringLiteral kParametersAttrName = "fa.parameters";
+/// On a kernel, the number of threads in a block and their shared memory.
+constexpr StringLiteral kThreadsAttrName = "fa.threads";
+constexpr StringLiteral kSharedBytesAttrName = "fa.shared_bytes";
+
+struct NamedOperand {
+  StringRef name;
+  Value value;
+  bool isOutput;
+};
+
+/// Two sizes that must be equal.
+struct SizeRule {
+  StringRef what;
+  NamedOperand lhs;
+  unsigned lhsDim;
+  NamedOperand rhs;
+  unsigned rhsDim;
+};
+
+} // namespace mlir::fa
+
+#include "fa/Dialect/FA/IR/FADialect.h.inc"
+#include "fa/Dialect/FA/IR/FAEnums.h.inc"
+#include "fa/Dialect/FA/IR/FAInterfaces.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "fa/Dialect/FA/IR/FAAttrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "fa/Dialect/FA/IR/FATypes.h.inc"
+#define GET_OP_CLASSES
+#include "fa/Dialect/FA/IR/FAOps.h.inc"
+
+namespace mlir::fa {
+
+/// The parameters of a `ScheduleAttr`, by name and with their defaults.
+struct ScheduleFields {
+  int64_t queries, keys, groups;
+  bool naive = false;
+  int64_t stages = 2, queryStages = 1;
+  bool queryInRegisters = false;
+  bool producer = true, overlap = true, turns = true, lateRescale = false;
+  int64_t rescaleThreshold = 0, staging = 64;
+  WorkOrder order = WorkOrder::Linear;
+
+  ScheduleAttr get(MLIRContext *context) const {
+    return ScheduleAttr::get(context, queries, keys, groups, naive, stages,
+                             queryStages, queryInRegisters, producer, overlap,
+                             turns, lateRescale, rescaleThreshold, staging,
+                             order);
+  }
+};
+
+} // namespace mlir::fa
+
+#endif // FA_DIALECT_FA_IR_FA_H

@@ -1,0 +1,119 @@
+//===- FAAttrs.td - Attributes and types of the fa dialect ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_DIALECT_FA_IR_FAATTRS_TD
+#define FA_DIALECT_FA_IR_FAATTRS_TD
+
+include "fa/Dialect/FA/IR/FADialect.td"
+
+class FA_Attr<string name, string attrMnemonic, list<Trait> traits = []>
+    : AttrDef<FA_Dialect, name, traits> {
+  let mnemonic = attrMnemonic;
+}
+
+def FA_Alignment : I32Enum<"Alignment", "the position of the first query", [
+    I32EnumCase<"BottomRight", 0, "bottom_right">,
+    I32EnumCase<"TopLeft", 1, "top_left">]> {
+  let cppNamespace = "::mlir::fa";
+}
+def FA_AlignmentAttr : EnumAttr<FA_Dialect, FA_Alignment, "alignment"> {
+  let description = [{
+    Query row `r` has position `r + kv_len - q_len` (`bottom_right`) or `r`
+    (`top_left`).
+  }];
+}
+
+def FA_WorkOrder : I32Enum<"WorkOrder", "the order of the query tiles", [
+    I32EnumCase<"Linear", 0, "linear">,
+    I32EnumCase<"Folded", 1, "folded">]> {
+  let cppNamespace = "::mlir::fa";
+}
+
+def FA_MaskAttrInterface : AttrInterface<"MaskAttrInterface"> {
+  let cppNamespace = "::mlir::fa";
+  let description = "A named mask: shorthand for a mask region.";
+  let methods = [
+    InterfaceMethod<"Builds the condition under which `query` sees `key`.",
+      "::mlir::Value", "buildCondition",
+      (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$query,
+           "::mlir::Value":$key)>
+  ];
+}
+
+def FA_CausalAttr : FA_Attr<"Causal", "causal",
+    [DeclareAttrInterfaceMethods<FA_MaskAttrInterface>]> {
+  let summary = "The mask `j <= i`";
+}
+
+class FA_Count<string default, string doc>
+    : DefaultValuedParameter<"int64_t", default, doc>;
+class FA_Switch<string default, string doc>
+    : DefaultValuedParameter<"bool", default, doc>;
+
+def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
+  let summary = "How a kernel computes attention";
+  let description = [{
+    A schedule changes speed and rounding, never the meaning. Each target
+    proposes its own and checks any other against its resources.
+
+    ```mlir
+    #fa.schedule<queries = 128, keys = 128, groups = 2, order = folded>
+    ```
+  }];
+  let parameters = (ins
+    AttrOrTypeParameter<"int64_t", "query rows in a tile">:$queries,
+    AttrOrTypeParameter<"int64_t", "keys in a step of the key loop">:$keys,
+    AttrOrTypeParameter<"int64_t",
+      "softmax warp groups that share the rows of a tile">:$groups,
+    FA_Switch<"false", "use no matrix unit and no shared memory, but one warp "
+      "a row and one lane a key (default false)">:$naive,
+    FA_Count<"2", "buffers for K, and for V (default 2)">:$stages,
+    FA_Count<"1", "buffers for Q (default 1)">:$query_stages,
+    FA_Switch<"false", "hold Q in registers during the key loop "
+      "(default false)">:$query_in_registers,
+    FA_Switch<"true", "give the loads a role of their own (default true)">
+      :$producer,
+    FA_Switch<"true", "run a step's softmax beside the previous step's second "
+      "product (default true)">:$overlap,
+    FA_Switch<"true", "make the groups take turns on the matrix unit "
+      "(default true)">:$turns,
+    FA_Switch<"false", "with `overlap`, rescale O while the next first product "
+      "runs (default false)">:$late_rescale,
+    FA_Count<"0", "log2 of the growth of a row's maximum that is let pass "
+      "without a rescale (default 0)">:$rescale_threshold,
+    FA_Count<"64", "columns of O that pass through shared memory at a time; "
+      "0 stores from registers (default 64)">:$staging,
+    DefaultValuedParameter<"WorkOrder", "WorkOrder::Linear",
+      "`folded` pairs a head's last query tile with its first, and so on, "
+      "which evens out a triangular mask (default `linear`)">:$order
+  );
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+def FA_TensorMapAttr : FA_Attr<"TensorMap", "tensor_map"> {
+  let summary = "(internal) A tensor's descriptor for a copy engine";
+  let description = [{
+    Describes the argument `tensor` for copies of `rows` by `columns` elements
+    of one head.
+  }];
+  let parameters = (ins "::mlir::StringAttr":$tensor, "int64_t":$rows,
+                        "int64_t":$columns, "int64_t":$swizzle);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def FA_RowStatsType : TypeDef<FA_Dialect, "RowStats"> {
+  let mnemonic = "row_stats";
+  let summary = "running maximum and sum of each row";
+  let description = [{
+    With an unnormalised O, this is a partial result. The type is opaque
+    because a sum may stay spread over a row's threads until it is needed.
+  }];
+  let parameters = (ins "int64_t":$rows);
+  let assemblyFormat = "`<` $rows `>`";
+}
+
+#endif // FA_DIALECT_FA_IR_FAATTRS_TD

@@ -1,0 +1,37 @@
+//===- Entry.h - From an op to an entry -----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_DIALECT_FA_TRANSFORMS_ENTRY_H
+#define FA_DIALECT_FA_TRANSFORMS_ENTRY_H
+
+#include "fa/Dialect/FA/IR/FA.h"
+
+namespace mlir::fa {
+
+/// Checks that the mask of `op` is an expanded region of scalar `arith` ops
+/// that takes nothing but constants from outside, and moves those into it.
+LogicalResult isolateMask(AttentionOp op);
+
+/// Returns the scale of `op`, unless the caller passes it.
+std::optional<double> getStaticScale(AttentionOp op);
+
+/// Returns the operands that the caller of the compiled op passes.
+SmallVector<NamedOperand> getEntryArguments(AttentionOp op);
+
+/// Adds an entry for `op` to the module of `symbols`. It has the arguments, the
+/// requirements, and a plan for calls that have nothing to compute.
+EntryOp createEntry(AttentionOp op, StringRef target, SymbolTable &symbols);
+
+/// Appends a plan to `entry` that launches the kernel in the symbol `kernel`.
+void appendPlan(EntryOp entry, StringRef name, StringRef guard,
+                StringRef warning, StringRef kernel, StringRef blocks);
+
+/// Replaces `op` with a call of `entry`.
+void replaceWithDispatch(AttentionOp op, EntryOp entry);
+
+} // namespace mlir::fa
+
+#endif // FA_DIALECT_FA_TRANSFORMS_ENTRY_H

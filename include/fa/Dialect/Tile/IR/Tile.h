@@ -1,0 +1,38 @@
+//===- Tile.h - The fa_tile dialect ---------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_DIALECT_TILE_IR_TILE_H
+#define FA_DIALECT_TILE_IR_TILE_H
+
+#include "fa/Dialect/FA/IR/FA.h"
+#include "fa/Layout/Layout.h"
+
+namespace mlir::fa::tile {
+
+/// On a step, its `PlaceAttr`.
+constexpr StringLiteral kPlaceAttrName = "fa_tile.place";
+
+bool isFragment(Type type);
+RankedTensorType getFragmentType(const Layout &layout, Type element);
+const Layout &getLayout(Type fragment);
+
+/// Returns the shape and element type of a fragment, a buffer, a view or a
+/// pending product.
+RankedTensorType getTileType(Type type);
+
+} // namespace mlir::fa::tile
+
+#include "fa/Dialect/Tile/IR/TileDialect.h.inc"
+#include "fa/Dialect/Tile/IR/TileEnums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "fa/Dialect/Tile/IR/TileAttrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "fa/Dialect/Tile/IR/TileTypes.h.inc"
+#define GET_OP_CLASSES
+#include "fa/Dialect/Tile/IR/TileOps.h.inc"
+
+#endif // FA_DIALECT_TILE_IR_TILE_H

@@ -1,0 +1,261 @@
+//===- TileOps.td - Ops of the fa_tile dialect ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_DIALECT_TILE_IR_TILEOPS_TD
+#define FA_DIALECT_TILE_IR_TILEOPS_TD
+
+include "fa/Dialect/Tile/IR/TileDialect.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Tile_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Tile_Dialect, mnemonic, traits>;
+
+def Tile_Axis : ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<1>]>;
+def Tile_Count : ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<65536>]>;
+
+// Consecutive rows of one head of an `fa.argument`.
+defvar Tile_Rows = (ins AnyRankedTensor:$tensor, I32:$batch, I32:$row,
+                        I32:$head);
+defvar Tile_RowsFormat = " $tensor `[` $batch `,` $row `,` $head `]` ";
+
+class Tile_RowsOp<string mnemonic, list<Trait> traits = []>
+    : Tile_Op<mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Fragments
+//===----------------------------------------------------------------------===//
+
+def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
+  let summary = "Each element's coordinate along an axis";
+  let arguments = (ins Tile_Axis:$axis);
+  let results = (outs Tile_Fragment:$result);
+  let assemblyFormat = "$axis attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure, InferTypeOpAdaptor]> {
+  let summary = "Reduces a fragment along an axis";
+  let description = [{
+    With `in_thread`, each thread reduces only its own registers, and the axis
+    keeps an element for each lane that it is spread over.
+  }];
+  let arguments = (ins Tile_CombinerAttr:$combiner, Tile_Fragment:$source,
+    Tile_Axis:$axis, UnitAttr:$in_thread);
+  let results = (outs Tile_Fragment:$result);
+  let assemblyFormat = [{
+    $combiner $source `along` $axis (`in_thread` $in_thread^)? attr-dict `:`
+    type($source)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure,
+    AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "Repeats a reduced fragment along an axis, moving no data";
+  let arguments = (ins Tile_Fragment:$source, Tile_Axis:$axis);
+  let results = (outs Tile_Fragment:$result);
+  let assemblyFormat = [{
+    $source `along` $axis attr-dict `:` type($source) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_AnyOp : Tile_Op<"any", [NoMemoryEffect]> {
+  let summary = "Whether any element that this warp holds is true";
+  let arguments = (ins Tile_Fragment:$source);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source)";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+class Tile_ProductOp<string mnemonic, Type operand, Type result,
+                     list<Trait> traits = []> : Tile_Op<mnemonic, traits> {
+  let arguments = (ins AnyTypeOf<[Tile_Fragment, operand]>:$lhs, operand:$rhs,
+    Optional<Tile_Fragment>:$addend, UnitAttr:$transposed);
+  let results = (outs result:$result);
+  let assemblyFormat = [{
+    $lhs `,` (`transposed` $transposed^)? $rhs (`plus` $addend^)? attr-dict `:`
+    functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_MmaOp : Tile_ProductOp<"mma", Tile_BufferType, Tile_PendingType> {
+  let summary = "Starts `lhs * rhs + addend` on the matrix unit";
+  let description = "The operands are in use until the result is awaited.";
+}
+
+def Tile_AwaitOp : Tile_Op<"await", [TypesMatchWith<"the pending fragment",
+    "pending", "result", "::llvm::cast<PendingType>($_self).getFragment()">]> {
+  let summary = "Waits for a product";
+  let description = [{
+    Products finish in order. `younger` of them were started after this one,
+    and need not have finished.
+  }];
+  let arguments = (ins Tile_PendingType:$pending,
+    DefaultValuedOptionalAttr<Tile_Count, "0">:$younger);
+  let results = (outs Tile_Fragment:$result);
+  let assemblyFormat = "$pending attr-dict `:` qualified(type($pending))";
+}
+
+def Tile_ViewOp : Tile_RowsOp<"view", [Pure]> {
+  let summary = "Names rows of a tensor, for `fa_tile.dot`";
+  let arguments = Tile_Rows;
+  let results = (outs Tile_ViewType:$view);
+  let assemblyFormat = Tile_RowsFormat #
+    "attr-dict `:` type($tensor) `->` qualified(type($view))";
+}
+
+def Tile_DotOp : Tile_ProductOp<"dot", Tile_ViewType, Tile_Fragment,
+    [NoMemoryEffect]> {
+  let summary = "Computes `lhs * rhs + addend` in f32, with no matrix unit";
+  let description = [{
+    Either `lhs` is a view and `rhs` is transposed, or `lhs` is a fragment with
+    a row in each warp and a column in each lane.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+def Tile_FetchOp : Tile_RowsOp<"fetch"> {
+  let summary = "Brings rows of a tensor into a buffer";
+  let description = [{
+    Exists until the pipelining pass, which makes it a channel of `slots`.
+  }];
+  let arguments = !con(Tile_Rows,
+    (ins ConfinedAttr<Tile_Count, [IntPositive]>:$slots));
+  let results = (outs Tile_BufferType:$buffer);
+  let assemblyFormat = Tile_RowsFormat # [{
+    `slots` $slots attr-dict `:` type($tensor) `->` qualified(type($buffer))
+  }];
+}
+
+def Tile_AllocOp : Tile_Op<"alloc"> {
+  let summary = "A buffer that lasts as long as the block";
+  let results = (outs Tile_BufferType:$buffer);
+  let assemblyFormat = "attr-dict `:` qualified(type($buffer))";
+}
+
+def Tile_ReadOp : Tile_Op<"read"> {
+  let summary = "Reads a buffer into registers";
+  let arguments = (ins Tile_BufferType:$buffer);
+  let results = (outs Tile_Fragment:$result);
+  let assemblyFormat = [{
+    $buffer attr-dict `:` qualified(type($buffer)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_StoreOp : Tile_RowsOp<"store"> {
+  let summary = "Stores a fragment in a tensor, as far as the tensor reaches";
+  let description = [{
+    With a `staging` buffer, each warp passes its own rows through that, as many
+    columns at a time as it has, and the copy engine stores them. The copies
+    may still be running afterwards.
+  }];
+  let arguments = !con((ins Tile_Fragment:$fragment), Tile_Rows,
+    (ins Optional<Tile_BufferType>:$staging));
+  let assemblyFormat = !strconcat("$fragment `,`", Tile_RowsFormat, [{
+    (`through` $staging^ `:` qualified(type($staging)))? attr-dict `from`
+    type($fragment) `to` type($tensor)
+  }]);
+}
+
+def Tile_AwaitStoresOp : Tile_Op<"await_stores"> {
+  let summary = "Waits until this warp's staged stores have left their buffer";
+  let assemblyFormat = "attr-dict";
+}
+
+//===----------------------------------------------------------------------===//
+// Roles and channels
+//===----------------------------------------------------------------------===//
+
+def Tile_RolesOp : Tile_Op<"roles", [NoTerminator, NoRegionArguments]> {
+  let summary = "Gives consecutive warps of the block their own code";
+  let description = [{
+    Role `i` has `warps[i]` warps, with `registers[i]` registers a thread (0
+    leaves the number as it is). Until the pipelining pass, all roles share one
+    region.
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$warps, DenseI64ArrayAttr:$registers);
+  let regions = (region VariadicRegion<SizedRegion<1>>:$bodies);
+  let assemblyFormat = [{
+    `warps` $warps `registers` $registers attr-dict-with-keyword $bodies
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t getFirstWarp(size_t role) {
+      return llvm::sum_of(getWarps().take_front(role));
+    }
+  }];
+}
+
+def Tile_ChannelOp : Tile_Op<"channel"> {
+  let summary = "Makes a channel";
+  let description = [{
+    It is filled by the role that starts at warp `writer`, and read by `readers`
+    warps. Slots are acquired, waited for and released in ring order. A block
+    barrier must come before the first use.
+  }];
+  let arguments = (ins Tile_Count:$writer, Tile_Count:$readers);
+  let results = (outs Tile_ChannelType:$channel);
+  let assemblyFormat = [{
+    `writer` $writer `readers` $readers attr-dict `:` qualified(type($channel))
+  }];
+}
+
+class Tile_ChannelUserOp<string mnemonic, list<Trait> traits = []>
+    : Tile_Op<mnemonic, traits> {
+  let arguments = (ins Tile_ChannelType:$channel);
+  let assemblyFormat = "$channel attr-dict `:` qualified(type($channel))";
+  let hasVerifier = 1;
+}
+
+def Tile_AcquireOp : Tile_ChannelUserOp<"acquire"> {
+  let summary = "Waits until the writer's next slot is empty";
+}
+
+def Tile_CommitOp : Tile_RowsOp<"commit"> {
+  let summary = "Starts a copy into the acquired slot, which is then full";
+  let arguments = !con(Tile_Rows, (ins Tile_ChannelType:$channel));
+  let assemblyFormat = Tile_RowsFormat # [{
+    `to` $channel attr-dict `:` type($tensor) `,` qualified(type($channel))
+  }];
+}
+
+def Tile_WaitOp : Tile_ChannelUserOp<"wait", [TypesMatchWith<"the slot",
+    "channel", "buffer", "::llvm::cast<ChannelType>($_self).getBuffer()">]> {
+  let summary = "Waits until the readers' next slot is full, and returns it";
+  let results = (outs Tile_BufferType:$buffer);
+}
+
+def Tile_ReleaseOp : Tile_ChannelUserOp<"release"> {
+  let summary = "Says that this warp is done with its oldest slot";
+}
+
+def Tile_TurnOp : Tile_Op<"turn"> {
+  let summary = "Lets groups of warps use the matrix unit in turn";
+  let description = [{
+    The block's first `groups` groups of `warps` warps form a ring. `open` gives
+    the turn to the first, `take` waits for it, `pass` hands it on, and `close`
+    ends the ring.
+  }];
+  let arguments = (ins Tile_TurnActionAttr:$action,
+    ConfinedAttr<Tile_Count, [IntMinValue<2>]>:$groups,
+    ConfinedAttr<Tile_Count, [IntPositive]>:$warps);
+  let assemblyFormat = "$action `groups` $groups `warps` $warps attr-dict";
+}
+
+#endif // FA_DIALECT_TILE_IR_TILEOPS_TD

@@ -1,0 +1,84 @@
+//===- Passes.td - The passes of fa-mlir ----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_PASSES_TD
+#define FA_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def ExpandMasksPass : Pass<"fa-expand-masks"> {
+  let summary = "Write each named mask out as a region";
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
+def BuildKernelsPass : Pass<"fa-build-kernels", "::mlir::ModuleOp"> {
+  let summary = "Turn each `fa.attention` into plans and kernels (level 1 to 2)";
+  let description = [{
+    Chooses or checks the schedules. Each becomes a `gpu.module` with a kernel
+    made of the algorithm's steps, and a guarded plan in an `fa.entry`. The op
+    is replaced with an `fa.dispatch` of that entry.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", [{""}], "The GPU's name">,
+    Option<"schedule", "schedule", "std::string", [{""}],
+           "An #fa.schedule for the ops that have none">
+  ];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+    "::mlir::gpu::GPUDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect"];
+}
+
+def ConvertFAToTilePass
+    : Pass<"convert-fa-to-tile", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Give each tile a layout, and each step a place (level 2 to 3)";
+  let description = [{
+    Spells out the softmax and the masks on fragments, and marks each step with
+    the role, the stage and the order that the schedule gives it.
+  }];
+  let dependentDialects = ["::mlir::fa::tile::TileDialect",
+    "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
+}
+
+def PipelinePass : Pass<"fa-tile-pipeline", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Split a kernel into roles and pipeline its loops";
+  let description = [{
+    Obeys the `fa_tile.place` of each step, and searches for nothing. Each
+    `fa_tile.fetch` becomes a channel; each role gets its own copy of the loops;
+    the steps of a loop are staggered by stage and sorted by order. A step with
+    no place runs right after the last of its operands.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+    "::mlir::scf::SCFDialect"];
+}
+
+def ConvertTileToThreadsPass
+    : Pass<"convert-tile-to-threads", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Lower tiles to what one thread does (level 3 to 4)";
+  let description = [{
+    Fragments become vectors of registers, and buffers and channels get their
+    places in shared memory. The target supplies the instructions.
+  }];
+}
+
+def BindParametersPass
+    : Pass<"fa-bind-parameters", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Make what a kernel asks the host for its parameters";
+}
+
+def LowerThreadsPass : Pass<"fa-lower-threads", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Lower a kernel to the dialects that its target serializes";
+}
+
+def SerializePass : Pass<"fa-serialize", "::mlir::ModuleOp"> {
+  let summary = "Replace each module of kernels with a `gpu.binary`";
+  let options = [
+    Option<"assembler", "assembler", "std::string", [{""}],
+           "The vendor's assembler; by default it is searched for">
+  ];
+}
+
+#endif // FA_PASSES_TD

@@ -1,0 +1,98 @@
+//===- Emitter.h - A target's instructions --------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_TARGET_EMITTER_H
+#define FA_TARGET_EMITTER_H
+
+#include "fa/Dialect/Tile/IR/Tile.h"
+#include "fa/Support/Int.h"
+
+namespace mlir::fa {
+
+enum class Space : uint8_t { Global, Shared };
+enum class Approximation : uint8_t { Exp2, Log2 };
+
+/// A position in an `fa.argument` of rank 4.
+struct TensorPosition {
+  Value tensor;
+  Value batch, row, head;
+  int64_t column;
+};
+
+/// Builds the instructions that the `fa_tile` dialect is lowered to. A global
+/// address is an `i64`, and a shared one an `i32`. A fragment is a vector of
+/// the thread's registers, with 16-bit floats packed in pairs into `i32`s.
+class Emitter {
+public:
+  virtual ~Emitter() = default;
+
+  // Threads.
+
+  /// Returns `value`, which is the same in all lanes, in a form that tells the
+  /// back end so.
+  virtual Value uniform(IRBuilder &b, Value value) const = 0;
+  /// Returns a condition that holds in one lane of the warp, always the same.
+  virtual Value electLane(IRBuilder &b) const = 0;
+  virtual Value any(IRBuilder &b, Value condition) const = 0;
+  virtual void syncWarp(IRBuilder &b) const = 0;
+  /// Makes the calling role's threads have `registers` each.
+  virtual void setRegisters(IRBuilder &b, int64_t registers,
+                            bool increase) const = 0;
+  /// Arrives at the block's barrier number `id`, which counts `threads`, and
+  /// waits there if `wait`. Number 0 is `gpu.barrier`.
+  virtual void arriveAtNamedBarrier(IRBuilder &b, Value id, int64_t threads,
+                                    bool wait) const = 0;
+
+  /// Computes a function of an `f32` to within a few units in the last place.
+  virtual Value approximate(IRBuilder &b, Approximation function,
+                            Value argument) const = 0;
+
+  // Memory.
+
+  virtual Value getSharedBase(IRBuilder &b) const = 0;
+  virtual Value load(IRBuilder &b, Space space, Value address,
+                     Type type) const = 0;
+  virtual void store(IRBuilder &b, Space space, Value address,
+                     Value value) const = 0;
+
+  // Barriers in shared memory, which count arrivals in phases.
+
+  static constexpr int64_t kBarrierBytes = 8;
+  virtual void initBarrier(IRBuilder &b, Value barrier,
+                           int64_t arrivals) const = 0;
+  /// Makes initialised barriers known to the copy engine.
+  virtual void publishBarriers(IRBuilder &b) const = 0;
+  /// Arrives once for the warp.
+  virtual void arrive(IRBuilder &b, Value barrier) const = 0;
+  /// Waits until the last phase of that `parity` is over. For a new barrier,
+  /// that of parity 1 is.
+  virtual void waitForPhase(IRBuilder &b, Value barrier,
+                            Value parity) const = 0;
+
+  // The copy engine, driven by one thread.
+
+  /// Starts to fill `buffer`; the copy is one arrival at `barrier`.
+  virtual void copyIn(IRBuilder &b, const TensorPosition &source, Value buffer,
+                      tile::BufferType type, Value barrier) const = 0;
+  /// Makes the calling thread's stores to shared memory known to the engine.
+  virtual void publishStores(IRBuilder &b) const = 0;
+  /// Starts to copy `rows` rows of a buffer, of which the first is at `start`.
+  virtual void copyOut(IRBuilder &b, Value start, tile::BufferType type,
+                       int64_t rows, const TensorPosition &target) const = 0;
+  /// Waits until the calling thread's copies have read their buffers.
+  virtual void awaitCopiesOut(IRBuilder &b) const = 0;
+
+  // The matrix unit.
+
+  /// Returns the pending registers, or null after a diagnostic.
+  virtual Value mma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
+                    Value warp) const = 0;
+  virtual Value await(IRBuilder &b, Value pending, int64_t younger) const = 0;
+};
+
+} // namespace mlir::fa
+
+#endif // FA_TARGET_EMITTER_H

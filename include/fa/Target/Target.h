@@ -1,0 +1,116 @@
+//===- Target.h - What the compiler needs of a GPU ------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_TARGET_TARGET_H
+#define FA_TARGET_TARGET_H
+
+#include "fa/Dialect/Tile/IR/Tile.h"
+#include "fa/Runtime/Bundle.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Pass/PassManager.h"
+
+namespace mlir::fa {
+
+class Emitter;
+
+/// What a schedule is chosen for, and checked against.
+struct Problem {
+  int64_t depth, valueDepth;
+  Type input, output;
+  /// Whether the mask gives query tiles unequal numbers of keys.
+  bool triangular;
+};
+
+struct Resources {
+  int64_t lanes;
+  /// Warps in a softmax warp group.
+  int64_t groupWarps;
+  int64_t sharedBytes;
+  int64_t maxThreads;
+};
+
+/// A schedule, and the formula that says for which calls it is the best.
+struct Proposal {
+  ScheduleAttr schedule;
+  std::string guard = {};
+};
+
+/// Registers a thread, where 0 is whatever the kernel starts with.
+struct RegisterBudget {
+  int64_t softmax = 0, producer = 0;
+};
+
+/// A kernel for the device, and what its assembler said about it.
+struct Binary {
+  ::fa::runtime::Module module;
+  std::string report;
+};
+
+struct SerializeOptions {
+  /// The vendor's assembler. If empty, it is searched for.
+  std::string assembler;
+};
+
+using EmitError = function_ref<InFlightDiagnostic()>;
+
+/// A GPU. It has no softmax and no mask code of its own.
+class Target {
+public:
+  virtual ~Target() = default;
+
+  virtual StringRef getName() const = 0;
+  virtual const Resources &getResources() const = 0;
+
+  /// Returns why only the naive schedule can serve `problem`, or nothing.
+  virtual std::optional<std::string>
+  whyNotTiled(const Problem &problem) const = 0;
+  /// Returns tiled schedules, of which the last has no guard.
+  virtual SmallVector<Proposal> propose(const Problem &problem) const = 0;
+  /// Checks a tiled schedule against the matrix unit and the registers.
+  virtual LogicalResult verify(ScheduleAttr schedule, const Problem &problem,
+                               EmitError emitError) const = 0;
+  /// Returns the formula under which a tiled kernel can move `tensor`.
+  virtual std::string getCopyGuard(StringRef tensor, Type element) const = 0;
+
+  virtual RegisterBudget getRegisterBudget(ScheduleAttr schedule) const = 0;
+  /// Returns the layout of a product of the matrix unit. A left operand in
+  /// registers has the same.
+  virtual Layout getAccumulatorLayout(Point shape, int64_t groups) const = 0;
+  virtual tile::BufferType getBufferType(RankedTensorType tile) const = 0;
+
+  virtual const Emitter &getEmitter() const = 0;
+  /// Adds the dialects that the emitter and the serializer use.
+  virtual void getDependentDialects(DialectRegistry &registry) const = 0;
+  /// Adds the passes that make a `gpu.module` of threads ready to serialize.
+  virtual void buildBackend(OpPassManager &pm) const = 0;
+  /// Returns the attribute for the objects of a `gpu.binary`.
+  virtual Attribute getObjectTarget(MLIRContext *context) const = 0;
+  virtual FailureOr<Binary>
+  serialize(gpu::GPUModuleOp module, const SerializeOptions &options) const = 0;
+};
+
+ArrayRef<const Target *> getTargets();
+
+/// Returns the GPU of that name, or null after a diagnostic.
+const Target *lookupTarget(StringRef name, Location loc);
+/// Returns the target of a module of kernels, or null after a diagnostic.
+const Target *lookupTarget(gpu::GPUModuleOp module);
+
+/// Runs `fn` on each kernel of `module`, if that has a target of ours.
+LogicalResult
+forEachKernel(gpu::GPUModuleOp module,
+              function_ref<LogicalResult(gpu::GPUFuncOp, const Target &)> fn);
+
+/// Returns the schedule that every target has.
+ScheduleAttr getNaiveSchedule(const Target &target, MLIRContext *context);
+/// Checks any schedule against the target's resources.
+LogicalResult verifySchedule(const Target &target, ScheduleAttr schedule,
+                             const Problem &problem, EmitError emitError);
+
+} // namespace mlir::fa
+
+#endif // FA_TARGET_TARGET_H

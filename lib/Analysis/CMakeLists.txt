@@ -1,0 +1,1 @@
+fa_add_library(FAAnalysis MaskAnalysis.cpp USES MLIR LINK FADialects)

@@ -1,0 +1,28 @@
+//===- Binaries.h - Kernels as a gpu.binary -------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_COMPILER_BINARIES_H
+#define FA_COMPILER_BINARIES_H
+
+#include "fa/Compiler/Compiler.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+namespace mlir::fa {
+
+/// Among an object's properties, beside the kernel's own `fa.` attributes:
+/// its symbol, and what the assembler said.
+constexpr StringLiteral kKernelAttrName = "fa.kernel";
+constexpr StringLiteral kReportAttrName = "fa.report";
+
+gpu::CompilationTarget toObjectFormat(::fa::runtime::Code::Format format);
+
+/// Packs the entries and the binaries of a fully lowered module.
+FailureOr<Compilation> packBundle(ModuleOp module);
+
+} // namespace mlir::fa
+
+#endif // FA_COMPILER_BINARIES_H

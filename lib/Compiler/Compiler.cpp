@@ -1,0 +1,90 @@
+//===- Compiler.cpp - Description in, bundle out --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Binaries.h"
+
+#include "fa/Compiler/Pipelines.h"
+#include "fa/Target/Target.h"
+
+#include "mlir/Parser/Parser.h"
+#include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/IR/LLVMContext.h"
+#include "llvm/IR/Module.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+
+using Code = ::fa::runtime::Code;
+
+OwningOpRef<ModuleOp> mlir::fa::parse(std::unique_ptr<llvm::MemoryBuffer> file,
+                                      llvm::SourceMgr &sources,
+                                      MLIRContext *context) {
+  if (StringRef text = file->getBuffer(); text.consume_front("\xEF\xBB\xBF"))
+    file =
+        llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
+  sources.AddNewSourceBuffer(std::move(file), SMLoc());
+  return parseSourceFile<ModuleOp>(sources, context);
+}
+
+SmallVector<StringRef> mlir::fa::getTargetNames() {
+  return llvm::map_to_vector(
+      getTargets(), [](const Target *target) { return target->getName(); });
+}
+
+static LogicalResult lower(ModuleOp module, const CompileOptions &options,
+                           Level last) {
+  for (auto entry : module.getOps<EntryOp>())
+    if (entry.getTarget() != options.target)
+      return entry.emitOpError("was lowered for ")
+             << entry.getTarget() << ", not for " << options.target;
+  PassManager pm(module.getContext());
+  buildLowerToTargetPipeline(pm, options, last);
+  return pm.run(module);
+}
+
+FailureOr<Compilation> mlir::fa::compile(ModuleOp module,
+                                         const CompileOptions &options) {
+  if (failed(lower(module, options, Level::Assembly)))
+    return failure();
+  return packBundle(module);
+}
+
+static LogicalResult printBitcode(Location loc, StringRef bitcode,
+                                  raw_ostream &os) {
+  llvm::LLVMContext context;
+  auto module = llvm::parseBitcodeFile({bitcode, "kernel"}, context);
+  if (!module)
+    return emitError(loc, toString(module.takeError()));
+  (*module)->print(os, nullptr);
+  return success();
+}
+
+FailureOr<std::string> mlir::fa::compileTo(Level level, ModuleOp module,
+                                           const CompileOptions &options) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  if (level < Level::LLVM) {
+    if (failed(lower(module, options, level)))
+      return failure();
+    AsmState state(module);
+    module->print(os, state);
+    return text + "\n";
+  }
+
+  FailureOr<Compilation> compilation = compile(module, options);
+  if (failed(compilation))
+    return failure();
+  for (const ::fa::runtime::Module &kernel : compilation->bundle.modules) {
+    for (const Code &code : kernel.forms) {
+      if (level == Level::Assembly && code.format == Code::Format::PTX)
+        os << code.bytes;
+      if (level == Level::LLVM && code.format == Code::Format::LLVMBitcode &&
+          failed(printBitcode(module.getLoc(), code.bytes, os)))
+        return failure();
+    }
+  }
+  return text;
+}

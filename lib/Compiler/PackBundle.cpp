@@ -1,0 +1,174 @@
+//===- PackBundle.cpp - From entries and binaries to a bundle -------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Binaries.h"
+
+#include "fa/Dialect/FA/IR/FA.h"
+
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using llvm::formatv;
+namespace runtime = ::fa::runtime;
+
+static runtime::ElementType getElementType(Type type) {
+  type = getElementTypeOrSelf(type);
+  if (type.isBF16())
+    return runtime::ElementType::BF16;
+  return type.isF16() ? runtime::ElementType::F16 : runtime::ElementType::F32;
+}
+
+static runtime::Argument packArgument(DeclareOp op) {
+  using Kind = runtime::Argument::Kind;
+  runtime::Argument argument = {op.getName().str(), Kind::Scalar,
+                                getElementType(op.getType())};
+  if (auto tensor = dyn_cast<RankedTensorType>(op.getType())) {
+    argument.kind = op.getOutput() ? Kind::Output : Kind::Input;
+    for (int64_t size : tensor.getShape())
+      argument.shape.push_back(
+          ShapedType::isDynamic(size) ? runtime::Argument::kDynamic : size);
+  }
+  return argument;
+}
+
+static runtime::TensorMapParameter packTensorMap(TensorMapAttr map, Type type) {
+  StringRef name = map.getTensor().getValue();
+  runtime::TensorMapParameter packed = {
+      .type = getElementType(type),
+      .address = formatv("{0}.address", name),
+      .box = {static_cast<uint32_t>(map.getColumns()), 1,
+              static_cast<uint32_t>(map.getRows()), 1},
+      .swizzleBytes = static_cast<uint32_t>(map.getSwizzle())};
+  for (unsigned dim : {kDepthDim, kHeadDim, kRowDim, kBatchDim}) {
+    packed.sizes.push_back(formatv("{0}.size{1}", name, dim));
+    if (dim != kDepthDim)
+      packed.byteStrides.push_back(
+          formatv("{0}.stride{1} * {2}", name, dim,
+                  getElementTypeOrSelf(type).getIntOrFloatBitWidth() / 8));
+  }
+  return packed;
+}
+
+static std::optional<runtime::Parameter> packParameter(Attribute source,
+                                                       EntryOp entry) {
+  if (auto formula = dyn_cast<StringAttr>(source);
+      formula && formula.getType().isInteger())
+    return runtime::IntegerParameter{
+        formula.getType().getIntOrFloatBitWidth() / 8, formula.str()};
+  if (auto scalar = dyn_cast<FlatSymbolRefAttr>(source))
+    return runtime::ScalarParameter{scalar.getValue().str()};
+  if (auto map = dyn_cast<TensorMapAttr>(source))
+    for (auto argument : entry.getOps<DeclareOp>())
+      if (argument.getNameAttr() == map.getTensor())
+        return packTensorMap(map, argument.getType());
+  return std::nullopt;
+}
+
+namespace {
+class Packer {
+public:
+  explicit Packer(ModuleOp module) : symbols(module) {}
+
+  LogicalResult add(EntryOp op) {
+    runtime::Entry entry = {getUniqueName(op.getLabel()), op.getTarget().str()};
+    report << entry.name << " for " << entry.target << "\n";
+    for (auto argument : op.getOps<DeclareOp>())
+      entry.arguments.push_back(packArgument(argument));
+    for (auto rule : op.getOps<RequireOp>())
+      entry.requirements.push_back(
+          {rule.getCondition().str(), rule.getMessage().str()});
+    for (auto plan : op.getOps<PlanOp>()) {
+      entry.plans.push_back({plan.getName().str(), plan.getGuard().str(),
+                             plan.getWarning().str(), "0"});
+      for (auto launch : plan.getOps<mlir::fa::LaunchOp>())
+        if (failed(add(launch, op, entry.plans.back())))
+          return failure();
+    }
+    result.bundle.entries.push_back(std::move(entry));
+    return success();
+  }
+
+  Compilation result;
+
+private:
+  /// The second op of a function `f` is `f.1`.
+  std::string getUniqueName(StringRef label) {
+    std::string name = label.str();
+    while (!names.insert(name).second)
+      name = formatv("{0}.{1}", label, ++suffixes[label]);
+    return name;
+  }
+
+  LogicalResult add(mlir::fa::LaunchOp op, EntryOp entry, runtime::Plan &plan) {
+    auto binary = symbols.lookup<gpu::BinaryOp>(op.getKernel());
+    DictionaryAttr properties =
+        binary ? cast<gpu::ObjectAttr>(binary.getObjects()[0]).getProperties()
+               : nullptr;
+    if (!properties)
+      return op.emitOpError("expects a binary made by -fa-serialize");
+    auto kernel = properties.getAs<StringAttr>(kKernelAttrName);
+    auto threads = properties.getAs<IntegerAttr>(kThreadsAttrName);
+    auto shared = properties.getAs<IntegerAttr>(kSharedBytesAttrName);
+    auto parameters = properties.getAs<ArrayAttr>(kParametersAttrName);
+    if (!kernel || !threads || !shared || !parameters)
+      return op.emitOpError("expects a binary made by -fa-serialize");
+
+    auto [known, isNew] = modules.try_emplace(binary, modules.size());
+    if (isNew) {
+      addModule(binary);
+      report << "  " << plan.name << " kernel " << kernel.getValue() << "\n    "
+             << properties.get(kScheduleAttrName) << "\n    "
+             << threads.getInt() << " threads, " << shared.getInt()
+             << " bytes of shared memory\n";
+      if (auto text = properties.getAs<StringAttr>(kReportAttrName))
+        report << "    " << text.getValue() << "\n";
+    }
+    runtime::Launch launch = {
+        .module = known->second,
+        .kernel = kernel.str(),
+        .grid = {op.getBlocks().str(), "1", "1"},
+        .block = {static_cast<uint32_t>(threads.getInt()), 1, 1},
+        .cluster = {1, 1, 1},
+        .sharedBytes = static_cast<uint32_t>(shared.getInt())};
+    for (Attribute source : parameters) {
+      std::optional<runtime::Parameter> parameter =
+          packParameter(source, entry);
+      if (!parameter)
+        return op.emitOpError("cannot supply the parameter ") << source;
+      launch.parameters.push_back(std::move(*parameter));
+    }
+    plan.launches.push_back(std::move(launch));
+    return success();
+  }
+
+  void addModule(gpu::BinaryOp binary) {
+    using enum runtime::Code::Format;
+    runtime::Module &module = result.bundle.modules.emplace_back();
+    for (auto object : binary.getObjects().getAsRange<gpu::ObjectAttr>())
+      for (runtime::Code::Format format : {Cubin, PTX, LLVMBitcode})
+        if (object.getFormat() == toObjectFormat(format))
+          module.forms.push_back({format, object.getObject().str()});
+  }
+
+  SymbolTable symbols;
+  DenseMap<Operation *, unsigned> modules;
+  llvm::StringSet<> names;
+  llvm::StringMap<unsigned> suffixes;
+  llvm::raw_string_ostream report{result.report};
+};
+} // namespace
+
+FailureOr<Compilation> mlir::fa::packBundle(ModuleOp module) {
+  Packer packer(module);
+  for (auto entry : module.getOps<EntryOp>())
+    if (failed(packer.add(entry)))
+      return failure();
+  if (packer.result.bundle.entries.empty())
+    return emitError(module.getLoc(), "there is no 'fa.attention' to compile");
+  return std::move(packer.result);
+}

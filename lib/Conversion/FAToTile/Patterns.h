@@ -1,0 +1,29 @@
+//===- Patterns.h - The parts of the conversion to tiles ------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_CONVERSION_FATOTILE_PATTERNS_H
+#define FA_CONVERSION_FATOTILE_PATTERNS_H
+
+#include "Placement.h"
+
+#include "fa/Support/Lowering.h"
+
+namespace mlir::fa {
+
+/// Replaces `op` with this block's share of the work.
+void lowerWorkLoop(WorkLoopOp op, WorkOrder order);
+
+/// The softmax, the mask, and what is done to a partial result.
+void populateSoftmaxPatterns(RewritePatternSet &patterns,
+                             const Placement &placement);
+
+/// Loads, products and stores.
+void populateProductPatterns(RewritePatternSet &patterns,
+                             const Placement &placement);
+
+} // namespace mlir::fa
+
+#endif // FA_CONVERSION_FATOTILE_PATTERNS_H

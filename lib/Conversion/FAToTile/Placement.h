@@ -1,0 +1,64 @@
+//===- Placement.h - Where a schedule puts tiles and steps ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_CONVERSION_FATOTILE_PLACEMENT_H
+#define FA_CONVERSION_FATOTILE_PLACEMENT_H
+
+#include "fa/Target/Target.h"
+
+namespace mlir::fa {
+
+/// The steps that a schedule places. All others follow their operands.
+enum class Step : uint8_t {
+  FetchQueries,
+  FetchKeys,
+  FetchValues,
+  TakeTurn,
+  StartScores,
+  PassTurn,
+  AwaitScores,
+  NarrowWeights,
+  Rescale,
+  StartOutput,
+  AwaitOutput,
+};
+
+/// A schedule, spelled out as a layout for each tile and a place for each step.
+class Placement {
+public:
+  Placement(const Target &target, ScheduleAttr schedule);
+
+  const Target &target;
+  const ScheduleAttr schedule;
+
+  /// Returns the fragment that holds a tile or a column, or null if the
+  /// schedule's threads cannot share it.
+  RankedTensorType getFragmentType(RankedTensorType tile) const;
+  /// Returns the fragments that hold the rows' maxima, and their partial sums.
+  RankedTensorType getMaxType() const;
+  RankedTensorType getSumType() const;
+
+  bool hasProducer() const;
+  bool takesTurns() const;
+
+  /// Marks `op` as part of `step`.
+  template <typename Op>
+  Op place(Step step, Op op) const {
+    op->setAttr(tile::kPlaceAttrName, getPlace(step));
+    return op;
+  }
+
+private:
+  Layout getLayout(int64_t columns) const;
+  tile::PlaceAttr getPlace(Step step) const;
+
+  /// The steps of one trip through the key loop.
+  SmallVector<Step> order;
+};
+
+} // namespace mlir::fa
+
+#endif // FA_CONVERSION_FATOTILE_PLACEMENT_H

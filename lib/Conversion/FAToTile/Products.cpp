@@ -1,0 +1,105 @@
+//===- Products.cpp - Loads, products and stores, on fragments ------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Patterns.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+
+static Step getFetchStep(LoadOp op) {
+  for (OpOperand &use : op.getTile().getUses()) {
+    if (isa<AccumulateOp>(use.getOwner()))
+      return Step::FetchValues;
+    if (use.getOperandNumber() == 0)
+      return Step::FetchQueries;
+  }
+  return Step::FetchKeys;
+}
+
+static Value lowerLoad(IRBuilder &b, const Placement &placement, LoadOp op,
+                       Operands<LoadOp>) {
+  ScheduleAttr schedule = placement.schedule;
+  if (schedule.getNaive())
+    return tile::ViewOp::create(
+        b, tile::ViewType::get(b.getContext(), op.getType()), op.getTensor(),
+        op.getBatch(), op.getRow(), op.getHead());
+
+  Step step = getFetchStep(op);
+  bool isQueries = step == Step::FetchQueries;
+  Value buffer = placement.place(
+      step, tile::FetchOp::create(
+                b, placement.target.getBufferType(op.getType()), op.getTensor(),
+                op.getBatch(), op.getRow(), op.getHead(),
+                isQueries ? schedule.getQueryStages() : schedule.getStages()));
+  if (isQueries && schedule.getQueryInRegisters())
+    return tile::ReadOp::create(b, placement.getFragmentType(op.getType()),
+                                buffer);
+  return buffer;
+}
+
+/// Builds `lhs * rhs + addend`, or with no addend `lhs * transpose(rhs)`.
+static Value multiply(IRBuilder &b, const Placement &placement,
+                      RankedTensorType result, Value lhs, Value rhs,
+                      Value addend, Step start, Step await) {
+  result = placement.getFragmentType(result);
+  if (placement.schedule.getNaive())
+    return tile::DotOp::create(b, result, lhs, rhs, addend, !addend);
+  Value pending = placement.place(
+      start,
+      tile::MmaOp::create(b, tile::PendingType::get(b.getContext(), result),
+                          lhs, rhs, addend, !addend));
+  return placement.place(await, tile::AwaitOp::create(b, pending));
+}
+
+static Value lowerScores(IRBuilder &b, const Placement &placement, ScoresOp op,
+                         Operands<ScoresOp> operands) {
+  auto turn = [&](Step step, tile::TurnAction action) {
+    if (placement.takesTurns())
+      placement.place(step, tile::TurnOp::create(
+                                b, action, placement.schedule.getGroups(),
+                                placement.target.getResources().groupWarps));
+  };
+  turn(Step::TakeTurn, tile::TurnAction::Take);
+  Value scores = multiply(b, placement, op.getType(),
+                          only(operands.getQueries()), only(operands.getKeys()),
+                          {}, Step::StartScores, Step::AwaitScores);
+  turn(Step::PassTurn, tile::TurnAction::Pass);
+  return scores;
+}
+
+static Value lowerAccumulate(IRBuilder &b, const Placement &placement,
+                             AccumulateOp op, Operands<AccumulateOp> operands) {
+  return multiply(b, placement, op.getType(), only(operands.getWeights()),
+                  only(operands.getValues()), only(operands.getPartial()),
+                  Step::StartOutput, Step::AwaitOutput);
+}
+
+static void lowerStore(IRBuilder &b, const Placement &placement, StoreOp op,
+                       Operands<StoreOp> operands) {
+  ScheduleAttr schedule = placement.schedule;
+  RankedTensorType type = op.getTile().getType();
+  Value staging;
+  if (!schedule.getNaive() && schedule.getStaging() && type.getRank() == 2) {
+    OpBuilder::InsertionGuard guard(b);
+    auto roles = op->getParentOfType<tile::RolesOp>();
+    b.setInsertionPointToEnd(&roles.getBodies().front().front());
+    tile::AwaitStoresOp::create(b);
+    b.setInsertionPoint(roles);
+    staging = tile::AllocOp::create(
+        b, placement.target.getBufferType(
+               type.clone({schedule.getQueries(), schedule.getStaging()})));
+  }
+  tile::StoreOp::create(b, only(operands.getTile()), op.getTensor(),
+                        op.getBatch(), op.getRow(), op.getHead(), staging);
+}
+
+void mlir::fa::populateProductPatterns(RewritePatternSet &patterns,
+                                       const Placement &placement) {
+  addLowering(patterns, placement, lowerLoad);
+  addLowering(patterns, placement, lowerScores);
+  addLowering(patterns, placement, lowerAccumulate);
+  addLowering(patterns, placement, lowerStore);
+}

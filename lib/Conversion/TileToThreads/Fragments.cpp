@@ -1,0 +1,194 @@
+//===- Fragments.cpp - Arithmetic on one thread's registers ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Thread.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::tile;
+
+static Value pick(IRBuilder &b, Value elements, ArrayRef<int64_t> indices) {
+  return vector::ShuffleOp::create(b, elements, elements, indices);
+}
+
+/// Builds the vector of `fn` of each element.
+static Value mapElements(IRBuilder &b, Value elements,
+                         function_ref<Value(Value)> fn) {
+  ValueRange scalars = vector::ToElementsOp::create(b, elements).getResults();
+  return vector::FromElementsOp::create(b, elements.getType(),
+                                        llvm::map_to_vector(scalars, fn));
+}
+
+/// Returns for each register of `layout` the one of `reduced` in its line.
+static SmallVector<int64_t> getLines(const Layout &layout,
+                                     const Layout &reduced, unsigned axis) {
+  return llvm::map_to_vector(llvm::seq(layout.registers.getCount()),
+                             [&](int64_t index) {
+                               Point point = layout.registers.locate(index);
+                               point[axis] = 0;
+                               return reduced.registers.find(point).value_or(0);
+                             });
+}
+
+static Value lowerIota(IRBuilder &b, const Thread &thread, IotaOp op,
+                       Operands<IotaOp>) {
+  const Layout &layout = getLayout(op.getType());
+  SmallVector<int32_t> offsets;
+  for (int64_t index : llvm::seq(layout.registers.getCount()))
+    offsets.push_back(
+        static_cast<int32_t>(layout.registers.locate(index)[op.getAxis()]));
+  Value origin =
+      vector::BroadcastOp::create(b, getElementsType(op.getType()),
+                                  thread.getOrigin(b, layout)[op.getAxis()]);
+  return Int(b, origin) +
+         Value(arith::ConstantOp::create(b, b.getI32VectorAttr(offsets)));
+}
+
+static Value lowerReduce(IRBuilder &b, const Thread &thread, ReduceOp op,
+                         Operands<ReduceOp> operands) {
+  auto combine = [&](Value lhs, Value rhs) -> Value {
+    if (!lhs || !rhs)
+      return lhs ? lhs : rhs;
+    if (op.getCombiner() == Combiner::Max)
+      return arith::MaxNumFOp::create(b, lhs, rhs);
+    return arith::AddFOp::create(b, lhs, rhs);
+  };
+
+  // Slice k has the k-th register of every line.
+  const Layout &layout = getLayout(op.getSource().getType());
+  const Layout &reduced = getLayout(op.getType());
+  SmallVector<SmallVector<int64_t>> members(reduced.registers.getCount());
+  for (auto [index, line] :
+       llvm::enumerate(getLines(layout, reduced, op.getAxis())))
+    members[line].push_back(static_cast<int64_t>(index));
+  // Two chains a line hide the latency of the arithmetic.
+  std::array<Value, 2> chains;
+  for (size_t k : llvm::seq(members.front().size())) {
+    SmallVector<int64_t> slice = llvm::map_to_vector(
+        members, [&](ArrayRef<int64_t> line) { return line[k]; });
+    chains[k % 2] =
+        combine(chains[k % 2], pick(b, only(operands.getSource()), slice));
+  }
+  Value result = combine(chains[0], chains[1]);
+  if (op.getInThread())
+    return result;
+
+  for (int64_t mask :
+       layout.getButterflies(op.getAxis()).value_or(SmallVector<int64_t>()))
+    result = combine(result, mapElements(b, result, [&](Value own) {
+                       return gpu::ShuffleOp::create(
+                                  b, own, static_cast<int32_t>(mask),
+                                  static_cast<int32_t>(thread.lanes),
+                                  gpu::ShuffleMode::XOR)
+                           .getShuffleResult();
+                     }));
+  return result;
+}
+
+static Value lowerBroadcast(IRBuilder &b, const Thread &, BroadcastOp op,
+                            Operands<BroadcastOp> operands) {
+  Type source = op.getSource().getType();
+  return pack(
+      b,
+      pick(b, unpack(b, only(operands.getSource()), source),
+           getLines(getLayout(op.getType()), getLayout(source), op.getAxis())),
+      op.getType());
+}
+
+static Value lowerAny(IRBuilder &b, const Thread &thread, AnyOp,
+                      Operands<AnyOp> operands) {
+  Int any = Int::constant(b, 0, 1);
+  for (Value element :
+       vector::ToElementsOp::create(b, only(operands.getSource())).getResults())
+    any = any | element;
+  return thread.emitter.any(b, any);
+}
+
+static Value lowerSplat(IRBuilder &b, const Thread &, tensor::SplatOp op,
+                        Operands<tensor::SplatOp> operands) {
+  return pack(b,
+              vector::BroadcastOp::create(b, getElementsType(op.getType()),
+                                          only(operands.getInput())),
+              op.getType());
+}
+
+static Value lowerConstant(IRBuilder &b, const Thread &, arith::ConstantOp op,
+                           Operands<arith::ConstantOp>) {
+  auto splat = dyn_cast<SplatElementsAttr>(op.getValue());
+  if (!splat)
+    return {};
+  return pack(b,
+              arith::ConstantOp::create(
+                  b, splat.resizeSplat(getElementsType(op.getType()))),
+              op.getType());
+}
+
+static Value lowerMma(IRBuilder &b, const Thread &thread, MmaOp op,
+                      Operands<MmaOp> operands) {
+  SmallVector<Value> values = llvm::map_to_vector(operands.getOperands(), only);
+  return thread.emitter.mma(b, op, MmaOp::Adaptor(values, op), thread.warp);
+}
+
+static Value lowerAwait(IRBuilder &b, const Thread &thread, AwaitOp op,
+                        Operands<AwaitOp> operands) {
+  return thread.emitter.await(b, only(operands.getPending()),
+                              static_cast<int64_t>(op.getYounger()));
+}
+
+namespace {
+/// Applies an elementwise op to the thread's elements.
+struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
+  LowerElementwise(const TypeConverter &converter, MLIRContext *context,
+                   const Emitter &emitter)
+      : OpTraitConversionPattern(converter, context), emitter(emitter) {}
+
+  LogicalResult
+  matchAndRewrite(Operation *op, ArrayRef<Value> operands,
+                  ConversionPatternRewriter &rewriter) const override {
+    if (op->getNumResults() != 1 || !isFragment(op->getResultTypes().front()))
+      return failure();
+    IRBuilder b(op->getLoc(), rewriter);
+    SmallVector<Value> inputs;
+    for (auto [operand, type] : llvm::zip(operands, op->getOperandTypes()))
+      inputs.push_back(isFragment(type) ? unpack(b, operand, type) : operand);
+    rewriter.replaceOp(
+        op, pack(b, apply(b, op, inputs), op->getResultTypes().front()));
+    return success();
+  }
+
+  Value apply(IRBuilder &b, Operation *op, ArrayRef<Value> inputs) const {
+    VectorType type = getElementsType(op->getResultTypes().front());
+    if (!isa<math::Exp2Op, math::Log2Op>(op) || !type.getElementType().isF32())
+      return cloneAs(b, op, inputs, type)->getResult(0);
+    auto function =
+        isa<math::Exp2Op>(op) ? Approximation::Exp2 : Approximation::Log2;
+    return mapElements(b, inputs.front(), [&](Value element) {
+      return emitter.approximate(b, function, element);
+    });
+  }
+
+  const Emitter &emitter;
+};
+} // namespace
+
+void mlir::fa::populateFragmentPatterns(RewritePatternSet &patterns,
+                                        const TypeConverter &converter,
+                                        const Thread &thread) {
+  patterns.add<LowerElementwise>(converter, patterns.getContext(),
+                                 thread.emitter);
+  addLowering(patterns, thread, lowerIota);
+  addLowering(patterns, thread, lowerReduce);
+  addLowering(patterns, thread, lowerBroadcast);
+  addLowering(patterns, thread, lowerAny);
+  addLowering(patterns, thread, lowerSplat);
+  addLowering(patterns, thread, lowerConstant);
+  addLowering(patterns, thread, lowerMma);
+  addLowering(patterns, thread, lowerAwait);
+}

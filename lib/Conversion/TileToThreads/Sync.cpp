@@ -1,0 +1,220 @@
+//===- Sync.cpp - Roles, channels and turns, for one thread ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Thread.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::tile;
+
+//===----------------------------------------------------------------------===//
+// Roles
+//===----------------------------------------------------------------------===//
+
+/// Builds `body` for one lane of warp `warp`.
+static void buildForOneLane(IRBuilder &b, const Thread &thread, int64_t warp,
+                            function_ref<void()> body) {
+  buildIf(b, Int(b, thread.warp) == warp,
+          [&] { buildIf(b, thread.emitter.electLane(b), body); });
+}
+
+static void moveOps(IRBuilder &b, Block &from) {
+  b.getInsertionBlock()->getOperations().splice(b.getInsertionPoint(),
+                                                from.getOperations());
+}
+
+/// One thread drives the copy engine. A role that does nothing else runs on
+/// that thread alone.
+static void buildRole(IRBuilder &b, const Thread &thread, RolesOp op,
+                      size_t role) {
+  if (int64_t registers = op.getRegisters()[role])
+    thread.emitter.setRegisters(
+        b, registers, registers == *llvm::max_element(op.getRegisters()));
+
+  Block &body = op.getBodies()[role].front();
+  SmallVector<Operation *> copies;
+  bool onlyCopies = true;
+  body.walk([&](Operation *inner) {
+    if (isa<AcquireOp, CommitOp>(inner))
+      copies.push_back(inner);
+    else if (isa_and_present<TileDialect>(inner->getDialect()))
+      onlyCopies = false;
+  });
+  int64_t warp = op.getFirstWarp(role);
+  if (onlyCopies)
+    return buildForOneLane(b, thread, warp, [&] { moveOps(b, body); });
+
+  moveOps(b, body);
+  for (Operation *copy : copies) {
+    b.setInsertionPoint(copy);
+    buildForOneLane(b, thread, warp, [&] {
+      copy->moveBefore(b.getInsertionBlock(), b.getInsertionPoint());
+    });
+  }
+}
+
+void mlir::fa::lowerRoles(RolesOp op, const Thread &thread) {
+  IRBuilder b(op.getLoc(), op);
+  size_t last = op.getBodies().size() - 1;
+  for (size_t role : llvm::seq(last)) {
+    auto branch =
+        scf::IfOp::create(b, Int(b, thread.warp) < op.getFirstWarp(role + 1),
+                          /*withElseRegion=*/true);
+    b.setInsertionPoint(branch.thenYield());
+    buildRole(b, thread, op, role);
+    b.setInsertionPoint(branch.elseYield());
+  }
+  buildRole(b, thread, op, last);
+  op.erase();
+}
+
+//===----------------------------------------------------------------------===//
+// Channels
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// Each thread counts the slots that it has committed, waited for and released.
+enum Cursor : uint8_t { Committed, Waited, Released, CursorCount };
+
+/// The slot of a channel that one of the thread's cursors is at.
+class Slot {
+public:
+  template <typename Op>
+  Slot(IRBuilder &b, const Thread &thread, Op op, Operands<Op> operands,
+       Cursor cursor)
+      : b(b), thread(thread),
+        channel(op.getChannel().template getDefiningOp<ChannelOp>()),
+        cursors(only(operands.getChannel())),
+        which(arith::ConstantIndexOp::create(b, cursor)),
+        count(b, memref::LoadOp::create(b, cursors, which)),
+        slots(channel.getType().getSlots()) {}
+
+  void advance() { memref::StoreOp::create(b, count + 1, cursors, which); }
+
+  /// The parity of the number of times that the ring has gone round.
+  Int getParity() const { return count / slots % 2; }
+
+  Int getBuffer() {
+    return getAddress(thread.bufferOffsets.at(channel),
+                      channel.getType().getBuffer().getBytes());
+  }
+  Int getFullBarrier() const {
+    return getAddress(thread.barrierOffsets.at(channel),
+                      Emitter::kBarrierBytes);
+  }
+  Int getEmptyBarrier() const {
+    return getFullBarrier() + slots * Emitter::kBarrierBytes;
+  }
+
+private:
+  Int getAddress(int64_t offset, int64_t stride) const {
+    return count % slots * stride + thread.sharedBase + offset;
+  }
+
+  IRBuilder &b;
+  const Thread &thread;
+  ChannelOp channel;
+  Value cursors, which;
+  Int count;
+  int64_t slots;
+};
+} // namespace
+
+MemRefType mlir::fa::getCursorsType(MLIRContext *context) {
+  return MemRefType::get(CursorCount, IntegerType::get(context, 32));
+}
+
+static Value lowerChannel(IRBuilder &b, const Thread &thread, ChannelOp op,
+                          Operands<ChannelOp>) {
+  buildForOneLane(b, thread, static_cast<int64_t>(op.getWriter()), [&] {
+    Int barriers = Int(b, thread.sharedBase) + thread.barrierOffsets.at(op);
+    int64_t slots = op.getType().getSlots();
+    for (int64_t index : llvm::seq(2 * slots))
+      thread.emitter.initBarrier(
+          b, barriers + index * Emitter::kBarrierBytes,
+          index < slots ? 1 : static_cast<int64_t>(op.getReaders()));
+    thread.emitter.publishBarriers(b);
+  });
+  Value cursors = memref::AllocaOp::create(b, getCursorsType(b.getContext()));
+  Int zero = Int::constant(b, 0);
+  for (int64_t cursor : llvm::seq<int64_t>(CursorCount))
+    memref::StoreOp::create(b, zero, cursors,
+                            Value(arith::ConstantIndexOp::create(b, cursor)));
+  return cursors;
+}
+
+static void lowerAcquire(IRBuilder &b, const Thread &thread, AcquireOp op,
+                         Operands<AcquireOp> operands) {
+  Slot slot(b, thread, op, operands, Committed);
+  Int barrier = slot.getEmptyBarrier();
+  thread.emitter.waitForPhase(b, barrier, slot.getParity() ^ 1);
+}
+
+static void lowerCommit(IRBuilder &b, const Thread &thread, CommitOp op,
+                        Operands<CommitOp> operands) {
+  Slot slot(b, thread, op, operands, Committed);
+  Int buffer = slot.getBuffer();
+  thread.emitter.copyIn(
+      b, {op.getTensor(), op.getBatch(), op.getRow(), op.getHead(), 0}, buffer,
+      op.getChannel().getType().getBuffer(), slot.getFullBarrier());
+  slot.advance();
+}
+
+static Value lowerWait(IRBuilder &b, const Thread &thread, WaitOp op,
+                       Operands<WaitOp> operands) {
+  Slot slot(b, thread, op, operands, Waited);
+  Int barrier = slot.getFullBarrier();
+  thread.emitter.waitForPhase(b, barrier, slot.getParity());
+  slot.advance();
+  return slot.getBuffer();
+}
+
+static void lowerRelease(IRBuilder &b, const Thread &thread, ReleaseOp op,
+                         Operands<ReleaseOp> operands) {
+  Slot slot(b, thread, op, operands, Released);
+  thread.emitter.arrive(b, slot.getEmptyBarrier());
+  slot.advance();
+}
+
+//===----------------------------------------------------------------------===//
+// Turns
+//===----------------------------------------------------------------------===//
+
+/// Each group has a named barrier, at which it meets the group before it.
+static void lowerTurn(IRBuilder &b, const Thread &thread, TurnOp op,
+                      Operands<TurnOp>) {
+  auto groups = static_cast<int64_t>(op.getGroups());
+  auto warps = static_cast<int64_t>(op.getWarps());
+  Int group = Int(b, thread.warp) / warps;
+  auto meet = [&](Int owner, bool wait) {
+    thread.emitter.arriveAtNamedBarrier(b, owner + 1, 2 * warps * thread.lanes,
+                                        wait);
+  };
+  auto take = [&] { meet(group, /*wait=*/true); };
+  auto pass = [&] { meet((group + 1) % groups, /*wait=*/false); };
+  switch (op.getAction()) {
+  case TurnAction::Open:
+    return buildIf(b, group == groups - 1, pass);
+  case TurnAction::Take:
+    return take();
+  case TurnAction::Pass:
+    return pass();
+  case TurnAction::Close:
+    return buildIf(b, group == 0, take);
+  }
+}
+
+void mlir::fa::populateSyncPatterns(RewritePatternSet &patterns,
+                                    const Thread &thread) {
+  addLowering(patterns, thread, lowerChannel);
+  addLowering(patterns, thread, lowerAcquire);
+  addLowering(patterns, thread, lowerCommit);
+  addLowering(patterns, thread, lowerWait);
+  addLowering(patterns, thread, lowerRelease);
+  addLowering(patterns, thread, lowerTurn);
+}

@@ -1,0 +1,65 @@
+//===- Thread.cpp - What one thread of a kernel knows ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Thread.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+
+Int mlir::fa::locate(const Digits &digits, Int index, unsigned axis) {
+  Int position = index.like(0);
+  int64_t weight = 1;
+  for (const Digit &digit : digits) {
+    if (digit.step[axis] != 0)
+      position = position + index / weight % digit.size * digit.step[axis];
+    weight *= digit.size;
+  }
+  return position;
+}
+
+std::array<Int, 2> Thread::getOrigin(IRBuilder &b, const Layout &layout) const {
+  auto along = [&](unsigned axis) {
+    Int inWarp = locate(layout.lanes, {b, lane}, axis);
+    return inWarp + locate(layout.warps, {b, warp}, axis);
+  };
+  return {along(kRowAxis), along(kColumnAxis)};
+}
+
+Int Thread::isFirstHolder(IRBuilder &b, const Layout &layout) const {
+  auto getReplica = [&](Digits digits, Value index) {
+    for (Digit &digit : digits)
+      digit.step = {digit.step == Point{0, 0}, 0};
+    return locate(digits, {b, index}, kRowAxis) == 0;
+  };
+  Int firstLane = getReplica(layout.lanes, lane);
+  return firstLane & getReplica(layout.warps, warp);
+}
+
+VectorType mlir::fa::getElementsType(Type fragment) {
+  return VectorType::get(tile::getLayout(fragment).registers.getCount(),
+                         getElementTypeOrSelf(fragment));
+}
+
+VectorType mlir::fa::getRegistersType(Type fragment) {
+  VectorType elements = getElementsType(fragment);
+  if (!isa<BFloat16Type, Float16Type>(elements.getElementType()) ||
+      elements.getNumElements() % 2 != 0)
+    return elements;
+  return VectorType::get(elements.getNumElements() / 2,
+                         IntegerType::get(fragment.getContext(), 32));
+}
+
+Value mlir::fa::unpack(IRBuilder &b, Value registers, Type fragment) {
+  return b.createOrFold<vector::BitCastOp>(getElementsType(fragment),
+                                           registers);
+}
+
+Value mlir::fa::pack(IRBuilder &b, Value elements, Type fragment) {
+  return b.createOrFold<vector::BitCastOp>(getRegistersType(fragment),
+                                           elements);
+}

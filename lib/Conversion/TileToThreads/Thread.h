@@ -1,0 +1,58 @@
+//===- Thread.h - What one thread of a kernel knows -----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_CONVERSION_TILETOTHREADS_THREAD_H
+#define FA_CONVERSION_TILETOTHREADS_THREAD_H
+
+#include "fa/Support/Lowering.h"
+#include "fa/Target/Emitter.h"
+#include "fa/Target/Target.h"
+
+namespace mlir::fa {
+
+/// The thread's place in its block, and where things are in shared memory.
+struct Thread {
+  const Emitter &emitter;
+  int64_t lanes;
+  Value lane, warp, sharedBase;
+
+  /// Offsets in shared memory, by the op that makes the buffer or the channel.
+  using Offsets = DenseMap<Operation *, int64_t>;
+  Offsets bufferOffsets = Offsets(), barrierOffsets = Offsets();
+
+  /// Builds the coordinates of this thread's register 0.
+  std::array<Int, 2> getOrigin(IRBuilder &b, const Layout &layout) const;
+  /// Builds the condition that no other thread comes before this one among the
+  /// holders of its elements.
+  Int isFirstHolder(IRBuilder &b, const Layout &layout) const;
+};
+
+/// Builds how far the digits of `index` move along `axis`.
+Int locate(const Digits &digits, Int index, unsigned axis);
+
+/// Returns the vector of a fragment's elements that one thread holds.
+VectorType getElementsType(Type fragment);
+/// Returns the same as it is kept in registers: 16-bit floats go in pairs.
+VectorType getRegistersType(Type fragment);
+/// Convert between the two.
+Value unpack(IRBuilder &b, Value registers, Type fragment);
+Value pack(IRBuilder &b, Value elements, Type fragment);
+
+void populateFragmentPatterns(RewritePatternSet &patterns,
+                              const TypeConverter &converter,
+                              const Thread &thread);
+void populateMemoryPatterns(RewritePatternSet &patterns, const Thread &thread);
+void populateSyncPatterns(RewritePatternSet &patterns, const Thread &thread);
+
+/// The type of a thread's positions in a channel.
+MemRefType getCursorsType(MLIRContext *context);
+
+/// Replaces `op` with a branch on the warp.
+void lowerRoles(tile::RolesOp op, const Thread &thread);
+
+} // namespace mlir::fa
+
+#endif // FA_CONVERSION_TILETOTHREADS_THREAD_H

@@ -1,0 +1,144 @@
+//===- TileToThreads.cpp - From tiles to threads --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Thread.h"
+
+#include "fa/Passes.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/Transforms/Patterns.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace mlir::fa {
+#define GEN_PASS_DEF_CONVERTTILETOTHREADSPASS
+#include "fa/Passes.h.inc"
+} // namespace mlir::fa
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::tile;
+
+namespace {
+struct RegisterConverter : TypeConverter {
+  explicit RegisterConverter(MLIRContext *context) {
+    Type i32 = IntegerType::get(context, 32),
+         i64 = IntegerType::get(context, 64);
+    addConversion([](Type type) -> Type {
+      return isFragment(type) ? getRegistersType(type) : type;
+    });
+    addConversion(
+        [this](PendingType type) { return convertType(type.getFragment()); });
+    addConversion([=](BufferType) { return i32; });
+    addConversion([=](ChannelType) { return getCursorsType(context); });
+    addConversion([=](ViewType, SmallVectorImpl<Type> &parts) {
+      parts.append({i64, i64, i32, i32});
+      return success();
+    });
+  }
+};
+} // namespace
+
+/// Places the buffers, which keep each other aligned, and then the barriers.
+/// Returns the bytes used.
+static int64_t allocateShared(gpu::GPUFuncOp kernel, Thread &thread) {
+  int64_t end = 0;
+  auto place = [&](Operation *op, BufferType type, int64_t count) {
+    // The swizzle repeats after 8 rows, and works on absolute addresses.
+    end = static_cast<int64_t>(llvm::alignTo(end, 8 * type.getSwizzle()));
+    thread.bufferOffsets[op] = end;
+    end += count * type.getBytes();
+  };
+  kernel.walk([&](AllocOp op) { place(op, op.getType(), 1); });
+  kernel.walk([&](ChannelOp op) {
+    place(op, op.getType().getBuffer(), op.getType().getSlots());
+  });
+  kernel.walk([&](ChannelOp op) {
+    thread.barrierOffsets[op] = end;
+    end += 2 * op.getType().getSlots() * Emitter::kBarrierBytes;
+  });
+  return end;
+}
+
+/// Returns the one op that gives the kernel its roles, or null after a
+/// diagnostic if an earlier pass has yet to run.
+static RolesOp getRoles(gpu::GPUFuncOp kernel) {
+  SmallVector<RolesOp> all;
+  kernel.walk([&](RolesOp op) { all.push_back(op); });
+  bool hasFetch = kernel.walk([](FetchOp) { return WalkResult::interrupt(); })
+                      .wasInterrupted();
+  if (all.size() == 1 && !hasFetch &&
+      all.front().getBodies().size() == all.front().getWarps().size())
+    return all.front();
+  kernel.emitOpError("needs one pipelined 'fa_tile.roles'; run "
+                     "-convert-fa-to-tile and -fa-tile-pipeline first");
+  return {};
+}
+
+static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
+                                   const Target &target) {
+  if (kernel->hasAttr(kThreadsAttrName))
+    return success();
+  RolesOp roles = getRoles(kernel);
+  if (!roles)
+    return failure();
+
+  const Emitter &emitter = target.getEmitter();
+  const Resources &resources = target.getResources();
+  auto b = IRBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
+  Int id(b,
+         arith::IndexCastUIOp::create(
+             b, b.getI32Type(), gpu::ThreadIdOp::create(b, gpu::Dimension::x)));
+  Thread thread = {emitter, resources.lanes, id % resources.lanes,
+                   emitter.uniform(b, id / resources.lanes),
+                   emitter.getSharedBase(b)};
+
+  int64_t threads = llvm::sum_of(roles.getWarps()) * resources.lanes;
+  int64_t sharedBytes = allocateShared(kernel, thread);
+  if (threads > resources.maxThreads || sharedBytes > resources.sharedBytes)
+    return kernel.emitOpError("needs ")
+           << threads << " threads and " << sharedBytes
+           << " bytes of shared memory, but " << target.getName() << " has "
+           << resources.maxThreads << " and " << resources.sharedBytes;
+  kernel->setAttr(kThreadsAttrName, b.getI64IntegerAttr(threads));
+  kernel->setAttr(kSharedBytesAttrName, b.getI64IntegerAttr(sharedBytes));
+  kernel.setKnownBlockSize(
+      ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
+  lowerRoles(roles, thread);
+
+  MLIRContext *context = kernel.getContext();
+  RegisterConverter converter(context);
+  ConversionTarget legal(*context);
+  legal.markUnknownOpDynamicallyLegal(
+      [&](Operation *op) { return converter.isLegal(op); });
+  legal.addIllegalDialect<TileDialect>();
+  RewritePatternSet patterns(context);
+  populateFragmentPatterns(patterns, converter, thread);
+  populateMemoryPatterns(patterns, thread);
+  populateSyncPatterns(patterns, thread);
+  scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
+                                                       legal);
+  // Folding would make fragments that are not splats.
+  ConversionConfig config;
+  config.foldingMode = DialectConversionFoldingMode::Never;
+  return applyPartialConversion(kernel, legal, std::move(patterns), config);
+}
+
+namespace {
+struct ConvertTileToThreads
+    : mlir::fa::impl::ConvertTileToThreadsPassBase<ConvertTileToThreads> {
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<arith::ArithDialect, FADialect, memref::MemRefDialect,
+                    scf::SCFDialect, vector::VectorDialect>();
+    for (const Target *target : getTargets())
+      target->getDependentDialects(registry);
+  }
+
+  void runOnOperation() override {
+    if (failed(forEachKernel(getOperation(), convertKernel)))
+      signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,18 @@
+fa_add_library(FADialects
+  FA/IR/FADialect.cpp
+  FA/IR/FAOps.cpp
+  Tile/IR/TileDialect.cpp
+  Tile/IR/TileOps.cpp
+  USES MLIR LINK FALayout)
+
+fa_add_library(FATransforms
+  FA/Transforms/Algorithm.cpp
+  FA/Transforms/BindParameters.cpp
+  FA/Transforms/BuildKernels.cpp
+  FA/Transforms/Entry.cpp
+  FA/Transforms/ExpandMasks.cpp
+  Tile/Transforms/Channels.cpp
+  Tile/Transforms/Pipeline.cpp
+  Tile/Transforms/SplitRoles.cpp
+  Tile/Transforms/StaggerLoop.cpp
+  USES MLIR LINK FAAnalysis FADialects FATarget)

@@ -1,0 +1,75 @@
+//===- FADialect.cpp - The fa dialect, its attributes and types -----------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Dialect/FA/IR/FA.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+
+#include "fa/Dialect/FA/IR/FADialect.cpp.inc"
+#include "fa/Dialect/FA/IR/FAEnums.cpp.inc"
+#include "fa/Dialect/FA/IR/FAInterfaces.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "fa/Dialect/FA/IR/FAAttrs.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "fa/Dialect/FA/IR/FATypes.cpp.inc"
+#define GET_OP_CLASSES
+#include "fa/Dialect/FA/IR/FAOps.cpp.inc"
+
+void FADialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "fa/Dialect/FA/IR/FAAttrs.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "fa/Dialect/FA/IR/FATypes.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "fa/Dialect/FA/IR/FAOps.cpp.inc"
+      >();
+}
+
+Value CausalAttr::buildCondition(ImplicitLocOpBuilder &b, Value query,
+                                 Value key) const {
+  return arith::CmpIOp::create(b, arith::CmpIPredicate::sle, key, query);
+}
+
+LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                   int64_t queries, int64_t keys,
+                                   int64_t groups, bool naive, int64_t stages,
+                                   int64_t queryStages, bool queryInRegisters,
+                                   bool producer, bool overlap, bool turns,
+                                   bool lateRescale, int64_t rescaleThreshold,
+                                   int64_t staging, WorkOrder order) {
+  struct Bounded {
+    StringRef name;
+    int64_t value, least, most;
+  };
+  // Only what holds on every target. The threshold keeps weights within f16.
+  const Bounded fields[] = {{"queries", queries, 1, 1024},
+                            {"keys", keys, 1, 1024},
+                            {"groups", groups, 1, 32},
+                            {"stages", stages, 1, 16},
+                            {"query_stages", queryStages, 1, 16},
+                            {"rescale_threshold", rescaleThreshold, 0, 15},
+                            {"staging", staging, 0, kMaxDepth}};
+  for (const Bounded &field : fields)
+    if (field.value < field.least || field.value > field.most)
+      return emitError() << "schedule has " << field.name << " = "
+                         << field.value << ", but it must be from "
+                         << field.least << " to " << field.most;
+  if (queries % groups != 0)
+    return emitError() << "schedule has " << queries << " queries, which its "
+                       << groups << " groups cannot share equally";
+  return success();
+}

@@ -1,0 +1,178 @@
+//===- TileDialect.cpp - The fa_tile dialect, attributes and types --------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Dialect/Tile/IR/Tile.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::tile;
+
+#include "fa/Dialect/Tile/IR/TileDialect.cpp.inc"
+#include "fa/Dialect/Tile/IR/TileEnums.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "fa/Dialect/Tile/IR/TileAttrs.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "fa/Dialect/Tile/IR/TileTypes.cpp.inc"
+#define GET_OP_CLASSES
+#include "fa/Dialect/Tile/IR/TileOps.cpp.inc"
+
+namespace {
+struct Aliases : OpAsmDialectInterface {
+  using OpAsmDialectInterface::OpAsmDialectInterface;
+
+  AliasResult getAlias(Attribute attr, raw_ostream &os) const override {
+    auto layout = dyn_cast<LayoutAttr>(attr);
+    if (!layout)
+      return AliasResult::NoAlias;
+    os << (layout.getValue().getShape()[kColumnAxis] == 1 ? "rows" : "layout");
+    return AliasResult::FinalAlias;
+  }
+
+  AliasResult getAlias(Type type, raw_ostream &os) const override {
+    if (!isa<BufferType, ChannelType>(type))
+      return AliasResult::NoAlias;
+    os << (isa<BufferType>(type) ? "buffer" : "channel");
+    return AliasResult::FinalAlias;
+  }
+};
+} // namespace
+
+void TileDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "fa/Dialect/Tile/IR/TileAttrs.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "fa/Dialect/Tile/IR/TileTypes.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "fa/Dialect/Tile/IR/TileOps.cpp.inc"
+      >();
+  addInterfaces<Aliases>();
+}
+
+//===----------------------------------------------------------------------===//
+// Attributes
+//===----------------------------------------------------------------------===//
+
+static ParseResult parseDigits(AsmParser &parser, StringRef name,
+                               Digits &digits) {
+  constexpr int64_t kMaxCount = 4096;
+  auto parseDigit = [&]() -> ParseResult {
+    SMLoc loc = parser.getCurrentLocation();
+    uint16_t size = 0, rows = 0, columns = 0;
+    if (parser.parseInteger(size) || parser.parseStar() ||
+        parser.parseLParen() || parser.parseInteger(rows) ||
+        parser.parseComma() || parser.parseInteger(columns) ||
+        parser.parseRParen())
+      return failure();
+    digits.push_back({size, {rows, columns}});
+    if (size < 2 || digits.getCount() > kMaxCount)
+      return parser.emitError(loc, "expected digits of size 2 or more, for ")
+             << kMaxCount << " " << name << " at most";
+    return success();
+  };
+  return failure(
+      parser.parseKeyword(name) || parser.parseEqual() ||
+      parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, parseDigit));
+}
+
+static void printDigits(AsmPrinter &printer, StringRef name,
+                        const Digits &digits) {
+  printer << name << " = [";
+  llvm::interleaveComma(digits, printer, [&](const Digit &digit) {
+    printer << digit.size << " * (" << digit.step[kRowAxis] << ", "
+            << digit.step[kColumnAxis] << ")";
+  });
+  printer << "]";
+}
+
+Attribute LayoutAttr::parse(AsmParser &parser, Type) {
+  SMLoc loc = parser.getCurrentLocation();
+  Layout layout;
+  if (parser.parseLess() ||
+      parseDigits(parser, "registers", layout.registers) ||
+      parser.parseComma() || parseDigits(parser, "lanes", layout.lanes) ||
+      parser.parseComma() || parseDigits(parser, "warps", layout.warps) ||
+      parser.parseGreater())
+    return {};
+  if (!layout.isComplete()) {
+    parser.emitError(loc, "layout has digits that overlap or leave gaps");
+    return {};
+  }
+  return get(parser.getContext(), layout);
+}
+
+void LayoutAttr::print(AsmPrinter &printer) const {
+  printDigits(printer, "<registers", getValue().registers);
+  printDigits(printer, ", lanes", getValue().lanes);
+  printDigits(printer, ", warps", getValue().warps);
+  printer << ">";
+}
+
+LogicalResult PlaceAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                int64_t role, int64_t stage, int64_t) {
+  if (role < 0 || stage < -16 || stage > 1)
+    return emitError() << "expected a role from 0 and a stage from -16 to 1";
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Types
+//===----------------------------------------------------------------------===//
+
+LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 RankedTensorType tile, int64_t swizzle) {
+  if (!llvm::is_contained({32, 64, 128}, swizzle))
+    return emitError() << "expected a swizzle of 32, 64 or 128 bytes";
+  if (tile.getRank() != 2 || !tile.hasStaticShape() ||
+      !isa<BFloat16Type, Float16Type, Float32Type>(tile.getElementType()) ||
+      tile.getDimSize(kRowAxis) % 8 != 0 ||
+      tile.getDimSize(kColumnAxis) * tile.getElementTypeBitWidth() / 8 %
+              swizzle !=
+          0)
+    return emitError() << "expected a tile of floats in whole panels, with a "
+                          "multiple of 8 rows";
+  return success();
+}
+
+LogicalResult ChannelType::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  int64_t slots, BufferType) {
+  if (slots < 1 || slots > 16)
+    return emitError() << "expected from 1 to 16 slots";
+  return success();
+}
+
+bool tile::isFragment(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  auto layout =
+      tensor ? dyn_cast_if_present<LayoutAttr>(tensor.getEncoding()) : nullptr;
+  return layout && tensor.getElementType().isIntOrFloat() &&
+         llvm::equal(tensor.getShape(), layout.getValue().getShape());
+}
+
+RankedTensorType tile::getFragmentType(const Layout &layout, Type element) {
+  return RankedTensorType::get(layout.getShape(), element,
+                               LayoutAttr::get(element.getContext(), layout));
+}
+
+const Layout &tile::getLayout(Type fragment) {
+  return cast<LayoutAttr>(cast<RankedTensorType>(fragment).getEncoding())
+      .getValue();
+}
+
+RankedTensorType tile::getTileType(Type type) {
+  return TypeSwitch<Type, RankedTensorType>(type)
+      .Case<BufferType, ViewType>([](auto held) { return held.getTile(); })
+      .Case([](PendingType pending) { return pending.getFragment(); })
+      .Default([](Type fragment) { return cast<RankedTensorType>(fragment); });
+}

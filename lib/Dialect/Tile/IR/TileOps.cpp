@@ -1,0 +1,184 @@
+//===- TileOps.cpp - Verifiers of the fa_tile dialect's ops ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Dialect/Tile/IR/Tile.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::tile;
+
+//===----------------------------------------------------------------------===//
+// Fragments
+//===----------------------------------------------------------------------===//
+
+static LogicalResult verifyElements(Operation *op, Type tile, Type expected) {
+  Type found = getTileType(tile).getElementType();
+  if (found == expected)
+    return success();
+  return op->emitOpError("expects elements of ")
+         << expected << ", but has " << found;
+}
+
+LogicalResult IotaOp::verify() {
+  return verifyElements(*this, getType(), IntegerType::get(getContext(), 32));
+}
+
+LogicalResult ReduceOp::inferReturnTypes(MLIRContext *,
+                                         std::optional<Location> loc,
+                                         Adaptor adaptor,
+                                         SmallVectorImpl<Type> &types) {
+  Type source = adaptor.getSource().getType();
+  unsigned axis = adaptor.getAxis();
+  if (!isFragment(source) || axis > kColumnAxis)
+    return emitOptionalError(loc, "expected a fragment and one of its axes");
+  const Layout &layout = getLayout(source);
+  types.push_back(getFragmentType(adaptor.getInThread()
+                                      ? layout.reduceRegisters(axis)
+                                      : layout.reduce(axis),
+                                  getTileType(source).getElementType()));
+  return success();
+}
+
+LogicalResult ReduceOp::verify() {
+  if (!getInThread() &&
+      !getLayout(getSource().getType()).getButterflies(getAxis()))
+    return emitOpError("expects the axis to lie within a warp");
+  return verifyElements(*this, getType(), Float32Type::get(getContext()));
+}
+
+LogicalResult BroadcastOp::verify() {
+  if (getLayout(getType()).reduce(getAxis()) !=
+      getLayout(getSource().getType()))
+    return emitOpError(
+        "expects its source in the layout of the reduced result");
+  return success();
+}
+
+LogicalResult AnyOp::verify() {
+  return verifyElements(*this, getSource().getType(),
+                        IntegerType::get(getContext(), 1));
+}
+
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+template <typename ProductOp>
+static LogicalResult verifyProduct(ProductOp op) {
+  RankedTensorType lhs = getTileType(op.getLhs().getType());
+  RankedTensorType rhs = getTileType(op.getRhs().getType());
+  RankedTensorType result = getTileType(op.getType());
+  if (!isFragment(result) ||
+      (op.getAddend() && op.getAddend().getType() != result))
+    return op.emitOpError("expects a fragment of its addend's type as result");
+  unsigned inner = op.getTransposed() ? kColumnAxis : kRowAxis;
+  if (lhs.getRank() != 2 || rhs.getRank() != 2 ||
+      lhs.getDimSize(kRowAxis) != result.getDimSize(kRowAxis) ||
+      lhs.getDimSize(kColumnAxis) != rhs.getDimSize(inner) ||
+      rhs.getDimSize(1 - inner) != result.getDimSize(kColumnAxis))
+    return op.emitOpError("has shapes that do not form a product");
+  return verifyElements(op, result, Float32Type::get(op.getContext()));
+}
+
+LogicalResult MmaOp::verify() {
+  if (failed(verifyElements(*this, getLhs().getType(),
+                            getRhs().getType().getTile().getElementType())))
+    return failure();
+  return verifyProduct(*this);
+}
+
+LogicalResult DotOp::verify() {
+  if (failed(verifyProduct(*this)))
+    return failure();
+  Type lhs = getLhs().getType();
+  if (isa<ViewType>(lhs) && getTransposed())
+    return success();
+  if (isFragment(lhs) && !getTransposed()) {
+    const Layout &layout = getLayout(lhs);
+    if (layout.registers.empty() &&
+        layout.lanes == Digits{{layout.lanes.getCount(), {0, 1}}} &&
+        layout.reduce(kColumnAxis) == getLayout(getType()).reduce(kColumnAxis))
+      return verifyElements(*this, lhs, Float32Type::get(getContext()));
+  }
+  return emitOpError("expects a view times a transposed view, or a fragment "
+                     "with a column in each lane times a view");
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+/// Checks that rows of `tensor` can be moved to or from a `tile`.
+static LogicalResult verifyRows(Operation *op, Value tensor, Type tile) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  bool isLse = isa<tile::StoreOp>(op) && type.getRank() == 3 &&
+               getTileType(tile).getDimSize(kColumnAxis) == 1;
+  if (!tensor.getDefiningOp<ArgumentOp>() ||
+      (!isLse && (type.getRank() != 4 || type.isDynamicDim(kDepthDim))))
+    return op->emitOpError(
+        "expects an 'fa.argument' of rank 4 with a static depth");
+  return verifyElements(op, tile, type.getElementType());
+}
+
+LogicalResult ViewOp::verify() {
+  return verifyRows(*this, getTensor(), getType());
+}
+
+LogicalResult FetchOp::verify() {
+  return verifyRows(*this, getTensor(), getType());
+}
+
+LogicalResult ReadOp::verify() {
+  RankedTensorType tile = getBuffer().getType().getTile();
+  if (tile.getShape() != getType().getShape())
+    return emitOpError("expects a fragment of its buffer's shape");
+  return verifyElements(*this, getType(), tile.getElementType());
+}
+
+LogicalResult tile::StoreOp::verify() {
+  RankedTensorType type = getFragment().getType();
+  if (failed(verifyRows(*this, getTensor(), type)))
+    return failure();
+  if (!getStaging())
+    return success();
+  BufferType buffer = getStaging().getType();
+  if (buffer.getRows() != type.getDimSize(kRowAxis) ||
+      type.getDimSize(kColumnAxis) % buffer.getColumns() != 0 ||
+      !getLayout(type).getButterflies(kColumnAxis))
+    return emitOpError("expects whole rows in each warp, and a staging buffer "
+                       "with all rows and a divisor of the columns");
+  return verifyElements(*this, buffer, type.getElementType());
+}
+
+//===----------------------------------------------------------------------===//
+// Roles and channels
+//===----------------------------------------------------------------------===//
+
+LogicalResult RolesOp::verify() {
+  size_t roles = getWarps().size();
+  if (roles == 0 || getRegisters().size() != roles ||
+      !llvm::all_of(getWarps(), [](int64_t n) { return n > 0 && n <= 32; }))
+    return emitOpError("expects 1 to 32 warps and a register count per role");
+  if (getBodies().size() != 1 && getBodies().size() != roles)
+    return emitOpError("expects one region, or one per role");
+  return success();
+}
+
+static LogicalResult verifyChannel(Operation *op, Value channel) {
+  if (channel.getDefiningOp<ChannelOp>())
+    return success();
+  return op->emitOpError("expects its channel to come from 'fa_tile.channel'");
+}
+
+LogicalResult AcquireOp::verify() { return verifyChannel(*this, getChannel()); }
+LogicalResult WaitOp::verify() { return verifyChannel(*this, getChannel()); }
+LogicalResult ReleaseOp::verify() { return verifyChannel(*this, getChannel()); }
+
+LogicalResult CommitOp::verify() {
+  if (failed(verifyChannel(*this, getChannel())))
+    return failure();
+  return verifyRows(*this, getTensor(), getChannel().getType().getBuffer());
+}

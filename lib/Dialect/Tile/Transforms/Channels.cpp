@@ -1,0 +1,123 @@
+//===- Channels.cpp - Buffers that pass from one role to another ----------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Pipeline.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::tile;
+
+/// Returns the ops of `block` that hold a use of `buffer`, in order. A product
+/// uses its operands until it is awaited.
+static SmallVector<Operation *> getUsersIn(Block &block, Value buffer) {
+  SmallVector<Operation *> users;
+  auto add = [&](Operation *user) {
+    if (Operation *ancestor = block.findAncestorOpInBlock(*user))
+      users.push_back(ancestor);
+  };
+  for (Operation *user : buffer.getUsers()) {
+    add(user);
+    if (isa<MmaOp>(user))
+      llvm::for_each(user->getUsers(), add);
+  }
+  llvm::sort(users, [](Operation *lhs, Operation *rhs) {
+    return lhs != rhs && lhs->isBeforeInBlock(rhs);
+  });
+  return users;
+}
+
+static int64_t getRole(Operation *op) {
+  PlaceAttr place = getPlace(op);
+  return place ? place.getRole() : 0;
+}
+
+static void copyPlace(Operation *from, Operation *to) {
+  if (PlaceAttr place = getPlace(from))
+    to->setAttr(kPlaceAttrName, place);
+}
+
+static LogicalResult makeChannel(FetchOp fetch, RolesOp roles) {
+  SmallVector<Operation *> users = getUsersIn(*fetch->getBlock(), fetch);
+  if (users.empty())
+    return success();
+  if (!llvm::all_of(fetch->getUsers(), llvm::IsaPred<MmaOp, ReadOp>))
+    return fetch.emitOpError("can be used only by products and reads");
+
+  // Nobody should hold the turn while it waits for data.
+  Operation *first = users.front();
+  if (isa_and_present<TurnOp>(first->getPrevNode()))
+    first = first->getPrevNode();
+
+  ImplicitLocOpBuilder b(fetch.getLoc(), roles);
+  auto type = ChannelType::getChecked(
+      [&] { return fetch.emitOpError(); }, b.getContext(),
+      static_cast<int64_t>(fetch.getSlots()), fetch.getType());
+  if (!type)
+    return failure();
+  Value channel = ChannelOp::create(b, type, roles.getFirstWarp(getRole(fetch)),
+                                    roles.getWarps()[getRole(first)]);
+  b.setInsertionPoint(fetch);
+  copyPlace(fetch, AcquireOp::create(b, channel));
+  copyPlace(fetch, CommitOp::create(b, fetch.getTensor(), fetch.getBatch(),
+                                    fetch.getRow(), fetch.getHead(), channel));
+  b.setInsertionPoint(first);
+  auto wait = WaitOp::create(b, channel);
+  copyPlace(first, wait);
+  fetch.replaceAllUsesWith(wait.getBuffer());
+  return success();
+}
+
+LogicalResult tile::makeChannels(RolesOp roles) {
+  SmallVector<FetchOp> fetches;
+  roles.walk([&](FetchOp fetch) { fetches.push_back(fetch); });
+  for (FetchOp fetch : fetches) {
+    if (failed(makeChannel(fetch, roles)))
+      return failure();
+    fetch.erase();
+  }
+  if (!fetches.empty()) {
+    OpBuilder b(roles);
+    gpu::BarrierOp::create(b, roles.getLoc());
+  }
+  return success();
+}
+
+/// Releases the slot of `wait` as early as possible on each path of `block`.
+static void release(WaitOp wait, Block &block) {
+  SmallVector<Operation *> users = getUsersIn(block, wait);
+  auto b = OpBuilder::atBlockBegin(&block);
+  if (users.empty() && wait->getBlock() == &block)
+    users.push_back(wait);
+  if (!users.empty()) {
+    auto branch = dyn_cast<scf::IfOp>(users.back());
+    if (branch && branch.elseBlock()) {
+      release(wait, *branch.thenBlock());
+      release(wait, *branch.elseBlock());
+      return;
+    }
+    b.setInsertionPointAfter(users.back());
+  }
+  ReleaseOp::create(b, wait.getLoc(), wait.getChannel());
+}
+
+static LogicalResult countYounger(AwaitOp await) {
+  auto product = await.getPending().getDefiningOp<MmaOp>();
+  if (!product || product->getBlock() != await->getBlock())
+    return await.emitOpError("must be in the block and stage of its product");
+  await.setYounger(llvm::count_if(
+      llvm::make_range(std::next(product->getIterator()), await->getIterator()),
+      [](Operation &op) { return isa<MmaOp>(op); }));
+  return success();
+}
+
+LogicalResult tile::finishWaits(RolesOp roles) {
+  roles.walk([](WaitOp wait) { release(wait, *wait->getBlock()); });
+  return failure(
+      roles.walk([](AwaitOp await) { return WalkResult(countYounger(await)); })
+          .wasInterrupted());
+}

@@ -1,0 +1,37 @@
+//===- Pipeline.h - The phases of the pipelining pass ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_DIALECT_TILE_TRANSFORMS_PIPELINE_H
+#define FA_DIALECT_TILE_TRANSFORMS_PIPELINE_H
+
+#include "fa/Dialect/Tile/IR/Tile.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace mlir::fa::tile {
+
+inline PlaceAttr getPlace(Operation *op) {
+  return op->getAttrOfType<PlaceAttr>(kPlaceAttrName);
+}
+
+/// Turns each fetch into a channel: an acquire and a commit where it was, and
+/// a wait before its first use.
+LogicalResult makeChannels(RolesOp roles);
+
+/// Replaces the region that the roles share with one for each, which has the
+/// role's own steps and what they depend on.
+FailureOr<RolesOp> splitRoles(RolesOp roles);
+
+/// Staggers the steps of `loop` by stage, and sorts them by order.
+LogicalResult staggerLoop(scf::ForOp loop);
+
+/// Now that the order is final, tells each await how many products are younger
+/// than its own, and releases each slot after its last use.
+LogicalResult finishWaits(RolesOp roles);
+
+} // namespace mlir::fa::tile
+
+#endif // FA_DIALECT_TILE_TRANSFORMS_PIPELINE_H

@@ -1,0 +1,1 @@
+fa_add_library(FALayout Layout.cpp)

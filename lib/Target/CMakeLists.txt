@@ -1,0 +1,11 @@
+fa_add_library(FATarget
+  NVIDIA/Hopper.cpp
+  NVIDIA/HopperEmitter.cpp
+  NVIDIA/HopperSchedules.cpp
+  NVIDIA/InlinePtx.cpp
+  NVIDIA/Nvvm.cpp
+  NVIDIA/Ptxas.cpp
+  NVIDIA/Wgmma.cpp
+  Schedule.cpp
+  Targets.cpp
+  USES MLIR LINK FADialects)

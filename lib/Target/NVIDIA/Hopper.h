@@ -1,0 +1,36 @@
+//===- Hopper.h - The sm_90a target ---------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_TARGET_NVIDIA_HOPPER_H
+#define FA_TARGET_NVIDIA_HOPPER_H
+
+#include "fa/Target/Emitter.h"
+#include "fa/Target/Target.h"
+
+namespace mlir::fa::nvidia {
+
+constexpr int64_t kLanes = 32, kGroupWarps = 4;
+
+/// `wgmma` multiplies 64 x 16 by 16 x N (PTX ISA 9.7.15.2).
+constexpr int64_t kMmaRows = 64, kMmaDepth = 16;
+constexpr int64_t kMmaColumnStep = 8, kMaxMmaColumns = 256;
+
+const Target &getHopper();
+const Emitter &getHopperEmitter();
+SmallVector<Proposal> proposeHopperSchedules(const Problem &problem);
+
+/// Returns the layout of `wgmma` accumulators, when each of `groups` warp
+/// groups holds consecutive rows.
+Layout getWgmmaLayout(Point shape, int64_t groups);
+
+/// The halves of `Emitter::mma` and `Emitter::await`.
+Value buildWgmma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
+                 Value warp);
+Value buildWgmmaWait(IRBuilder &b, Value pending, int64_t younger);
+
+} // namespace mlir::fa::nvidia
+
+#endif // FA_TARGET_NVIDIA_HOPPER_H

@@ -1,0 +1,208 @@
+//===- HopperEmitter.cpp - Hopper's instructions --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Hopper.h"
+#include "Ptx.h"
+
+#include "fa/Dialect/FA/IR/Parameters.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::nvidia;
+
+using NVVM::NVVMMemorySpace;
+
+static Type getPointerType(IRBuilder &b, NVVMMemorySpace space) {
+  return LLVM::LLVMPointerType::get(b.getContext(),
+                                    static_cast<unsigned>(space));
+}
+
+static Value toPointer(IRBuilder &b, Value address,
+                       NVVMMemorySpace space = NVVMMemorySpace::Shared) {
+  return LLVM::IntToPtrOp::create(b, getPointerType(b, space), address);
+}
+
+static Value toPointer(IRBuilder &b, Value address, Space space) {
+  return toPointer(b, address,
+                   space == Space::Global ? NVVMMemorySpace::Global
+                                          : NVVMMemorySpace::Shared);
+}
+
+static Value getAllLanes(IRBuilder &b) { return Int::constant(b, -1); }
+
+/// Calls `copy` with the tensor map, the coordinates and the address of each
+/// panel of a buffer. A box may be no wider than its swizzle.
+static void forEachPanel(IRBuilder &b, const TensorPosition &position,
+                         Value start, tile::BufferType type, int64_t rows,
+                         function_ref<void(Value, ValueRange, Value)> copy) {
+  Value map = ParameterOp::create(
+      b, getPointerType(b, NVVMMemorySpace::Generic),
+      TensorMapAttr::get(b.getContext(),
+                         b.getStringAttr(getArgumentName(position.tensor)),
+                         rows, type.getPanelColumns(), type.getSwizzle()));
+  for (int64_t panel : llvm::seq(type.getColumns() / type.getPanelColumns())) {
+    Value coordinates[] = {
+        Int::constant(b, position.column + panel * type.getPanelColumns()),
+        position.head, position.row, position.batch};
+    copy(map, coordinates,
+         Int(b, start) + panel * type.getLayout().getPanelStride());
+  }
+}
+
+namespace {
+struct HopperEmitter final : Emitter {
+  Value uniform(IRBuilder &b, Value value) const override {
+    return gpu::ShuffleOp::create(b, value, 0, kLanes, gpu::ShuffleMode::IDX)
+        .getShuffleResult();
+  }
+
+  Value electLane(IRBuilder &b) const override {
+    return NVVM::ElectSyncOp::create(b, b.getI1Type(), Value());
+  }
+
+  Value any(IRBuilder &b, Value condition) const override {
+    return NVVM::VoteSyncOp::create(b, b.getI1Type(), getAllLanes(b), condition,
+                                    NVVM::VoteSyncKind::any);
+  }
+
+  void syncWarp(IRBuilder &b) const override {
+    NVVM::SyncWarpOp::create(b, getAllLanes(b));
+  }
+
+  void setRegisters(IRBuilder &b, int64_t registers,
+                    bool increase) const override {
+    NVVM::SetMaxRegisterOp::create(b, registers,
+                                   increase
+                                       ? NVVM::SetMaxRegisterAction::increase
+                                       : NVVM::SetMaxRegisterAction::decrease);
+  }
+
+  void arriveAtNamedBarrier(IRBuilder &b, Value id, int64_t threads,
+                            bool wait) const override {
+    Value count = Int::constant(b, threads);
+    if (wait)
+      NVVM::BarrierOp::create(b, Type(), id, count, {}, Value());
+    else
+      NVVM::BarrierArriveOp::create(b, id, count);
+  }
+
+  Value approximate(IRBuilder &b, Approximation function,
+                    Value argument) const override {
+    StringRef name = function == Approximation::Exp2
+                         ? "llvm.nvvm.ex2.approx.ftz.f32"
+                         : "llvm.nvvm.lg2.approx.ftz.f";
+    return LLVM::CallIntrinsicOp::create(b, argument.getType(),
+                                         b.getStringAttr(name), argument)
+        .getResult(0);
+  }
+
+  Value getSharedBase(IRBuilder &b) const override {
+    constexpr unsigned kSwizzleAlignment = 1024;
+    auto global = LLVM::GlobalOp::create(
+        b, LLVM::LLVMArrayType::get(b.getI8Type(), 0), /*isConstant=*/false,
+        LLVM::Linkage::External, "fa_shared", Attribute(), kSwizzleAlignment,
+        static_cast<unsigned>(NVVMMemorySpace::Shared));
+    global->remove();
+    SymbolTable(SymbolTable::getNearestSymbolTable(b.getBlock()->getParentOp()))
+        .insert(global);
+    return LLVM::PtrToIntOp::create(b, b.getI32Type(),
+                                    LLVM::AddressOfOp::create(b, global));
+  }
+
+  Value load(IRBuilder &b, Space space, Value address,
+             Type type) const override {
+    return LLVM::LoadOp::create(b, type, toPointer(b, address, space));
+  }
+
+  void store(IRBuilder &b, Space space, Value address,
+             Value value) const override {
+    LLVM::StoreOp::create(b, value, toPointer(b, address, space));
+  }
+
+  void initBarrier(IRBuilder &b, Value barrier,
+                   int64_t arrivals) const override {
+    Value pointer = toPointer(b, barrier);
+    NVVM::MBarrierInitOp::create(b, pointer, Int::constant(b, arrivals),
+                                 Value());
+  }
+
+  void publishBarriers(IRBuilder &b) const override {
+    NVVM::FenceMbarrierInitOp::create(b);
+  }
+
+  // The next two hide their branches from LLVM, which would otherwise sink the
+  // softmax past them and out from under the product that it overlaps.
+
+  void arrive(IRBuilder &b, Value barrier) const override {
+    InlinePtx ptx(b);
+    ptx.reads(barrier);
+    ptx.build("{ .reg .pred elected; elect.sync _|elected, -1; "
+              "@elected mbarrier.arrive.shared::cta.b64 _, [$0]; }");
+  }
+
+  void waitForPhase(IRBuilder &b, Value barrier, Value parity) const override {
+    InlinePtx ptx(b);
+    ptx.reads({barrier, parity});
+    ptx.build("{ .reg .pred over; retry: "
+              "mbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1; "
+              "@!over bra retry; }");
+  }
+
+  void copyIn(IRBuilder &b, const TensorPosition &source, Value buffer,
+              tile::BufferType type, Value barrier) const override {
+    Value full = toPointer(b, barrier);
+    NVVM::MBarrierArriveExpectTxOp::create(
+        b, Type(), full, Int::constant(b, type.getBytes()),
+        NVVM::MemScopeKind::CTA, /*relaxed=*/false, Value());
+    forEachPanel(b, source, buffer, type, type.getRows(),
+                 [&](Value map, ValueRange coordinates, Value address) {
+                   NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
+                       b, toPointer(b, address, NVVMMemorySpace::SharedCluster),
+                       map, coordinates, full, ValueRange(), Value(), Value(),
+                       NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, {},
+                       Value());
+                 });
+  }
+
+  void publishStores(IRBuilder &b) const override {
+    NVVM::FenceProxyOp::create(
+        b, NVVM::ProxyKind::async_shared,
+        NVVM::SharedSpaceAttr::get(b.getContext(),
+                                   NVVM::SharedSpace::shared_cta));
+  }
+
+  void copyOut(IRBuilder &b, Value start, tile::BufferType type, int64_t rows,
+               const TensorPosition &target) const override {
+    forEachPanel(b, target, start, type, rows,
+                 [&](Value map, ValueRange coordinates, Value address) {
+                   NVVM::CpAsyncBulkTensorSharedCTAToGlobalOp::create(
+                       b, map, toPointer(b, address), coordinates, Value(),
+                       NVVM::TMAStoreMode::TILE, Value());
+                 });
+    NVVM::CpAsyncBulkCommitGroupOp::create(b);
+  }
+
+  void awaitCopiesOut(IRBuilder &b) const override {
+    NVVM::CpAsyncBulkWaitGroupOp::create(b, 0, /*read=*/b.getUnitAttr());
+  }
+
+  Value mma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
+            Value warp) const override {
+    return buildWgmma(b, op, operands, warp);
+  }
+
+  Value await(IRBuilder &b, Value pending, int64_t younger) const override {
+    return buildWgmmaWait(b, pending, younger);
+  }
+};
+} // namespace
+
+const Emitter &nvidia::getHopperEmitter() {
+  static const HopperEmitter emitter;
+  return emitter;
+}

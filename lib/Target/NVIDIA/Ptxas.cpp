@@ -1,0 +1,104 @@
+//===- Ptxas.cpp - Running NVIDIA's assembler -----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Ptx.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/Program.h"
+#include "llvm/Support/Regex.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::nvidia;
+
+/// Returns the path of ptxas, or an empty one to leave the job to the driver.
+static std::string findPtxas() {
+  if (std::optional<std::string> path = llvm::sys::Process::GetEnv("FA_PTXAS"))
+    return *path;
+  std::optional<std::string> home = llvm::sys::Process::GetEnv("CUDA_HOME");
+  if (home && llvm::sys::fs::can_execute(*home + "/bin/ptxas"))
+    return *home + "/bin/ptxas";
+  if (llvm::ErrorOr<std::string> path = llvm::sys::findProgramByName("ptxas"))
+    return *path;
+  constexpr StringLiteral kToolkit = "/usr/local/cuda/bin/ptxas";
+  return llvm::sys::fs::can_execute(kToolkit) ? kToolkit.str() : "";
+}
+
+namespace {
+struct TemporaryFile {
+  explicit TemporaryFile(StringRef suffix)
+      : error(llvm::sys::fs::createTemporaryFile("fa", suffix, path)),
+        remover(path) {}
+
+  std::string read() const {
+    auto buffer = llvm::MemoryBuffer::getFile(path);
+    return buffer ? (*buffer)->getBuffer().str() : "";
+  }
+
+  SmallString<128> path;
+  std::error_code error;
+  llvm::FileRemover remover;
+};
+} // namespace
+
+static StringRef findNumber(StringRef log, StringRef pattern) {
+  SmallVector<StringRef> groups;
+  return llvm::Regex(pattern).match(log, &groups) ? groups[1] : "?";
+}
+
+LogicalResult nvidia::assemble(Location loc, StringRef ptx, const Chip &chip,
+                               StringRef ptxas, Binary &binary) {
+  std::string program = ptxas.empty() ? findPtxas() : ptxas.str();
+  if (program.empty()) {
+    binary.report = "no ptxas: the driver will compile the PTX";
+    return success();
+  }
+
+  TemporaryFile source("ptx"), cubin("cubin"), logFile("log");
+  for (const TemporaryFile *file : {&source, &cubin, &logFile})
+    if (file->error)
+      return emitError(loc, "cannot make a temporary file: ")
+             << file->error.message();
+  if (llvm::Error error =
+          llvm::writeToOutput(source.path, [&](raw_ostream &os) {
+            os << ptx;
+            return llvm::Error::success();
+          }))
+    return emitError(loc, "cannot write PTX: ") << toString(std::move(error));
+
+  constexpr unsigned kTimeoutSeconds = 600;
+  std::string problem;
+  int status = llvm::sys::ExecuteAndWait(
+      program,
+      {program, "-v", "--gpu-name", chip.name, source.path, "-o", cubin.path},
+      std::nullopt, {StringRef(), logFile.path.str(), logFile.path.str()},
+      kTimeoutSeconds, 0, &problem);
+  std::string log = logFile.read();
+  if (status != 0)
+    return emitError(loc, "'") << program << "' failed: " << problem << log;
+
+  // ptxas only mentions it when it serialises the products or ignores
+  // setmaxnreg, though that takes the kernel's speed.
+  for (StringRef line : llvm::split(log, '\n'))
+    if (line.contains("Potential Performance Loss"))
+      return emitError(loc, "ptxas cannot keep the schedule; use fewer keys or "
+                            "queries. It says: ")
+             << line;
+  StringRef spills = findNumber(log, "([0-9]+) bytes spill stores");
+  if (spills != "0")
+    emitWarning(loc, "kernel spills ")
+        << spills
+        << " bytes of registers; a schedule with fewer keys would not";
+  binary.report =
+      llvm::formatv("{0} registers at launch, {1} bytes spilled",
+                    findNumber(log, "Used ([0-9]+) registers"), spills);
+  binary.module.forms.push_back(
+      {::fa::runtime::Code::Format::Cubin, cubin.read()});
+  return success();
+}

@@ -1,0 +1,164 @@
+//===- Wgmma.cpp - Products on Hopper's tensor cores ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+// NVVM's wgmma op cannot take its left operand from registers, and its fence
+// and its wait do not name the registers that they order, so that LLVM would
+// move arithmetic across them. Hence inline PTX.
+
+#include "Hopper.h"
+#include "Ptx.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+#include <bit>
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::nvidia;
+
+/// PTX ISA 9.7.15.5.1.1.1.
+Layout nvidia::getWgmmaLayout(Point shape, int64_t groups) {
+  int64_t blocks = shape[kRowAxis] / groups / kMmaRows;
+  return {{{2, {0, 1}},
+           {2, {8, 0}},
+           {shape[kColumnAxis] / kMmaColumnStep, {0, kMmaColumnStep}},
+           {blocks, {kMmaRows, 0}}},
+          {{4, {0, 2}}, {8, {1, 0}}},
+          {{kGroupWarps, {16, 0}}, {groups, {blocks * kMmaRows, 0}}}};
+}
+
+namespace {
+/// Makes the matrix descriptors of one buffer (PTX ISA 9.7.15.5.1.2.2).
+class Descriptors {
+public:
+  /// `contractsRows` says that the product sums over the buffer's rows.
+  Descriptors(IRBuilder &b, Int address, tile::BufferType type,
+              bool contractsRows)
+      : b(b), type(type),
+        low(address % kAddressRange / kUnit +
+            ((contractsRows ? type.getLayout().getPanelStride() / kUnit : 1)
+             << kLeadingOffsetShift)) {}
+
+  /// Builds the descriptor of the matrix that starts at an element.
+  Value at(int64_t row, int64_t column) const {
+    int64_t offset =
+        type.getLayout().getOffset(row, column * type.getElementBytes());
+    // 1, 2 and 3 for swizzles of 128, 64 and 32 bytes.
+    uint32_t mode =
+        std::bit_width(128U / static_cast<uint32_t>(type.getSwizzle()));
+    auto strideOffset = static_cast<uint32_t>(8 * type.getSwizzle() / kUnit);
+    Value halves[] = {
+        low + offset / kUnit,
+        low.like(static_cast<int32_t>(mode << kModeShift | strideOffset))};
+    Value pair = vector::FromElementsOp::create(
+        b, VectorType::get(2, b.getI32Type()), halves);
+    return vector::ExtractOp::create(
+        b,
+        vector::BitCastOp::create(b, VectorType::get(1, b.getI64Type()), pair),
+        0);
+  }
+
+private:
+  static constexpr int64_t kUnit = 16, kAddressRange = 1 << 18;
+  /// Within the low and the high word.
+  static constexpr unsigned kLeadingOffsetShift = 16, kModeShift = 30;
+
+  IRBuilder &b;
+  tile::BufferType type;
+  Int low;
+};
+} // namespace
+
+static SmallVector<Value> getRegisters(IRBuilder &b, Value fragment) {
+  if (!fragment || !isa<VectorType>(fragment.getType()))
+    return {};
+  return vector::ToElementsOp::create(b, fragment).getResults();
+}
+
+/// Returns the number of warp groups that share `op`, or 0 if it is no wgmma.
+static int64_t getGroups(tile::MmaOp op) {
+  const Layout &layout = tile::getLayout(op.getType().getFragment());
+  RankedTensorType lhs = tile::getTileType(op.getLhs().getType());
+  int64_t groups = layout.warps.getCount() / kGroupWarps;
+  bool fits = groups > 0 &&
+              layout == getWgmmaLayout(layout.getShape(), groups) &&
+              layout.getShape()[kColumnAxis] <= kMaxMmaColumns &&
+              lhs.getElementTypeBitWidth() == 16 &&
+              lhs.getDimSize(kColumnAxis) % kMmaDepth == 0 &&
+              (!tile::isFragment(lhs) ||
+               tile::getLayout(lhs) ==
+                   getWgmmaLayout(tile::getLayout(lhs).getShape(), groups));
+  return fits ? groups : 0;
+}
+
+Value nvidia::buildWgmma(IRBuilder &b, tile::MmaOp op,
+                         tile::MmaOp::Adaptor operands, Value warp) {
+  int64_t groups = getGroups(op);
+  if (groups == 0) {
+    op.emitOpError("has types or layouts that no wgmma has");
+    return {};
+  }
+  auto [rows, columns] = tile::getLayout(op.getType().getFragment()).getShape();
+  RankedTensorType lhs = tile::getTileType(op.getLhs().getType());
+  int64_t depth = lhs.getDimSize(kColumnAxis), groupRows = rows / groups;
+  StringRef type = lhs.getElementType().isBF16() ? "bf16" : "f16";
+  std::string name = llvm::formatv(
+      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1}", columns, type);
+
+  Descriptors right(b, {b, operands.getRhs()}, op.getRhs().getType(),
+                    !op.getTransposed());
+  std::optional<Descriptors> left;
+  if (auto buffer = dyn_cast<tile::BufferType>(op.getLhs().getType()))
+    left.emplace(b,
+                 Int(b, warp) / kGroupWarps *
+                         (groupRows * buffer.getSwizzle()) +
+                     operands.getLhs(),
+                 buffer, false);
+  SmallVector<Value> leftRegisters = getRegisters(b, operands.getLhs());
+  SmallVector<Value> addend = getRegisters(b, operands.getAddend());
+
+  InlinePtx fence(b);
+  fence.reads(addend);
+  fence.reads(leftRegisters);
+  fence.build("wgmma.fence.sync.aligned;");
+
+  SmallVector<Value> results;
+  ArrayRef<Value> unreadLeft = leftRegisters;
+  size_t count = columns / 2;
+  for (int64_t row = 0; row < groupRows; row += kMmaRows) {
+    SmallVector<Value> sum;
+    if (!addend.empty())
+      llvm::append_range(sum, ArrayRef(addend).slice(results.size(), count));
+    for (int64_t k = 0; k < depth; k += kMmaDepth) {
+      InlinePtx ptx(b);
+      bool adds = !sum.empty();
+      std::string d =
+          adds ? ptx.updates(sum)
+               : ptx.writes(SmallVector<Type>(count, b.getF32Type()));
+      std::string a = left ? ptx.reads(left->at(row, k))
+                           : "{" + ptx.reads(unreadLeft.take_front(4)) + "}";
+      unreadLeft = unreadLeft.drop_front(left ? 0 : 4);
+      std::string rhs =
+          ptx.reads(op.getTransposed() ? right.at(0, k) : right.at(k, 0));
+      // The flags: scale D, A and B; A (from memory) and B are MN-major.
+      sum = ptx.build(llvm::formatv(
+          "{0} {{{1}}, {2}, {3}, {4}, 1, 1, {5}{6};", name, d, a, rhs,
+          adds ? 1 : 0, left ? "0, " : "", op.getTransposed() ? 0 : 1));
+    }
+    llvm::append_range(results, sum);
+  }
+  InlinePtx(b).build("wgmma.commit_group.sync.aligned;");
+  return vector::FromElementsOp::create(
+      b, VectorType::get(std::ssize(results), b.getF32Type()), results);
+}
+
+Value nvidia::buildWgmmaWait(IRBuilder &b, Value pending, int64_t younger) {
+  InlinePtx ptx(b);
+  ptx.updates(getRegisters(b, pending));
+  return vector::FromElementsOp::create(
+      b, pending.getType(),
+      ptx.build("wgmma.wait_group.sync.aligned " + Twine(younger) + ";"));
+}

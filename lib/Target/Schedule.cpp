@@ -1,0 +1,89 @@
+//===- Schedule.cpp - Checks of a schedule that all targets share ---------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Target/Emitter.h"
+#include "fa/Target/Target.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+
+ScheduleAttr mlir::fa::getNaiveSchedule(const Target &target,
+                                        MLIRContext *context) {
+  constexpr int64_t kRows = 4;
+  return ScheduleFields{.queries = kRows,
+                        .keys = target.getResources().lanes,
+                        .groups = kRows,
+                        .naive = true}
+      .get(context);
+}
+
+static LogicalResult verifySharedMemory(const Target &target,
+                                        ScheduleAttr schedule,
+                                        const Problem &problem,
+                                        EmitError emitError) {
+  constexpr int64_t kKiB = 1024, kSlotBytes = 2 * Emitter::kBarrierBytes;
+  int64_t inputBytes = problem.input.getIntOrFloatBitWidth() / 8;
+  int64_t outputBytes = problem.output.getIntOrFloatBitWidth() / 8;
+  int64_t stage =
+      schedule.getKeys() * (problem.depth + problem.valueDepth) * inputBytes +
+      2 * kSlotBytes;
+  int64_t rest =
+      schedule.getQueryStages() *
+          (schedule.getQueries() * problem.depth * inputBytes + kSlotBytes) +
+      schedule.getQueries() * schedule.getStaging() * outputBytes;
+  int64_t total = schedule.getStages() * stage + rest;
+  int64_t limit = target.getResources().sharedBytes;
+  if (total <= limit)
+    return success();
+
+  InFlightDiagnostic error = emitError();
+  error << "schedule needs " << llvm::divideCeil(total, kKiB)
+        << " KiB of shared memory, but " << target.getName() << " has "
+        << limit / kKiB << " KiB";
+  Diagnostic &note = error.attachNote();
+  note << "K and V take " << schedule.getStages() << " stages of "
+       << stage / kKiB << " KiB, Q and O " << rest / kKiB << " KiB; ";
+  if (int64_t fit = (limit - rest) / stage; fit > 0)
+    note << "stages = " << fit << " would fit";
+  else
+    note << "use smaller tiles";
+  return error;
+}
+
+LogicalResult mlir::fa::verifySchedule(const Target &target,
+                                       ScheduleAttr schedule,
+                                       const Problem &problem,
+                                       EmitError emitError) {
+  const Resources &resources = target.getResources();
+  int64_t warps = schedule.getNaive()
+                      ? schedule.getGroups()
+                      : (schedule.getGroups() + schedule.getProducer()) *
+                            resources.groupWarps;
+  if (warps * resources.lanes > resources.maxThreads)
+    return emitError() << "schedule needs " << warps * resources.lanes
+                       << " threads, but " << target.getName() << " has "
+                       << resources.maxThreads << " in a block";
+
+  if (schedule.getNaive()) {
+    if (schedule.getQueries() == schedule.getGroups() &&
+        schedule.getKeys() == resources.lanes)
+      return success();
+    return emitError() << "a naive schedule on " << target.getName()
+                       << " needs queries = groups and keys = "
+                       << resources.lanes;
+  }
+
+  if (std::optional<std::string> reason = target.whyNotTiled(problem))
+    return emitError() << *reason << "; use "
+                       << getNaiveSchedule(target, schedule.getContext());
+  if (schedule.getStaging() && problem.valueDepth % schedule.getStaging() != 0)
+    return emitError() << "schedule has staging = " << schedule.getStaging()
+                       << ", which does not divide the depth of V, "
+                       << problem.valueDepth;
+  if (failed(target.verify(schedule, problem, emitError)))
+    return failure();
+  return verifySharedMemory(target, schedule, problem, emitError);
+}

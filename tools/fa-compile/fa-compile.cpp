@@ -1,0 +1,131 @@
+//===- fa-compile.cpp - Compiles attention to a bundle --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Compiler/Compiler.h"
+#include "fa/Runtime/BundleFile.h"
+
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/Support/FileUtilities.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+namespace cl = llvm::cl;
+namespace runtime = ::fa::runtime;
+
+namespace {
+enum class Product : uint8_t {
+  Algorithm = static_cast<uint8_t>(Level::Algorithm),
+  Tile = static_cast<uint8_t>(Level::Tile),
+  Threads = static_cast<uint8_t>(Level::Threads),
+  LLVM = static_cast<uint8_t>(Level::LLVM),
+  Assembly = static_cast<uint8_t>(Level::Assembly),
+  Binary,
+  Bundle,
+};
+
+struct Flags {
+  cl::OptionCategory category{"fa-compile options"};
+  cl::opt<std::string> input{cl::Positional, cl::desc("<input file>"),
+                             cl::Required, cl::cat(category)};
+  cl::opt<std::string> output{"o", cl::desc("The output file"),
+                              cl::value_desc("file"), cl::init("-"),
+                              cl::cat(category)};
+  cl::opt<std::string> target{"target", cl::desc("What to compile for"),
+                              cl::Required, cl::cat(category)};
+  cl::opt<std::string> schedule{
+      "schedule", cl::desc("An #fa.schedule for the ops that have none"),
+      cl::cat(category)};
+  cl::opt<bool> report{"report",
+                       cl::desc("Print each kernel's schedule and resources"),
+                       cl::cat(category)};
+  cl::opt<Product> product{
+      "emit", cl::desc("What to write"), cl::init(Product::Bundle),
+      cl::values(
+          clEnumValN(Product::Bundle, "bundle", "A bundle (the default)"),
+          clEnumValN(Product::Algorithm, "algorithm", "MLIR at level 2"),
+          clEnumValN(Product::Tile, "tile", "MLIR at level 3"),
+          clEnumValN(Product::Threads, "threads", "MLIR at level 4"),
+          clEnumValN(Product::LLVM, "llvm", "Each kernel's LLVM IR"),
+          clEnumValN(Product::Assembly, "asm", "Each kernel's assembly"),
+          clEnumValN(Product::Binary, "binary",
+                     "The first kernel's machine code")),
+      cl::cat(category)};
+};
+} // namespace
+
+static LogicalResult fail(const Twine &message) {
+  llvm::WithColor::error(llvm::errs(), "fa-compile") << message << "\n";
+  return failure();
+}
+
+/// Replaces the file at `path` whole, or not at all.
+static LogicalResult write(StringRef path, StringRef bytes) {
+  llvm::Error error = llvm::writeToOutput(path, [&](raw_ostream &os) {
+    os << bytes;
+    return llvm::Error::success();
+  });
+  return error ? fail(toString(std::move(error))) : success();
+}
+
+static LogicalResult run(ModuleOp module, const Flags &flags) {
+  CompileOptions options = {flags.target, flags.schedule};
+  if (flags.product < Product::Binary) {
+    if (flags.report)
+      return fail("--report needs --emit bundle or --emit binary");
+    FailureOr<std::string> text = compileTo(
+        static_cast<Level>(flags.product.getValue()), module, options);
+    return failed(text) ? failure() : write(flags.output, *text);
+  }
+
+  if (!flags.report && flags.output.getNumOccurrences() == 0)
+    return fail(
+        "name the output with -o, or ask for text with --emit or --report");
+  FailureOr<Compilation> compilation = compile(module, options);
+  if (failed(compilation))
+    return failure();
+  if (flags.report)
+    (flags.output.getNumOccurrences() && flags.output == "-" ? llvm::errs()
+                                                             : llvm::outs())
+        << compilation->report;
+  if (flags.output.getNumOccurrences() == 0)
+    return success();
+  if (flags.product == Product::Bundle)
+    return write(flags.output, runtime::writeBundle(compilation->bundle));
+
+  for (const runtime::Module &kernel : compilation->bundle.modules)
+    for (const runtime::Code &code : kernel.forms)
+      if (code.format == runtime::Code::Format::Cubin ||
+          code.format == runtime::Code::Format::HostObject)
+        return write(flags.output, code.bytes);
+  return fail("--emit binary needs ptxas; name it in FA_PTXAS");
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  Flags flags;
+  cl::HideUnrelatedOptions(flags.category);
+  cl::ParseCommandLineOptions(argc, argv, "fa-mlir compiler\n");
+
+  std::string problem;
+  std::unique_ptr<llvm::MemoryBuffer> file =
+      openInputFile(flags.input, &problem);
+  if (!file)
+    return failed(fail(problem));
+
+  DialectRegistry registry;
+  registerDialects(registry);
+  MLIRContext context(registry);
+  context.printOpOnDiagnostic(false);
+  llvm::SourceMgr sources;
+  SourceMgrDiagnosticHandler handler(sources, &context);
+  OwningOpRef<ModuleOp> module = parse(std::move(file), sources, &context);
+  return !module || failed(run(*module, flags));
+}
