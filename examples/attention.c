@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-// cc -Iinclude examples/attention.c -Lbuild/lib -lfa_mlir
+// cc -Iinclude examples/attention.c -Lbuild/lib -lfa_mlir -Wl,-rpath,build/lib
 
 #include "fa-c/Compiler.h"
 

@@ -23,13 +23,14 @@ def _digest(path: Path) -> bytes:
 
 
 def _read_includes(root: Path) -> dict[Path, list[Path]]:
-    """Returns the project's files that the build read for each source, starting with itself."""
+    """Returns the project's files that the build read for each source, itself included."""
     log = subprocess.check_output(["ninja", "-C", root / "build", "-t", "deps"], text=True)
     includes = {}
     for record in log.split("\n\n"):
         lines = [line.strip() for line in record.splitlines()[1:]]
-        if paths := [root / "build" / line for line in lines if not line.startswith("/usr/")]:
-            includes[paths[0]] = [path for path in paths if path.suffix != ".pch"]
+        paths = [root / "build" / line for line in lines if not line.startswith("/usr/")]
+        paths = [path for path in paths if path.suffix != ".pch"]
+        includes |= {path: paths for path in paths if path.suffix == ".cpp"}
     return includes
 
 

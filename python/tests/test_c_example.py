@@ -11,7 +11,8 @@ ROOT = Path(__file__).resolve().parents[2]
 def test_the_example_runs(tmp_path):
     source, program = ROOT / "examples/attention.c", tmp_path / "attention"
     strict = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
-    subprocess.check_call(["clang-22", *strict, source, _library._find(), "-o", program])
+    link = [_library._find(), f"-Wl,-rpath,{_library._find().parent}"]
+    subprocess.check_call(["clang-22", *strict, source, *link, "-o", program])
     assert subprocess.check_output([program], text=True) == "1 1.5 2\n"
 
 

@@ -84,6 +84,7 @@ def test_the_check_follows_the_reference_file():
     [
         ("missing.mlir", "cannot read missing.mlir"),
         ("broken.mlir --target=cpu", "broken.mlir:1:1: error:"),
+        ("kernel.mlir", "--target must be one of"),
         ("short.fab", "the bundle is truncated"),
         ("kernel.fab --check", "needs its description as --reference"),
         ("kernel.fab --target=sm_90a", "was compiled for cpu"),

@@ -13,6 +13,7 @@
 #include "fa/Runtime/BundleFile.h"
 
 #include "mlir/Parser/Parser.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/InitLLVM.h"
@@ -128,6 +129,9 @@ Result<Bundle> Frontend::load(const Flags &flags) {
     return fa::runtime::readBundle(bytes);
   }
 
+  if (flags.target.empty())
+    return invalid("--target must be one of " +
+                   join(mlir::fa::getTargetNames(), ", "));
   if (Status status = parse(std::move(*file)); !status)
     return status.error();
   mlir::OwningOpRef<mlir::ModuleOp> consumed = module->clone();
