@@ -25,7 +25,7 @@ def _digest(path: Path) -> bytes:
 def _read_includes(root: Path) -> dict[Path, list[Path]]:
     """Returns the project's files that the build read for each source, itself included."""
     log = subprocess.check_output(["ninja", "-C", root / "build", "-t", "deps"], text=True)
-    includes = {}
+    includes: dict[Path, list[Path]] = {}
     for record in log.split("\n\n"):
         lines = [line.strip() for line in record.splitlines()[1:]]
         paths = [root / "build" / line for line in lines if not line.startswith("/usr/")]
