@@ -150,6 +150,20 @@ FaStatus faExecutableSelectPlan(const FaExecutable *executable,
 FaStatus faExecutableLaunch(FaExecutable *executable, const FaCall *call,
                             FaPlanInfo *plan);
 
+//===----------------------------------------------------------------------===//
+// For the code that -fa-lower-to-target leaves
+//===----------------------------------------------------------------------===//
+
+typedef struct FaEmbedded FaEmbedded;
+
+/// Runs `entry` of the bundle in `bundle`, and waits for it. The first call
+/// loads it on the device that `createDevice` makes, and keeps it in `*state`,
+/// which must start as null. The ops that this call replaces cannot fail, so a
+/// failure is printed and aborts the program.
+void faRunEmbedded(FaEmbedded **state, const void *bundle, size_t size,
+                   const char *entry, FaStatus (*createDevice)(FaDevice **),
+                   const FaArgument *arguments, size_t numArguments);
+
 #ifdef __cplusplus
 }
 #endif

@@ -9,6 +9,19 @@
 
 include "mlir/Pass/PassBase.td"
 
+def CheckTargetPass : Pass<"fa-check-target", "::mlir::ModuleOp"> {
+  let summary = "Check that a module can be lowered for a target";
+  let description = [{
+    The target must exist, must have schedules if one is given, and must be the
+    one that any part of the module was already lowered for.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", [{""}], "The target's name">,
+    Option<"schedule", "schedule", "std::string", [{""}],
+           "An #fa.schedule for the ops that have none">
+  ];
+}
+
 def ExpandMasksPass : Pass<"fa-expand-masks"> {
   let summary = "Write each named mask out as a region";
   let dependentDialects = ["::mlir::arith::ArithDialect"];
@@ -79,6 +92,66 @@ def SerializePass : Pass<"fa-serialize", "::mlir::ModuleOp"> {
     Option<"assembler", "assembler", "std::string", [{""}],
            "The vendor's assembler; by default it is searched for">
   ];
+}
+
+//===----------------------------------------------------------------------===//
+// The target `cpu`
+//===----------------------------------------------------------------------===//
+
+def ConvertFAToLinalgPass : Pass<"convert-fa-to-linalg"> {
+  let summary = "Rewrite `fa.attention` as upstream ops on tensors";
+  let description = [{
+    Builds `scf.for` loops over the batch, the heads and blocks of 32 query
+    rows, around `linalg.generic` ops that compute in f64. Only one block's
+    scores exist at a time. A schedule on the op is ignored. As in `linalg`,
+    dynamic sizes are assumed to agree.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
+}
+
+def BuildHostKernelsPass : Pass<"fa-build-host-kernels", "::mlir::ModuleOp"> {
+  let summary = "Move each `fa.attention` into a kernel for the target `cpu`";
+  let description = [{
+    The kernel is a function on strided memrefs, in a module of its own, and is
+    the plan of an `fa.entry`. An `fa.dispatch` of that entry takes the op's
+    place.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect", "::mlir::func::FuncDialect"];
+}
+
+def BufferizeHostKernelsPass
+    : Pass<"fa-bufferize-host-kernels", "::mlir::ModuleOp"> {
+  let summary = "Lower the kernels for `cpu` from linalg to loops on memrefs";
+}
+
+def LowerHostKernelsPass : Pass<"fa-lower-host-kernels", "::mlir::ModuleOp"> {
+  let summary = "Lower the kernels for `cpu` from loops to the LLVM dialect";
+}
+
+def SerializeHostKernelsPass
+    : Pass<"fa-serialize-host-kernels", "::mlir::ModuleOp"> {
+  let summary = "Replace each kernel for `cpu` with a global of object code";
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// Embedding
+//===----------------------------------------------------------------------===//
+
+def EmbedBundlePass : Pass<"fa-embed-bundle", "::mlir::ModuleOp"> {
+  let summary = "Replace entries and dispatches with calls of the runtime";
+  let description = [{
+    Packs the entries and the serialized kernels as a bundle in an LLVM global.
+    Each `fa.entry` becomes a function on memrefs that calls `faRunEmbedded`,
+    and each `fa.dispatch` a call of that function. Only upstream ops remain.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect", "::mlir::func::FuncDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::tensor::TensorDialect"];
 }
 
 #endif // FA_PASSES_TD

@@ -1,4 +1,4 @@
-fa_add_library(FACAPIRuntime Runtime.cpp LINK FARuntime)
+fa_add_library(FACAPIRuntime Embedded.cpp Runtime.cpp LINK FARuntime)
 fa_add_library(FACAPICompiler Compiler.cpp HostDevices.cpp USES MLIR
   LINK FACAPIRuntime FACompiler FAEmulator FAHost)
 

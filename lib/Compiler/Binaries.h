@@ -20,6 +20,10 @@ constexpr StringLiteral kReportAttrName = "fa.report";
 
 gpu::CompilationTarget toObjectFormat(::fa::runtime::Code::Format format);
 
+/// Fails, with a diagnostic, if a bundle would leave out part of a function
+/// that has attention in it.
+LogicalResult checkNothingIsDropped(ModuleOp module);
+
 /// Packs the entries and the binaries of a fully lowered module.
 FailureOr<Compilation> packBundle(ModuleOp module);
 

@@ -1,7 +1,14 @@
 fa_add_library(FACompiler
   Backend.cpp
+  CheckDropped.cpp
+  CheckTarget.cpp
   Compiler.cpp
   Dialects.cpp
+  EmbedBundle.cpp
+  HostFunction.cpp
+  HostKernels.cpp
+  HostLowering.cpp
+  HostObject.cpp
   PackBundle.cpp
   Pipelines.cpp
   USES MLIR LINK FAConversion FARuntime FATarget FATransforms)

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Binaries.h"
+#include "Host.h"
 
 #include "fa/Compiler/Pipelines.h"
 #include "fa/Target/Target.h"
@@ -30,16 +31,18 @@ OwningOpRef<ModuleOp> mlir::fa::parse(std::unique_ptr<llvm::MemoryBuffer> file,
 }
 
 SmallVector<StringRef> mlir::fa::getTargetNames() {
-  return llvm::map_to_vector(
-      getTargets(), [](const Target *target) { return target->getName(); });
+  SmallVector<StringRef> names;
+  for (const Target *target : getTargets())
+    names.push_back(target->getName());
+  names.push_back(kHostTarget);
+  return names;
 }
 
 static LogicalResult lower(ModuleOp module, const CompileOptions &options,
                            Level last) {
-  for (auto entry : module.getOps<EntryOp>())
-    if (entry.getTarget() != options.target)
-      return entry.emitOpError("was lowered for ")
-             << entry.getTarget() << ", not for " << options.target;
+  // The levels that are MLIR keep the rest of the program.
+  if (last >= Level::LLVM && failed(checkNothingIsDropped(module)))
+    return failure();
   PassManager pm(module.getContext());
   buildLowerToTargetPipeline(pm, options, last);
   return pm.run(module);
@@ -72,6 +75,13 @@ FailureOr<std::string> mlir::fa::compileTo(Level level, ModuleOp module,
     AsmState state(module);
     module->print(os, state);
     return text + "\n";
+  }
+
+  // A bundle for `cpu` holds neither form.
+  if (options.target == kHostTarget) {
+    if (failed(lower(module, options, Level::LLVM)))
+      return failure();
+    return printHostModules(module, level);
   }
 
   FailureOr<Compilation> compilation = compile(module, options);

@@ -5,9 +5,11 @@
 //===----------------------------------------------------------------------===//
 
 #include "Binaries.h"
+#include "Host.h"
 
 #include "fa/Dialect/FA/IR/FA.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -69,6 +71,17 @@ static std::optional<runtime::Parameter> packParameter(Attribute source,
   return std::nullopt;
 }
 
+static LogicalResult packParameters(ArrayAttr sources, mlir::fa::LaunchOp op,
+                                    EntryOp entry, runtime::Launch &launch) {
+  for (Attribute source : sources) {
+    std::optional<runtime::Parameter> parameter = packParameter(source, entry);
+    if (!parameter)
+      return op.emitOpError("cannot supply the parameter ") << source;
+    launch.parameters.push_back(std::move(*parameter));
+  }
+  return success();
+}
+
 namespace {
 class Packer {
 public:
@@ -105,6 +118,8 @@ private:
   }
 
   LogicalResult add(mlir::fa::LaunchOp op, EntryOp entry, runtime::Plan &plan) {
+    if (entry.getTarget() == kHostTarget)
+      return addHostLaunch(op, entry, plan);
     auto binary = symbols.lookup<gpu::BinaryOp>(op.getKernel());
     DictionaryAttr properties =
         binary ? cast<gpu::ObjectAttr>(binary.getObjects()[0]).getProperties()
@@ -135,15 +150,36 @@ private:
         .block = {static_cast<uint32_t>(threads.getInt()), 1, 1},
         .cluster = {1, 1, 1},
         .sharedBytes = static_cast<uint32_t>(shared.getInt())};
-    for (Attribute source : parameters) {
-      std::optional<runtime::Parameter> parameter =
-          packParameter(source, entry);
-      if (!parameter)
-        return op.emitOpError("cannot supply the parameter ") << source;
-      launch.parameters.push_back(std::move(*parameter));
-    }
     plan.launches.push_back(std::move(launch));
-    return success();
+    return packParameters(parameters, op, entry, plan.launches.back());
+  }
+
+  LogicalResult addHostLaunch(mlir::fa::LaunchOp op, EntryOp entry,
+                              runtime::Plan &plan) {
+    auto global = symbols.lookup<LLVM::GlobalOp>(op.getKernel());
+    auto object = dyn_cast_if_present<StringAttr>(
+        global ? global.getValueOrNull() : nullptr);
+    auto parameters =
+        object ? global->getAttrOfType<ArrayAttr>(kParametersAttrName)
+               : nullptr;
+    if (!parameters)
+      return op.emitOpError(
+          "expects an object made by -fa-serialize-host-kernels");
+
+    auto [known, isNew] = modules.try_emplace(global, modules.size());
+    if (isNew) {
+      result.bundle.modules.emplace_back().forms.push_back(
+          {runtime::Code::Format::HostObject, object.str()});
+      report << "  " << plan.name << " kernel " << op.getKernel() << "\n    "
+             << object.size() << " bytes of object code\n";
+    }
+    plan.launches.push_back({.module = known->second,
+                             .kernel = op.getKernel().str(),
+                             .grid = {op.getBlocks().str(), "1", "1"},
+                             .block = {1, 1, 1},
+                             .cluster = {1, 1, 1},
+                             .sharedBytes = 0});
+    return packParameters(parameters, op, entry, plan.launches.back());
   }
 
   void addModule(gpu::BinaryOp binary) {

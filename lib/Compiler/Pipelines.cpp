@@ -6,6 +6,8 @@
 
 #include "fa/Compiler/Pipelines.h"
 
+#include "Host.h"
+
 #include "fa/Passes.h"
 
 #include "mlir/Transforms/Passes.h"
@@ -18,10 +20,23 @@ static void addCleanUp(OpPassManager &pm) {
   pm.addPass(createCSEPass());
 }
 
-void mlir::fa::buildLowerToTargetPipeline(OpPassManager &pm,
-                                          const CompileOptions &options,
-                                          Level last) {
-  pm.addPass(createExpandMasksPass());
+static void addHostPasses(OpPassManager &pm, Level last) {
+  pm.addPass(createBuildHostKernelsPass());
+  pm.addPass(createConvertFAToLinalgPass());
+  if (last == Level::Algorithm)
+    return;
+
+  pm.addPass(createBufferizeHostKernelsPass());
+  if (last < Level::LLVM)
+    return;
+
+  pm.addPass(createLowerHostKernelsPass());
+  if (last == Level::Assembly)
+    pm.addPass(createSerializeHostKernelsPass());
+}
+
+static void addGPUPasses(OpPassManager &pm, const CompileOptions &options,
+                         Level last) {
   pm.addPass(createBuildKernelsPass({options.target, options.schedule}));
   OpPassManager &kernels = pm.nest<gpu::GPUModuleOp>();
   addCleanUp(kernels);
@@ -44,6 +59,17 @@ void mlir::fa::buildLowerToTargetPipeline(OpPassManager &pm,
   pm.addPass(createSerializePass({options.ptxas}));
 }
 
+void mlir::fa::buildLowerToTargetPipeline(OpPassManager &pm,
+                                          const CompileOptions &options,
+                                          Level last) {
+  pm.addPass(createCheckTargetPass({options.target, options.schedule}));
+  pm.addPass(createExpandMasksPass());
+  if (options.target == kHostTarget)
+    addHostPasses(pm, last);
+  else
+    addGPUPasses(pm, options, last);
+}
+
 namespace {
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> target{*this, "target",
@@ -56,7 +82,9 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
       llvm::cl::init(Level::Assembly),
       llvm::cl::values(clEnumValN(Level::Algorithm, "algorithm", "Level 2"),
                        clEnumValN(Level::Tile, "tile", "Level 3"),
-                       clEnumValN(Level::Threads, "threads", "Level 4"))};
+                       clEnumValN(Level::Threads, "threads", "Level 4"),
+                       clEnumValN(Level::Assembly, "binary",
+                                  "Binaries, before they are embedded"))};
 };
 } // namespace
 
@@ -67,5 +95,7 @@ void mlir::fa::registerPassesAndPipelines() {
       [](OpPassManager &pm, const PipelineOptions &options) {
         buildLowerToTargetPipeline(pm, {options.target, options.schedule},
                                    options.last);
+        if (!options.last.hasValue())
+          pm.addPass(createEmbedBundlePass());
       });
 }

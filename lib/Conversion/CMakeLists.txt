@@ -1,4 +1,5 @@
 fa_add_library(FAConversion
+  FAToLinalg/FAToLinalg.cpp
   FAToTile/FAToTile.cpp
   FAToTile/Placement.cpp
   FAToTile/Products.cpp

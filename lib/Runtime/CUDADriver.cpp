@@ -82,6 +82,7 @@ public:
                                        const Launch &launch) override;
   Status encode(const TensorMapDescription &description,
                 TensorMap &map) override;
+  Status synchronize() const override;
   Result<std::shared_ptr<void>> allocate(size_t bytes) override;
   Status copy(void *to, const void *from, size_t bytes) override;
   Result<double> time(const std::function<Status()> &enqueue) override;
@@ -279,6 +280,11 @@ Status GPU::checkTarget(std::string_view wanted) const {
     return unsupported("the kernel was compiled for ", wanted, ", but ", name,
                        " is ", target);
   return {};
+}
+
+Status GPU::synchronize() const {
+  ContextScope scope(api, context);
+  return api.check(api.cuCtxSynchronize(), "finish the GPU's work");
 }
 
 Result<std::shared_ptr<void>> GPU::allocate(size_t bytes) {

@@ -18,13 +18,14 @@ namespace mlir::fa {
 struct CompileOptions {
   std::string target;
   /// The text of an `#fa.schedule` for the ops that have none. If empty, the
-  /// target proposes one.
+  /// target proposes one. `cpu` takes none.
   std::string schedule;
   /// The path of NVIDIA's assembler. If empty, it is searched for.
   std::string ptxas;
 };
 
-/// The forms that a description takes on its way to a bundle.
+/// The forms that a description takes on its way to a bundle. For `cpu`,
+/// `Algorithm` is linalg on tensors, and the next two are loops on memrefs.
 enum class Level : uint8_t { Algorithm, Tile, Threads, LLVM, Assembly };
 
 struct Compilation {
@@ -44,7 +45,8 @@ OwningOpRef<ModuleOp> parse(std::unique_ptr<llvm::MemoryBuffer> file,
 SmallVector<StringRef> getTargetNames();
 
 /// Compiles `module`, which may be at any level, and consumes its contents.
-/// Failures are reported as diagnostics.
+/// Failures are reported as diagnostics. A bundle holds only attention, so it
+/// is one if a function computes anything else beside it.
 FailureOr<Compilation> compile(ModuleOp module, const CompileOptions &options);
 
 /// Like `compile`, but stops at `level` and returns its text.

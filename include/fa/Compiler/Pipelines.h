@@ -13,7 +13,9 @@
 
 namespace mlir::fa {
 
-/// Adds the passes that lower a module from any level down to `last`.
+/// Adds the passes that lower a module from any level down to `last`. The last
+/// level has binaries and `fa.entry` ops, which `-fa-embed-bundle` or `compile`
+/// packs.
 void buildLowerToTargetPipeline(OpPassManager &pm,
                                 const CompileOptions &options,
                                 Level last = Level::Assembly);

@@ -28,6 +28,9 @@ public:
   /// Fails, naming the GPU, unless it runs code for `target`.
   virtual Status checkTarget(std::string_view target) const = 0;
 
+  /// Waits for all work in the context.
+  virtual Status synchronize() const = 0;
+
   // The rest is for tools, which have no framework to do it for them.
 
   /// Returns device memory that is freed with its last owner.

@@ -1,0 +1,194 @@
+//===- HostFunction.cpp - A function that calls the runtime ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "HostFunction.h"
+
+#include "Host.h"
+
+#include "fa-c/Runtime.h"
+#include "fa/Runtime/BundleFile.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+namespace runtime = ::fa::runtime;
+
+/// The function with which a module may choose its own device.
+constexpr StringLiteral kCreateDeviceName = "fa_create_device";
+
+static Type getPointerType(Builder &b) {
+  return LLVM::LLVMPointerType::get(b.getContext());
+}
+
+static Value buildInteger(ImplicitLocOpBuilder &b, unsigned bits,
+                          int64_t number) {
+  return LLVM::ConstantOp::create(b, b.getIntegerType(bits), number);
+}
+
+static LLVM::GlobalOp addBytes(SymbolTable &symbols, const Twine &name,
+                               StringRef bytes) {
+  ImplicitLocOpBuilder b(symbols.getOp()->getLoc(),
+                         symbols.getOp()->getContext());
+  auto global = LLVM::GlobalOp::create(
+      b, LLVM::LLVMArrayType::get(b.getI8Type(), bytes.size()),
+      /*isConstant=*/true, LLVM::Linkage::Private, name.str(),
+      b.getStringAttr(bytes));
+  symbols.insert(global);
+  return global;
+}
+
+//===----------------------------------------------------------------------===//
+// The device
+//===----------------------------------------------------------------------===//
+
+/// Returns the `FaStatus (FaDevice **)` that opens the device for `target`.
+static FailureOr<LLVM::LLVMFuncOp> getDeviceFactory(SymbolTable &symbols,
+                                                    StringRef target) {
+  auto module = cast<ModuleOp>(symbols.getOp());
+  auto b = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
+  Type pointer = getPointerType(b), i32 = b.getI32Type();
+  auto type = LLVM::LLVMFunctionType::get(i32, pointer);
+
+  if (Operation *own = symbols.lookup(kCreateDeviceName)) {
+    auto function = dyn_cast<LLVM::LLVMFuncOp>(own);
+    if (!function || function.getFunctionType() != type)
+      return own->emitError("expected @")
+             << kCreateDeviceName << " to be an 'llvm.func' of type " << type;
+    return function;
+  }
+  if (target == kHostTarget)
+    return LLVM::lookupOrCreateFn(b, module, "faDeviceCreateHost", pointer,
+                                  i32);
+
+  FailureOr<LLVM::LLVMFuncOp> open = LLVM::lookupOrCreateFn(
+      b, module, "faDeviceCreateCUDA", {i32, pointer}, i32);
+  if (failed(open))
+    return failure();
+  auto function = LLVM::LLVMFuncOp::create(b, "fa_open_first_gpu", type,
+                                           LLVM::Linkage::Private);
+  symbols.insert(function);
+  b.setInsertionPointToEnd(function.addEntryBlock(b));
+  auto call = LLVM::CallOp::create(
+      b, *open, ValueRange{buildInteger(b, 32, 0), function.getArgument(0)});
+  LLVM::ReturnOp::create(b, call.getResult());
+  return function;
+}
+
+//===----------------------------------------------------------------------===//
+// The arguments
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// The fields of `FaArgument`.
+enum Field : uint8_t { kData, kType, kRank, kSizes, kStrides };
+} // namespace
+
+static Type getArgumentType(Builder &b) {
+  Type i32 = b.getI32Type();
+  Type dims = LLVM::LLVMArrayType::get(b.getI64Type(), FA_MAX_RANK);
+  return LLVM::LLVMStructType::getLiteral(
+      b.getContext(), {getPointerType(b), i32, i32, dims, dims});
+}
+
+/// Returns the address of a copy of `value` on the stack.
+static Value spill(ImplicitLocOpBuilder &b, Value value) {
+  Value address = LLVM::AllocaOp::create(b, getPointerType(b), value.getType(),
+                                         buildInteger(b, 64, 1));
+  LLVM::StoreOp::create(b, value, address);
+  return address;
+}
+
+/// Returns the `FaArgument` for a memref or a scalar.
+static Value describe(ImplicitLocOpBuilder &b, Value value,
+                      const runtime::Argument &declared) {
+  Value argument = LLVM::ZeroOp::create(b, getArgumentType(b));
+  auto set = [&](ArrayRef<int64_t> position, Value field) {
+    argument = LLVM::InsertValueOp::create(b, argument, field, position);
+  };
+  set(kType, buildInteger(b, 32, static_cast<int64_t>(declared.type)));
+  auto type = dyn_cast<MemRefType>(value.getType());
+  if (!type) {
+    set(kData, spill(b, value));
+    return argument;
+  }
+
+  auto toI64 = [&](Value index) -> Value {
+    return arith::IndexCastOp::create(b, b.getI64Type(), index);
+  };
+  auto layout = memref::ExtractStridedMetadataOp::create(b, value);
+  Value base = LLVM::IntToPtrOp::create(
+      b, getPointerType(b),
+      toI64(memref::ExtractAlignedPointerAsIndexOp::create(b, value)));
+  set(kData, LLVM::GEPOp::create(b, base.getType(), type.getElementType(), base,
+                                 ValueRange{toI64(layout.getOffset())}));
+  set(kRank, buildInteger(b, 32, type.getRank()));
+  for (int64_t dim = 0; dim < type.getRank(); ++dim) {
+    set({kSizes, dim}, toI64(layout.getSizes()[dim]));
+    set({kStrides, dim}, toI64(layout.getStrides()[dim]));
+  }
+  return argument;
+}
+
+//===----------------------------------------------------------------------===//
+// The call
+//===----------------------------------------------------------------------===//
+
+FailureOr<HostFunctionBuilder>
+HostFunctionBuilder::create(SymbolTable &symbols,
+                            const runtime::Bundle &bundle) {
+  OpBuilder b(symbols.getOp()->getContext());
+  Type pointer = getPointerType(b), size = b.getI64Type();
+  FailureOr<LLVM::LLVMFuncOp> launch = LLVM::lookupOrCreateFn(
+      b, symbols.getOp(), "faRunEmbedded",
+      {pointer, pointer, size, pointer, pointer, pointer, size},
+      LLVM::LLVMVoidType::get(b.getContext()));
+  FailureOr<LLVM::LLVMFuncOp> createDevice =
+      getDeviceFactory(symbols, bundle.entries.front().target);
+  if (failed(launch) || failed(createDevice))
+    return failure();
+
+  HostFunctionBuilder builder(symbols);
+  builder.bundle = addBytes(symbols, "fa_bundle", runtime::writeBundle(bundle));
+  builder.launch = *launch;
+  builder.createDevice = *createDevice;
+  return builder;
+}
+
+void HostFunctionBuilder::buildBody(func::FuncOp function,
+                                    const runtime::Entry &entry) {
+  ImplicitLocOpBuilder b(function.getLoc(), function.getContext());
+  LLVM::GlobalOp name =
+      addBytes(*symbols, function.getName() + "_name", entry.name + '\0');
+  auto executable = LLVM::GlobalOp::create(
+      b, getPointerType(b), /*isConstant=*/false, LLVM::Linkage::Private,
+      (function.getName() + "_executable").str(), Attribute());
+  symbols->insert(executable);
+  b.createBlock(&executable.getInitializerRegion());
+  LLVM::ReturnOp::create(b, LLVM::ZeroOp::create(b, getPointerType(b)));
+
+  b.setInsertionPointToEnd(function.addEntryBlock());
+  unsigned count = function.getNumArguments();
+  Value arguments = LLVM::ZeroOp::create(
+      b, LLVM::LLVMArrayType::get(getArgumentType(b), count));
+  for (int64_t i = 0; i < count; ++i)
+    arguments = LLVM::InsertValueOp::create(
+        b, arguments, describe(b, function.getArgument(i), entry.arguments[i]),
+        ArrayRef(i));
+
+  auto bytes = cast<LLVM::LLVMArrayType>(bundle.getType());
+  LLVM::CallOp::create(b, launch,
+                       ValueRange{LLVM::AddressOfOp::create(b, executable),
+                                  LLVM::AddressOfOp::create(b, bundle),
+                                  buildInteger(b, 64, bytes.getNumElements()),
+                                  LLVM::AddressOfOp::create(b, name),
+                                  LLVM::AddressOfOp::create(b, createDevice),
+                                  spill(b, arguments),
+                                  buildInteger(b, 64, count)});
+  func::ReturnOp::create(b);
+}

@@ -1,0 +1,141 @@
+//===- HostKernels.cpp - Outline attention for the target cpu -------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Host.h"
+
+#include "fa/Dialect/FA/Transforms/Entry.h"
+#include "fa/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::fa {
+#define GEN_PASS_DEF_BUILDHOSTKERNELSPASS
+#include "fa/Passes.h.inc"
+} // namespace mlir::fa
+
+using namespace mlir;
+using namespace mlir::fa;
+
+static bool isHostModule(Operation *op) {
+  return isa<ModuleOp>(op) &&
+         op->getAttr(kTargetAttrName) ==
+             StringAttr::get(op->getContext(), kHostTarget);
+}
+
+SmallVector<ModuleOp> mlir::fa::getHostModules(ModuleOp module) {
+  return llvm::filter_to_vector(module.getOps<ModuleOp>(), isHostModule);
+}
+
+/// Only the innermost stride is known: the runtime refuses any other.
+static Type getParameterType(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return type;
+  SmallVector<int64_t> strides(tensor.getRank(), ShapedType::kDynamic);
+  strides.back() = 1;
+  return MemRefType::get(tensor.getShape(), tensor.getElementType(),
+                         StridedLayoutAttr::get(type.getContext(), 0, strides));
+}
+
+/// Returns the sources of the parameters that the kernel has in the LLVM
+/// dialect, where a memref is spelled out as the fields of its descriptor.
+static ArrayAttr getParameterSources(Builder &b,
+                                     ArrayRef<NamedOperand> arguments) {
+  SmallVector<Attribute> sources;
+  auto addFormula = [&](const Twine &formula) {
+    sources.push_back(StringAttr::get(formula, b.getI64Type()));
+  };
+  for (const NamedOperand &argument : arguments) {
+    auto tensor = dyn_cast<RankedTensorType>(argument.value.getType());
+    if (!tensor) {
+      sources.push_back(FlatSymbolRefAttr::get(b.getContext(), argument.name));
+      continue;
+    }
+    // The allocated pointer, the aligned pointer and the offset.
+    addFormula(argument.name + ".address");
+    addFormula(argument.name + ".address");
+    addFormula("0");
+    for (StringRef field : {".size", ".stride"})
+      for (int64_t dim = 0; dim < tensor.getRank(); ++dim)
+        addFormula(argument.name + field + Twine(dim));
+  }
+  return b.getArrayAttr(sources);
+}
+
+/// Builds a function on memrefs around a copy of `op`.
+static void buildKernel(ImplicitLocOpBuilder &b, StringRef name, AttentionOp op,
+                        ArrayRef<NamedOperand> arguments) {
+  SmallVector<Type> types;
+  for (const NamedOperand &argument : arguments)
+    types.push_back(getParameterType(argument.value.getType()));
+  auto kernel = func::FuncOp::create(b, name, b.getFunctionType(types, {}));
+  b.setInsertionPointToEnd(kernel.addEntryBlock());
+
+  // By position, because one tensor may be several of the operands.
+  SmallVector<Value> operands, outputs;
+  for (auto [argument, parameter] :
+       llvm::zip_equal(arguments, kernel.getArguments())) {
+    Type type = argument.value.getType();
+    Value operand = parameter;
+    if (isa<TensorType>(type))
+      operand = bufferization::ToTensorOp::create(
+          b, type, parameter, /*restrict=*/true, argument.isOutput);
+    operands.push_back(operand);
+    if (argument.isOutput)
+      outputs.push_back(parameter);
+  }
+  if (op.getScale() && getStaticScale(op))
+    operands.push_back(arith::ConstantOp::create(
+        b, b.getF32FloatAttr(static_cast<float>(*getStaticScale(op)))));
+
+  Operation *copy = b.clone(*op);
+  copy->setOperands(operands);
+  for (auto [result, output] : llvm::zip_equal(copy->getResults(), outputs))
+    bufferization::MaterializeInDestinationOp::create(
+        b, Type(), result, output, /*restrict=*/false, /*writable=*/true);
+  func::ReturnOp::create(b);
+}
+
+static LogicalResult outline(AttentionOp op, SymbolTable &symbols) {
+  if (SymbolTable::getNearestSymbolTable(op) != symbols.getOp())
+    return op.emitOpError("is in a nested module; compile that by itself");
+  if (failed(isolateMask(op)))
+    return failure();
+
+  EntryOp entry = createEntry(op, kHostTarget, symbols);
+  SmallVector<NamedOperand> arguments = getEntryArguments(op);
+  ImplicitLocOpBuilder b(op.getLoc(), op.getContext());
+  auto module = ModuleOp::create(b.getLoc(), entry.getSymName().str() + "_cpu");
+  module->setAttr(kTargetAttrName, b.getStringAttr(kHostTarget));
+  module->setAttr(kParametersAttrName, getParameterSources(b, arguments));
+  StringRef name = symbols.insert(module);
+
+  b.setInsertionPointToEnd(module.getBody());
+  buildKernel(b, name, op, arguments);
+  appendPlan(entry, "linalg", /*guard=*/"1", /*warning=*/"", name,
+             /*blocks=*/"1");
+  replaceWithDispatch(op, entry);
+  return success();
+}
+
+namespace {
+struct BuildHostKernels
+    : mlir::fa::impl::BuildHostKernelsPassBase<BuildHostKernels> {
+  void runOnOperation() override {
+    SmallVector<AttentionOp> ops;
+    getOperation().walk([&](AttentionOp op) {
+      if (!isHostModule(op->getParentOfType<ModuleOp>()))
+        ops.push_back(op);
+    });
+    SymbolTable symbols(getOperation());
+    for (AttentionOp op : ops)
+      if (failed(outline(op, symbols)))
+        return signalPassFailure();
+  }
+};
+} // namespace
