@@ -145,7 +145,7 @@ def EmbedBundlePass : Pass<"fa-embed-bundle", "::mlir::ModuleOp"> {
   let summary = "Replace entries and dispatches with calls of the runtime";
   let description = [{
     Packs the entries and the serialized kernels as a bundle in an LLVM global.
-    Each `fa.entry` becomes a function on memrefs that calls `faRunEmbedded`,
+    Each `fa.entry` becomes a function on tensors that calls `faRunEmbedded`,
     and each `fa.dispatch` a call of that function. Only upstream ops remain.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",

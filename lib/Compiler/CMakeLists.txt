@@ -5,10 +5,10 @@ fa_add_library(FACompiler
   Compiler.cpp
   Dialects.cpp
   EmbedBundle.cpp
-  HostFunction.cpp
   HostKernels.cpp
   HostLowering.cpp
   HostObject.cpp
   PackBundle.cpp
   Pipelines.cpp
+  RuntimeCalls.cpp
   USES MLIR LINK FAConversion FARuntime FATarget FATransforms)

@@ -5,16 +5,16 @@
 //===----------------------------------------------------------------------===//
 
 #include "Binaries.h"
-#include "HostFunction.h"
+#include "RuntimeCalls.h"
 
 #include "fa/Dialect/FA/IR/FA.h"
 #include "fa/Passes.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Tensor/Utils/Utils.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace mlir::fa {
@@ -25,69 +25,57 @@ namespace mlir::fa {
 using namespace mlir;
 using namespace mlir::fa;
 
-/// Every layout casts to this one, so bufferization copies no operand.
-static Type getParameterType(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  if (!tensor)
-    return type;
-  return bufferization::getMemRefTypeWithFullyDynamicLayout(tensor);
-}
-
-/// Whether a call may write to the buffer of `output`. Bufferization does not
-/// see that write at the call, so nothing else may want the buffer.
-static bool canWriteInPlace(OpOperand &output) {
-  auto argument = dyn_cast<BlockArgument>(output.get());
-  Operation *op = output.getOwner();
-  return argument && argument.getOwner() == op->getBlock() &&
-         op->getBlock()->isEntryBlock() &&
-         isa<FunctionOpInterface>(op->getParentOp()) &&
-         llvm::all_of(argument.getUses(), [&](OpOperand &use) {
-           return &use == &output || isa<tensor::DimOp>(use.getOwner());
-         });
-}
-
-static Value allocateLike(ImplicitLocOpBuilder &b, Value tensor) {
-  auto type = cast<RankedTensorType>(tensor.getType());
-  Value buffer = memref::AllocOp::create(
-      b, MemRefType::get(type.getShape(), type.getElementType()),
-      tensor::createDynamicDimValues(b, b.getLoc(), tensor));
-  return memref::CastOp::create(b, getParameterType(type), buffer);
-}
-
-static void replaceWithCall(DispatchOp op, EntryOp entry) {
-  struct Output {
-    Value tensor, buffer;
-    bool isInPlace;
-  };
-  ImplicitLocOpBuilder b(op.getLoc(), op);
-  SmallVector<Value> arguments;
-  SmallVector<Output> outputs;
-  for (auto [declared, operand] :
-       llvm::zip_equal(entry.getOps<DeclareOp>(), op->getOpOperands())) {
-    bool isOutput = declared.getOutput();
-    bool isInPlace = isOutput && canWriteInPlace(operand);
-    Value value = operand.get();
-    if (isOutput && !isInPlace)
-      value = allocateLike(b, value);
-    else if (isa<TensorType>(value.getType()))
-      value = bufferization::ToBufferOp::create(
-          b, getParameterType(value.getType()), value, /*read_only=*/!isOutput);
-    arguments.push_back(value);
-    if (isOutput)
-      outputs.push_back({operand.get(), value, isInPlace});
+/// Replaces `entry` with a function on tensors that calls the runtime.
+///
+/// Bufferization sees an access where a tensor becomes a buffer, not where the
+/// runtime uses that buffer. In the caller's code, CSE or hoisting would pull
+/// the two apart; a function that is never inlined keeps them together, and its
+/// calls bufferize like any op in destination-passing style.
+static void replaceWithFunction(EntryOp entry,
+                                const ::fa::runtime::Entry &packed,
+                                RuntimeCalls &runtime, SymbolTable &symbols) {
+  SmallVector<Type> inputs, results;
+  SmallVector<unsigned> outputs;
+  for (auto declared : entry.getOps<DeclareOp>()) {
+    if (declared.getOutput()) {
+      outputs.push_back(inputs.size());
+      results.push_back(declared.getType());
+    }
+    inputs.push_back(declared.getType());
   }
-  func::CallOp::create(b, entry.getSymName(), TypeRange(), arguments);
+  ImplicitLocOpBuilder b(entry.getLoc(), entry);
+  auto function = func::FuncOp::create(b, entry.getSymName(),
+                                       b.getFunctionType(inputs, results));
+  function.setPrivate();
+  function.setNoInline(true);
+  symbols.erase(entry);
+  symbols.insert(function);
+  b.setInsertionPointToEnd(function.addEntryBlock());
 
-  for (auto [result, output] : llvm::zip_equal(op.getResults(), outputs)) {
+  SmallVector<Value> arguments(function.getArguments());
+  for (auto [index, argument] : llvm::enumerate(arguments))
+    if (auto type = dyn_cast<TensorType>(argument.getType()))
+      argument = bufferization::ToBufferOp::create(
+          b, bufferization::getMemRefTypeWithFullyDynamicLayout(type), argument,
+          /*read_only=*/!llvm::is_contained(outputs, index));
+  runtime.build(b, function.getName(), packed, arguments);
+
+  SmallVector<Value> written;
+  for (unsigned index : outputs) {
     Value tensor = bufferization::ToTensorOp::create(
-        b, result.getType(), output.buffer, /*restrict=*/true,
-        /*writable=*/true);
+        b, inputs[index], arguments[index], /*restrict=*/true);
     // This tells bufferization whose buffer the result is in. It then becomes
     // a copy of that buffer onto itself, and folds.
-    if (output.isInPlace)
-      tensor = linalg::CopyOp::create(b, tensor, output.tensor).getResult(0);
-    result.replaceAllUsesWith(tensor);
+    Value init = function.getArgument(index);
+    written.push_back(linalg::CopyOp::create(b, tensor, init).getResult(0));
   }
+  func::ReturnOp::create(b, written);
+}
+
+static void replaceWithCall(DispatchOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op->replaceAllUsesWith(func::CallOp::create(
+      b, op.getEntryAttr(), op.getResultTypes(), op.getArguments()));
   op.erase();
 }
 
@@ -124,32 +112,22 @@ static LogicalResult embedBundle(ModuleOp module) {
   if (failed(compilation))
     return failure();
   SymbolTable symbols(module);
-  FailureOr<HostFunctionBuilder> functions =
-      HostFunctionBuilder::create(symbols, compilation->bundle);
-  if (failed(functions))
+  FailureOr<RuntimeCalls> runtime =
+      RuntimeCalls::create(symbols, compilation->bundle);
+  if (failed(runtime))
     return failure();
 
   module.walk([&](DispatchOp op) {
     if (SymbolTable::getNearestSymbolTable(op) == module)
-      replaceWithCall(op, symbols.lookup<EntryOp>(op.getEntry()));
+      replaceWithCall(op);
   });
-
   llvm::SetVector<Operation *> kernels;
   for (auto [entry, packed] :
        llvm::zip_equal(entries, compilation->bundle.entries)) {
     entry.walk([&](mlir::fa::LaunchOp launch) {
       kernels.insert(symbols.lookup(launch.getKernel()));
     });
-    SmallVector<Type> types;
-    for (auto declared : entry.getOps<DeclareOp>())
-      types.push_back(getParameterType(declared.getType()));
-    ImplicitLocOpBuilder b(entry.getLoc(), entry);
-    auto function = func::FuncOp::create(b, entry.getSymName(),
-                                         b.getFunctionType(types, {}));
-    function.setPrivate();
-    symbols.erase(entry);
-    symbols.insert(function);
-    functions->buildBody(function, packed);
+    replaceWithFunction(entry, packed, *runtime, symbols);
   }
   retire(kernels.getArrayRef(), symbols);
   return success();

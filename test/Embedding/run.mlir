@@ -2,6 +2,8 @@
 
 // DEFINE: %{finish} = mlir-opt %upstream_passes | mlir-runner %runner_options
 // RUN: fa-opt %s --fa-lower-to-target=target=cpu | %{finish} | FileCheck %s
+// RUN: fa-opt %s --fa-lower-to-target=target=cpu --inline --cse --canonicalize \
+// RUN:   | %{finish} | FileCheck %s
 // RUN: fa-opt %s --convert-fa-to-linalg | %{finish} | FileCheck %s
 // RUN: cat %s %S/Inputs/emulator.mlir | fa-opt --fa-lower-to-target=target=sm_90a \
 // RUN:   | %{finish} | FileCheck %s --check-prefixes=CHECK,DEVICE --implicit-check-not=opened

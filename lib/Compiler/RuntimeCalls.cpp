@@ -1,10 +1,10 @@
-//===- HostFunction.cpp - A function that calls the runtime ---------------===//
+//===- RuntimeCalls.cpp - IR that calls the C API -------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "HostFunction.h"
+#include "RuntimeCalls.h"
 
 #include "Host.h"
 
@@ -139,9 +139,8 @@ static Value describe(ImplicitLocOpBuilder &b, Value value,
 // The call
 //===----------------------------------------------------------------------===//
 
-FailureOr<HostFunctionBuilder>
-HostFunctionBuilder::create(SymbolTable &symbols,
-                            const runtime::Bundle &bundle) {
+FailureOr<RuntimeCalls> RuntimeCalls::create(SymbolTable &symbols,
+                                             const runtime::Bundle &bundle) {
   OpBuilder b(symbols.getOp()->getContext());
   Type pointer = getPointerType(b), size = b.getI64Type();
   FailureOr<LLVM::LLVMFuncOp> launch = LLVM::lookupOrCreateFn(
@@ -153,42 +152,45 @@ HostFunctionBuilder::create(SymbolTable &symbols,
   if (failed(launch) || failed(createDevice))
     return failure();
 
-  HostFunctionBuilder builder(symbols);
-  builder.bundle = addBytes(symbols, "fa_bundle", runtime::writeBundle(bundle));
-  builder.launch = *launch;
-  builder.createDevice = *createDevice;
-  return builder;
+  RuntimeCalls calls(symbols);
+  calls.bundle = addBytes(symbols, "fa_bundle", runtime::writeBundle(bundle));
+  calls.launch = *launch;
+  calls.createDevice = *createDevice;
+  return calls;
 }
 
-void HostFunctionBuilder::buildBody(func::FuncOp function,
-                                    const runtime::Entry &entry) {
-  ImplicitLocOpBuilder b(function.getLoc(), function.getContext());
-  LLVM::GlobalOp name =
-      addBytes(*symbols, function.getName() + "_name", entry.name + '\0');
-  auto executable = LLVM::GlobalOp::create(
-      b, getPointerType(b), /*isConstant=*/false, LLVM::Linkage::Private,
-      (function.getName() + "_executable").str(), Attribute());
-  symbols->insert(executable);
-  b.createBlock(&executable.getInitializerRegion());
+/// Adds the `FaEmbedded *` in which the runtime keeps a loaded entry.
+static LLVM::GlobalOp addState(SymbolTable &symbols, const Twine &name) {
+  ImplicitLocOpBuilder b(symbols.getOp()->getLoc(),
+                         symbols.getOp()->getContext());
+  auto global =
+      LLVM::GlobalOp::create(b, getPointerType(b), /*isConstant=*/false,
+                             LLVM::Linkage::Private, name.str(), Attribute());
+  symbols.insert(global);
+  b.createBlock(&global.getInitializerRegion());
   LLVM::ReturnOp::create(b, LLVM::ZeroOp::create(b, getPointerType(b)));
+  return global;
+}
 
-  b.setInsertionPointToEnd(function.addEntryBlock());
-  unsigned count = function.getNumArguments();
+void RuntimeCalls::build(ImplicitLocOpBuilder &b, StringRef stem,
+                         const runtime::Entry &entry, ValueRange values) {
+  LLVM::GlobalOp name = addBytes(*symbols, stem + "_name", entry.name + '\0');
+  LLVM::GlobalOp state = addState(*symbols, stem + "_state");
+
+  int64_t count = std::ssize(values);
   Value arguments = LLVM::ZeroOp::create(
       b, LLVM::LLVMArrayType::get(getArgumentType(b), count));
   for (int64_t i = 0; i < count; ++i)
     arguments = LLVM::InsertValueOp::create(
-        b, arguments, describe(b, function.getArgument(i), entry.arguments[i]),
-        ArrayRef(i));
+        b, arguments, describe(b, values[i], entry.arguments[i]), ArrayRef(i));
 
   auto bytes = cast<LLVM::LLVMArrayType>(bundle.getType());
   LLVM::CallOp::create(b, launch,
-                       ValueRange{LLVM::AddressOfOp::create(b, executable),
+                       ValueRange{LLVM::AddressOfOp::create(b, state),
                                   LLVM::AddressOfOp::create(b, bundle),
                                   buildInteger(b, 64, bytes.getNumElements()),
                                   LLVM::AddressOfOp::create(b, name),
                                   LLVM::AddressOfOp::create(b, createDevice),
                                   spill(b, arguments),
                                   buildInteger(b, 64, count)});
-  func::ReturnOp::create(b);
 }
