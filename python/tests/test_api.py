@@ -182,5 +182,5 @@ def test_library_is_self_contained():
         return subprocess.check_output([*command, _library._find()], text=True)
 
     exported = run("nm", "--dynamic", "--defined-only", "--just-symbols").split()
-    assert set(exported) == {*_library._SIGNATURES, "faBundleGetEntry"}
+    assert set(exported) == {*_library._SIGNATURES, "faBundleGetEntry", "faRunEmbedded"}
     assert not [name for name in ("libLLVM", "libMLIR", "libcuda") if name in run("ldd")]
