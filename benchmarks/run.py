@@ -31,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--peers", nargs="*", choices=peers, default=peers, help="all by default")
     add("--schedule", action="append", default=[], help="an extra contender in every workload")
     add("--schedules", type=Path, help='extra contenders, as JSON: {"<depth or glob>": [schedule]}')
+    add("--head-major", action="store_true", help="store inputs as [batch, heads, length, depth]")
     add("--rounds", type=int, default=20, help="timed replays of each graph")
     add("--output", type=Path, default=Path("build/benchmarks"), help="folder for the results")
     add("--no-plot", action="store_true", help="write only the JSON")
@@ -102,7 +103,7 @@ def main() -> int:
                 name: functools.partial(PEERS[name], workload) for name in arguments.peers
             }
             contenders |= {name: kernel.result for name, kernel in ours.items()}
-            outcomes = timing.race(workload, contenders, arguments.rounds)
+            outcomes = timing.race(workload, contenders, arguments.rounds, arguments.head_major)
             results["workloads"][workload.name] = outcomes
             print(report.format_workload(workload.name, outcomes, arguments.peers), flush=True)
     finally:

@@ -28,7 +28,7 @@ def describe_machine() -> dict[str, str]:
     }
 
 
-def _make_calls(workload: Workload) -> list[list[Any]]:
+def _make_calls(workload: Workload, head_major: bool) -> list[list[Any]]:
     """Returns the Q, K and V of each call of a graph: sets that together are thrice L2."""
     dtype = getattr(torch, workload.long_dtype)
     set_bytes = sum(map(math.prod, workload.shapes)) * dtype.itemsize
@@ -38,6 +38,8 @@ def _make_calls(workload: Workload) -> list[list[Any]]:
         [torch.randn(shape, dtype=dtype, device="cuda") for shape in workload.shapes]
         for _ in range(max(2, math.ceil(3 * l2_bytes / set_bytes)))
     ]
+    if head_major:
+        sets = [[x.transpose(1, 2).contiguous().transpose(1, 2) for x in each] for each in sets]
     return sets * math.ceil(GRAPH_FLOPS / (len(sets) * workload.flops))
 
 
@@ -81,13 +83,16 @@ def _time(graphs: Mapping[str, Any], rounds: int) -> dict[str, list[float]]:
 
 
 def race(
-    workload: Workload, contenders: Mapping[str, Callable[[], Attention]], rounds: int
+    workload: Workload,
+    contenders: Mapping[str, Callable[[], Attention]],
+    rounds: int,
+    head_major: bool,
 ) -> dict[str, Outcome]:
     """Builds, checks and times each contender. One that fails gets a reason and no time."""
     torch.cuda.empty_cache()
     # The default stream cannot be captured.
     with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
-        calls = _make_calls(workload)
+        calls = _make_calls(workload, head_major)
         rows = testing.sample_rows(workload.q_len, CHECKED_ROWS)
         checker = testing.Checker(*calls[-1], mask=workload.mask, rows=rows)
 

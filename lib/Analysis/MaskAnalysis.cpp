@@ -205,3 +205,11 @@ static bool hasDiagonal(const Condition &condition) {
 }
 
 bool MaskAnalysis::isTriangular() const { return hasDiagonal(condition); }
+
+static bool isConjunction(const Condition &condition) {
+  return condition.kind == Condition::NotNegative ||
+         (condition.kind == Condition::All &&
+          llvm::all_of(condition.parts, isConjunction));
+}
+
+bool MaskAnalysis::isConvex() const { return isConjunction(condition); }

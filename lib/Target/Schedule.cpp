@@ -12,11 +12,10 @@ using namespace mlir::fa;
 
 ScheduleAttr mlir::fa::getNaiveSchedule(const Target &target,
                                         MLIRContext *context) {
-  constexpr int64_t kRows = 4;
-  return ScheduleFields{.queries = kRows,
-                        .keys = target.getResources().lanes,
-                        .groups = kRows,
-                        .naive = true}
+  // Long steps keep the sum over the steps short, and so accurate in f32.
+  constexpr int64_t kRows = 4, kKeys = 256;
+  return ScheduleFields{
+      .queries = kRows, .keys = kKeys, .groups = kRows, .naive = true}
       .get(context);
 }
 
@@ -69,10 +68,10 @@ LogicalResult mlir::fa::verifySchedule(const Target &target,
 
   if (schedule.getNaive()) {
     if (schedule.getQueries() == schedule.getGroups() &&
-        schedule.getKeys() == resources.lanes)
+        schedule.getKeys() % resources.lanes == 0)
       return success();
     return emitError() << "a naive schedule on " << target.getName()
-                       << " needs queries = groups and keys = "
+                       << " needs queries = groups, and keys a multiple of "
                        << resources.lanes;
   }
 

@@ -26,7 +26,8 @@ _HOST_ALIGNMENT = 64
 
 def is_torch(array: object) -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(array, torch.Tensor)
+    # Another thread may be halfway through importing it.
+    return isinstance(array, getattr(torch, "Tensor", ()))
 
 
 @functools.cache

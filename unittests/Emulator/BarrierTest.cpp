@@ -75,6 +75,8 @@ TEST_F(BarrierTest, WholeBlockBarrierIgnoresExitedWarps) {
 TEST_F(BarrierTest, ChecksNamedBarrierOperands) {
   expectError(handOver("", "ptx bar.arrive 1, 96;", "ptx bar.sync 1, 64;"),
               "an earlier arrival expected");
+  expectError("ptx bar.arrive 1, 1024;\nptx bar.arrive 1, 1024;",
+              "arrives a second time");
   expectError("ptx bar.sync 16;", "no barrier 16");
   expectError("ptx bar.sync 1, 48;", "multiple of the warp size");
 }

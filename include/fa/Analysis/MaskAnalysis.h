@@ -37,6 +37,10 @@ public:
   /// Builds a condition under which all `queries` see all `keys`.
   Int buildIsFull(IRBuilder &b, Positions queries, Positions keys) const;
 
+  /// Returns whether the mask is a conjunction of inequalities. For a single
+  /// position in `other`, `buildVisible` is then exact.
+  bool isConvex() const;
+
   /// Returns whether late queries may see more keys than early ones, or fewer.
   bool isTriangular() const;
 

@@ -46,6 +46,13 @@ public:
   virtual void arriveAtNamedBarrier(IRBuilder &b, Value id, int64_t threads,
                                     bool wait) const = 0;
 
+  /// Keeps the back end from moving what follows ahead of earlier arithmetic.
+  virtual void keepOrder(IRBuilder &b) const = 0;
+
+  /// Returns `value`, an `i32`, in a form that keeps what is computed from it
+  /// from being hoisted out of loops, where it would hold on to registers.
+  virtual Value pin(IRBuilder &b, Value value) const = 0;
+
   /// Computes a function of an `f32` to within a few units in the last place.
   virtual Value approximate(IRBuilder &b, Approximation function,
                             Value argument) const = 0;

@@ -142,12 +142,9 @@ static Value lowerMask(IRBuilder &b, const Placement &, MaskOp op,
   };
 
   IRMapping map;
-  const Value origin[] = {op.getQuery(), op.getKey()};
-  for (unsigned axis : {kRowAxis, kColumnAxis}) {
-    Value offset = tile::IotaOp::create(b, type.clone(b.getI32Type()), axis);
+  for (unsigned axis : {kRowAxis, kColumnAxis})
     map.map(op.getRegion().getArgument(axis),
-            arith::AddIOp::create(b, offset, toFragment(origin[axis])));
-  }
+            tile::IotaOp::create(b, type.clone(b.getI32Type()), axis));
   Block &body = op.getRegion().front();
   for (Operation &inner : body.without_terminator()) {
     SmallVector<Value> inputs = llvm::map_to_vector(

@@ -37,8 +37,9 @@ static SmallVector<int64_t> getLines(const Layout &layout,
                              });
 }
 
-static Value lowerIota(IRBuilder &b, const Thread &thread, IotaOp op,
-                       Operands<IotaOp>) {
+/// Returns the two terms of an iota: the thread's, and each register's.
+static std::pair<Int, Int> splitIota(IRBuilder &b, const Thread &thread,
+                                     IotaOp op) {
   const Layout &layout = getLayout(op.getType());
   SmallVector<int32_t> offsets;
   for (int64_t index : llvm::seq(layout.registers.getCount()))
@@ -47,8 +48,26 @@ static Value lowerIota(IRBuilder &b, const Thread &thread, IotaOp op,
   Value origin =
       vector::BroadcastOp::create(b, getElementsType(op.getType()),
                                   thread.getOrigin(b, layout)[op.getAxis()]);
-  return Int(b, origin) +
-         Value(arith::ConstantOp::create(b, b.getI32VectorAttr(offsets)));
+  return {{b, origin},
+          {b, arith::ConstantOp::create(b, b.getI32VectorAttr(offsets))}};
+}
+
+static Value lowerIota(IRBuilder &b, const Thread &thread, IotaOp op,
+                       Operands<IotaOp>) {
+  auto [origin, offsets] = splitIota(b, thread, op);
+  return origin + offsets;
+}
+
+/// Moves the thread's term of `iota < bound` to the other side, where it is
+/// paid for once a row, and leaves a constant.
+static Value compareIota(IRBuilder &b, const Thread &thread, IotaOp iota,
+                         arith::CmpIPredicate predicate, Value bound) {
+  auto [origin, offsets] = splitIota(b, thread, iota);
+  // All negative bounds act alike, and this one cannot overflow.
+  Value floor = arith::ConstantOp::create(
+      b, DenseElementsAttr::get(cast<VectorType>(bound.getType()), -1));
+  return arith::CmpIOp::create(b, predicate, offsets,
+                               Int(b, bound).max(floor) - origin);
 }
 
 static Value lowerReduce(IRBuilder &b, const Thread &thread, ReduceOp op,
@@ -138,6 +157,12 @@ static Value lowerMma(IRBuilder &b, const Thread &thread, MmaOp op,
 
 static Value lowerAwait(IRBuilder &b, const Thread &thread, AwaitOp op,
                         Operands<AwaitOp> operands) {
+  // Arithmetic between a product and its await is there to run beside it.
+  Operation *before = op->getPrevNode();
+  while (isa_and_present<TurnOp, WaitOp, ReleaseOp>(before))
+    before = before->getPrevNode();
+  if (before && llvm::any_of(before->getResultTypes(), isFragment))
+    thread.emitter.keepOrder(b);
   return thread.emitter.await(b, only(operands.getPending()),
                               static_cast<int64_t>(op.getYounger()));
 }
@@ -146,8 +171,8 @@ namespace {
 /// Applies an elementwise op to the thread's elements.
 struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
   LowerElementwise(const TypeConverter &converter, MLIRContext *context,
-                   const Emitter &emitter)
-      : OpTraitConversionPattern(converter, context), emitter(emitter) {}
+                   const Thread &thread)
+      : OpTraitConversionPattern(converter, context), thread(thread) {}
 
   LogicalResult
   matchAndRewrite(Operation *op, ArrayRef<Value> operands,
@@ -164,25 +189,28 @@ struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
   }
 
   Value apply(IRBuilder &b, Operation *op, ArrayRef<Value> inputs) const {
+    if (auto compare = dyn_cast<arith::CmpIOp>(op);
+        compare && compare.getPredicate() <= arith::CmpIPredicate::sge)
+      if (auto iota = compare.getLhs().getDefiningOp<IotaOp>())
+        return compareIota(b, thread, iota, compare.getPredicate(), inputs[1]);
     VectorType type = getElementsType(op->getResultTypes().front());
     if (!isa<math::Exp2Op, math::Log2Op>(op) || !type.getElementType().isF32())
       return cloneAs(b, op, inputs, type)->getResult(0);
     auto function =
         isa<math::Exp2Op>(op) ? Approximation::Exp2 : Approximation::Log2;
     return mapElements(b, inputs.front(), [&](Value element) {
-      return emitter.approximate(b, function, element);
+      return thread.emitter.approximate(b, function, element);
     });
   }
 
-  const Emitter &emitter;
+  const Thread &thread;
 };
 } // namespace
 
 void mlir::fa::populateFragmentPatterns(RewritePatternSet &patterns,
                                         const TypeConverter &converter,
                                         const Thread &thread) {
-  patterns.add<LowerElementwise>(converter, patterns.getContext(),
-                                 thread.emitter);
+  patterns.add<LowerElementwise>(converter, patterns.getContext(), thread);
   addLowering(patterns, thread, lowerIota);
   addLowering(patterns, thread, lowerReduce);
   addLowering(patterns, thread, lowerBroadcast);

@@ -234,9 +234,13 @@ static Value lowerDot(IRBuilder &b, const Thread &thread, DotOp op,
       return loadClamped(b, thread, GlobalRows::get(b, operands.getLhs()),
                          getTileType(op.getLhs().getType()).getElementType(),
                          row + point[kRowAxis], k);
-    Value own = vector::ExtractOp::create(b, only(operands.getLhs()), 0);
-    return gpu::ShuffleOp::create(b, own, k, k.like(thread.lanes),
-                                  gpu::ShuffleMode::IDX)
+    ValueRange held =
+        vector::ToElementsOp::create(b, only(operands.getLhs())).getResults();
+    Value own = held.front();
+    for (int64_t index : llvm::seq<int64_t>(1, std::ssize(held)))
+      own = (k / thread.lanes == index).select(held[index], own);
+    return gpu::ShuffleOp::create(b, own, k % thread.lanes,
+                                  k.like(thread.lanes), gpu::ShuffleMode::IDX)
         .getShuffleResult();
   };
   auto getRight = [&](Point point, Int k) {

@@ -16,11 +16,9 @@ using namespace mlir::fa::tile;
 // Roles
 //===----------------------------------------------------------------------===//
 
-/// Builds `body` for one lane of warp `warp`.
-static void buildForOneLane(IRBuilder &b, const Thread &thread, int64_t warp,
-                            function_ref<void()> body) {
-  buildIf(b, Int(b, thread.warp) == warp,
-          [&] { buildIf(b, thread.emitter.electLane(b), body); });
+static void buildForWarp(IRBuilder &b, const Thread &thread, int64_t warp,
+                         function_ref<void()> body) {
+  buildIf(b, Int(b, thread.warp) == warp, body);
 }
 
 static void moveOps(IRBuilder &b, Block &from) {
@@ -28,8 +26,9 @@ static void moveOps(IRBuilder &b, Block &from) {
                                                 from.getOperations());
 }
 
-/// One thread drives the copy engine. A role that does nothing else runs on
-/// that thread alone.
+/// One warp drives the copy engine, and a role that does nothing else runs on
+/// that warp alone. Its lanes stay together up to each copy, which lets the
+/// back end keep their counters in registers that the warp shares.
 static void buildRole(IRBuilder &b, const Thread &thread, RolesOp op,
                       size_t role) {
   if (int64_t registers = op.getRegisters()[role])
@@ -47,12 +46,12 @@ static void buildRole(IRBuilder &b, const Thread &thread, RolesOp op,
   });
   int64_t warp = op.getFirstWarp(role);
   if (onlyCopies)
-    return buildForOneLane(b, thread, warp, [&] { moveOps(b, body); });
+    return buildForWarp(b, thread, warp, [&] { moveOps(b, body); });
 
   moveOps(b, body);
   for (Operation *copy : copies) {
     b.setInsertionPoint(copy);
-    buildForOneLane(b, thread, warp, [&] {
+    buildForWarp(b, thread, warp, [&] {
       copy->moveBefore(b.getInsertionBlock(), b.getInsertionPoint());
     });
   }
@@ -131,7 +130,7 @@ MemRefType mlir::fa::getCursorsType(MLIRContext *context) {
 
 static Value lowerChannel(IRBuilder &b, const Thread &thread, ChannelOp op,
                           Operands<ChannelOp>) {
-  buildForOneLane(b, thread, static_cast<int64_t>(op.getWriter()), [&] {
+  auto initialize = [&] {
     Int barriers = Int(b, thread.sharedBase) + thread.barrierOffsets.at(op);
     int64_t slots = op.getType().getSlots();
     for (int64_t index : llvm::seq(2 * slots))
@@ -139,7 +138,12 @@ static Value lowerChannel(IRBuilder &b, const Thread &thread, ChannelOp op,
           b, barriers + index * Emitter::kBarrierBytes,
           index < slots ? 1 : static_cast<int64_t>(op.getReaders()));
     thread.emitter.publishBarriers(b);
-  });
+  };
+  buildForWarp(b, thread, static_cast<int64_t>(op.getWriter()),
+               [&] { buildIf(b, thread.emitter.electLane(b), initialize); });
+  // Only at the kernel's very start does an alloca become registers.
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(&op->getParentOfType<gpu::GPUFuncOp>().front());
   Value cursors = memref::AllocaOp::create(b, getCursorsType(b.getContext()));
   Int zero = Int::constant(b, 0);
   for (int64_t cursor : llvm::seq<int64_t>(CursorCount))
@@ -158,10 +162,12 @@ static void lowerAcquire(IRBuilder &b, const Thread &thread, AcquireOp op,
 static void lowerCommit(IRBuilder &b, const Thread &thread, CommitOp op,
                         Operands<CommitOp> operands) {
   Slot slot(b, thread, op, operands, Committed);
-  Int buffer = slot.getBuffer();
-  thread.emitter.copyIn(
-      b, {op.getTensor(), op.getBatch(), op.getRow(), op.getHead(), 0}, buffer,
-      op.getChannel().getType().getBuffer(), slot.getFullBarrier());
+  Int buffer = slot.getBuffer(), barrier = slot.getFullBarrier();
+  buildIf(b, thread.emitter.electLane(b), [&] {
+    thread.emitter.copyIn(
+        b, {op.getTensor(), op.getBatch(), op.getRow(), op.getHead(), 0},
+        buffer, op.getChannel().getType().getBuffer(), barrier);
+  });
   slot.advance();
 }
 

@@ -23,8 +23,9 @@ Int mlir::fa::locate(const Digits &digits, Int index, unsigned axis) {
 }
 
 std::array<Int, 2> Thread::getOrigin(IRBuilder &b, const Layout &layout) const {
+  Int here = Int(b, emitter.pin(b, lane)) % lanes;
   auto along = [&](unsigned axis) {
-    Int inWarp = locate(layout.lanes, {b, lane}, axis);
+    Int inWarp = locate(layout.lanes, here, axis);
     return inWarp + locate(layout.warps, {b, warp}, axis);
   };
   return {along(kRowAxis), along(kColumnAxis)};

@@ -46,6 +46,12 @@ private:
 
 } // namespace
 
+/// It moves a counter that only a profiler reads.
+static Action decodeProfilerEvent(Statement &s) {
+  s.take("mask");
+  return [](Thread &) {};
+}
+
 static Decoder *findDecoder(StringRef opcode) {
   return StringSwitch<Decoder *>(opcode)
       .Case("mov", decodeMove)
@@ -60,6 +66,7 @@ static Decoder *findDecoder(StringRef opcode) {
       .Cases({"ld", "st"}, decodeLoadStore)
       .Cases({"ldmatrix", "stmatrix"}, decodeMatrixLoadStore)
       .Case("fence", decodeFence)
+      .Case("pmevent", decodeProfilerEvent)
       .Case("shfl", decodeShuffle)
       .Case("vote", decodeVote)
       .Case("elect", decodeElect)

@@ -53,6 +53,7 @@ static constexpr Spelling kSpellings[] = {
 
     {R"(fence\.(mbarrier_init\.release\.cluster|proxy\.async(\.global)?))", R"(\0;)"},
     {R"(fence\.proxy\.async\.shared_(cta|cluster))", R"(fence.proxy.async.shared::\1;)"},
+    {R"(pm\.event\.mask)", "pmevent.mask $0;"},
     {R"(prefetch\.tensormap\.p[0-9]+)", "prefetch.tensormap [$0];"},
     {R"(cp\.async\.bulk\.commit\.group)", "cp.async.bulk.commit_group;"},
     {R"(cp\.async\.bulk\.wait\.group(\.read)?)", R"(cp.async.bulk.wait_group\1 $0;)"},

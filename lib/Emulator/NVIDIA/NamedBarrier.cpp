@@ -9,6 +9,8 @@
 #include "CTA.h"
 #include "Instructions.h"
 
+#include <bit>
+
 using namespace fa::emulator;
 using namespace fa::emulator::nvidia;
 using llvm::Twine;
@@ -24,10 +26,16 @@ void NamedBarrier::arrive(Thread &thread, std::optional<uint32_t> threads,
   cta.getLanes(thread, ~0u).rendezvous.meet(thread, this, [&] {
     unsigned before = getExpectedWarps(cta);
     expectedThreads = threads;
-    if (arrivedWarps++ && before != getExpectedWarps(cta))
+    if (arrived && before != getExpectedWarps(cta))
       thread.fail("expects " + Twine(getExpectedWarps(cta) * kWarpSize) +
                   " threads, but an earlier arrival expected " +
                   Twine(before * kWarpSize));
+    // PTX ISA 9.7.13.1: a warp that has arrived must leave the barrier alone
+    // until it is reset.
+    uint32_t bit = 1U << (&warp - cta.warps.data());
+    if (arrived & bit)
+      thread.fail("arrives a second time before the barrier has completed");
+    arrived |= bit;
     for (Thread &lane : warp.lanes) {
       if (lane.exited)
         continue;
@@ -42,20 +50,20 @@ void NamedBarrier::arrive(Thread &thread, std::optional<uint32_t> threads,
   while (waits && round == warp.barrierRound)
     cta.scheduler.sleep(thread, waiting, [&] {
       return ("barrier " + Twine(this - cta.namedBarriers.data()) + " has " +
-              Twine(arrivedWarps * kWarpSize) + " of " +
+              Twine(std::popcount(arrived) * kWarpSize) + " of " +
               Twine(getExpectedWarps(cta) * kWarpSize) + " threads")
           .str();
     });
 }
 
 void NamedBarrier::completeIfFull(CTA &cta) {
-  if (!arrivedWarps || arrivedWarps < getExpectedWarps(cta))
+  if (!arrived || std::cmp_less(std::popcount(arrived), getExpectedWarps(cta)))
     return;
   for (Thread *listener : listeners)
     listener->clock.join(clock);
   listeners.clear();
   clock.clear();
-  arrivedWarps = 0;
+  arrived = 0;
   ++round;
   cta.scheduler.wake(waiting);
 }

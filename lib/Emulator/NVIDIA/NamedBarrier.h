@@ -27,7 +27,8 @@ private:
   unsigned getExpectedWarps(const CTA &cta) const;
 
   std::optional<uint32_t> expectedThreads;
-  unsigned arrivedWarps = 0;
+  /// A bit for each warp that has arrived in this round.
+  uint32_t arrived = 0;
   uint64_t round = 0;
   Clock clock;
   /// The threads that will learn `clock` when this round completes.

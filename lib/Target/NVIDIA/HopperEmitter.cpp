@@ -91,6 +91,19 @@ struct HopperEmitter final : Emitter {
       NVVM::BarrierArriveOp::create(b, id, count);
   }
 
+  /// ptxas hoists a wait to the top of its basic block, which would undo the
+  /// overlap. It moves nothing across a profiler event.
+  void keepOrder(IRBuilder &b) const override {
+    NVVM::PMEventOp::create(b, IntegerAttr(), b.getI32IntegerAttr(0));
+  }
+
+  Value pin(IRBuilder &b, Value value) const override {
+    InlinePtx ptx(b);
+    ptx.writes(value.getType());
+    ptx.reads(value);
+    return ptx.build("mov.b32 $0, $1;").front();
+  }
+
   Value approximate(IRBuilder &b, Approximation function,
                     Value argument) const override {
     StringRef name = function == Approximation::Exp2

@@ -40,7 +40,9 @@ public:
       : b(b), type(type),
         low(address % kAddressRange / kUnit +
             ((contractsRows ? type.getLayout().getPanelStride() / kUnit : 1)
-             << kLeadingOffsetShift)) {}
+             << kLeadingOffsetShift)) {
+    low = {b, getHopperEmitter().pin(b, low)};
+  }
 
   /// Builds the descriptor of the matrix that starts at an element.
   Value at(int64_t row, int64_t column) const {

@@ -207,7 +207,7 @@ LogicalResult ScoresOp::verify() {
 }
 
 LogicalResult MaskOp::verifyRegions() {
-  return verifyMaskRegion(*this, getRegion(), {"query", "key"});
+  return verifyMaskRegion(*this, getRegion(), {"row", "column"});
 }
 
 LogicalResult RescaleOp::verify() {

@@ -36,8 +36,9 @@ struct Partial {
 class Algorithm {
 public:
   Algorithm(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
-            ScheduleAttr schedule)
-      : b(b), op(op), mask(mask), schedule(schedule), f32(b.getF32Type()) {
+            ScheduleAttr schedule, int64_t lanes)
+      : b(b), op(op), mask(mask), schedule(schedule), lanes(lanes),
+        f32(b.getF32Type()) {
     for (const NamedOperand &operand : getEntryArguments(op))
       arguments[operand.name] =
           ArgumentOp::create(b, operand.value.getType(), operand.name);
@@ -61,6 +62,8 @@ private:
     return buildSize(b, arguments[tensor], dim);
   }
 
+  Positions getKeys() { return {Int::constant(b, 0), size("k", kRowDim) - 1}; }
+
   RankedTensorType getTileType(int64_t columns, Type element) {
     return RankedTensorType::get({schedule.getQueries(), columns}, element);
   }
@@ -70,8 +73,7 @@ private:
 
   /// The naive schedule spreads the columns of O over the lanes.
   int64_t getOutputColumns() {
-    return llvm::alignTo(op.getValueDepth(),
-                         schedule.getNaive() ? schedule.getKeys() : 1);
+    return llvm::alignTo(op.getValueDepth(), schedule.getNaive() ? lanes : 1);
   }
 
   QueryTile locate(Int batch, Int head, Int index) {
@@ -95,9 +97,8 @@ private:
   Partial attend(const QueryTile &tile) {
     Value queries = load("q", tile.batch, tile.row, tile.head,
                          {schedule.getQueries(), op.getDepth()});
-    Positions keys = mask.buildVisible(
-        MaskAnalysis::Keys, {Int::constant(b, 0), size("k", kRowDim) - 1},
-        tile.positions);
+    Positions keys =
+        mask.buildVisible(MaskAnalysis::Keys, getKeys(), tile.positions);
     Int begin = keys.first / schedule.getKeys();
     Int end = (keys.first <= keys.last)
                   .select(keys.last / schedule.getKeys() + 1, begin);
@@ -163,26 +164,38 @@ private:
   }
 
   /// Hides the keys that the mask rules out, and those past the end.
-  Value hide(Value scores, const QueryTile &tile, Int key) {
-    Int length = size("k", kRowDim);
-    auto hidden = MaskOp::create(b, scores, tile.positions.first, key);
+  Value hide(Value scores, const QueryTile &tile, Int firstKey) {
+    Positions keys = getKeys();
+    auto hidden = MaskOp::create(b, scores);
     OpBuilder::InsertionGuard guard(b);
     Block *body = b.createBlock(&hidden.getRegion(), {},
                                 SmallVector<Type>(2, b.getI32Type()),
                                 SmallVector<Location>(2, b.getLoc()));
-    Int visible = Int(b, body->getArgument(1)) < length;
-    if (!op.getMask().empty()) {
-      Block &condition = op.getMask().front();
-      IRMapping map;
-      map.map(condition.getArguments(),
-              ArrayRef<Value>{tile.batch, tile.head, body->getArgument(0),
-                              body->getArgument(1)});
-      for (Operation &inner : condition.without_terminator())
-        b.clone(inner, map);
-      visible = visible & map.lookup(condition.back().getOperand(0));
-    }
+    Int query = tile.positions.first + body->getArgument(0);
+    Int column(b, body->getArgument(1));
+
+    // Bounds cost one comparison an element, however many conditions they
+    // stand for.
+    Positions bounds = mask.isConvex() ? mask.buildVisible(MaskAnalysis::Keys,
+                                                           keys, {query, query})
+                                       : keys;
+    Int visible = column <= bounds.last - firstKey;
+    if (Value(bounds.first) != Value(keys.first))
+      visible = visible & (column >= bounds.first - firstKey);
+    if (!mask.isConvex())
+      visible = visible &
+                evaluateMask({tile.batch, tile.head, query, firstKey + column});
     mlir::fa::YieldOp::create(b, visible);
     return hidden;
+  }
+
+  Value evaluateMask(ArrayRef<Value> position) {
+    Block &condition = op.getMask().front();
+    IRMapping map;
+    map.map(condition.getArguments(), position);
+    for (Operation &inner : condition.without_terminator())
+      b.clone(inner, map);
+    return map.lookup(condition.back().getOperand(0));
   }
 
   void write(const QueryTile &tile, Partial partial) {
@@ -204,6 +217,7 @@ private:
   AttentionOp op;
   const MaskAnalysis &mask;
   ScheduleAttr schedule;
+  int64_t lanes;
   Type f32;
   llvm::StringMap<Value> arguments;
 };
@@ -214,7 +228,8 @@ std::string mlir::fa::getTileCount(ScheduleAttr schedule) {
 }
 
 void mlir::fa::buildAlgorithm(IRBuilder &b, AttentionOp op,
-                              const MaskAnalysis &mask, ScheduleAttr schedule) {
+                              const MaskAnalysis &mask, ScheduleAttr schedule,
+                              int64_t lanes) {
   OpBuilder::InsertionGuard guard(b);
-  Algorithm(b, op, mask, schedule).build();
+  Algorithm(b, op, mask, schedule, lanes).build();
 }

@@ -17,7 +17,7 @@ std::string getTileCount(ScheduleAttr schedule);
 
 /// Builds the body of a kernel that computes `op` with the schedule's tiles.
 void buildAlgorithm(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
-                    ScheduleAttr schedule);
+                    ScheduleAttr schedule, int64_t lanes);
 
 } // namespace mlir::fa
 

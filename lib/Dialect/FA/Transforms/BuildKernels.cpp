@@ -98,7 +98,7 @@ private:
     kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
     kernel->setAttr(kScheduleAttrName, schedule);
     b.setInsertionPointToEnd(&kernel.front());
-    buildAlgorithm(b, op, mask, schedule);
+    buildAlgorithm(b, op, mask, schedule, target.getResources().lanes);
     gpu::ReturnOp::create(b);
     return {module, schedule};
   }

@@ -98,8 +98,9 @@ LogicalResult DotOp::verify() {
     return success();
   if (isFragment(lhs) && !getTransposed()) {
     const Layout &layout = getLayout(lhs);
-    if (layout.registers.empty() &&
-        layout.lanes == Digits{{layout.lanes.getCount(), {0, 1}}} &&
+    int64_t lanes = layout.lanes.getCount();
+    if (layout.registers == Digits{{layout.registers.getCount(), {0, lanes}}} &&
+        layout.lanes == Digits{{lanes, {0, 1}}} &&
         layout.reduce(kColumnAxis) == getLayout(getType()).reduce(kColumnAxis))
       return verifyElements(*this, lhs, Float32Type::get(getContext()));
   }

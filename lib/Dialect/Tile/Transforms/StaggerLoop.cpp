@@ -182,7 +182,7 @@ private:
     std::map<int64_t, IRMapping> maps;
     for (int64_t stage = first; stage <= last; ++stage) {
       IRMapping &map = maps[stage];
-      map.map(loop.getInductionVar(), Value(trip - stage));
+      map.map(loop.getInductionVar(), Value(trip + -stage));
       map.map(loop.getRegionIterArgs(), state.arguments);
       if (stage == 1)
         map.map(crossings, state.crossings);
@@ -198,7 +198,7 @@ private:
       if (!isActive(stage))
         continue;
       if (stage < 0) {
-        buildIf(b, trip - stage < loop.getUpperBound(),
+        buildIf(b, trip + -stage < loop.getUpperBound(),
                 [&] { b.clone(*op, maps[stage]); });
         continue;
       }

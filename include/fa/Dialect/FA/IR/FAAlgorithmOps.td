@@ -129,15 +129,13 @@ def FA_ScoresOp : FA_Op<"scores", [Pure,
 def FA_MaskOp : FA_Op<"mask", [Pure, AllTypesMatch<["scores", "result"]>]> {
   let summary = "(internal) Sets the scores of hidden keys to `-inf`";
   let description = [{
-    The region takes a query's and a key's position. Those of the first element
-    of `scores` are `query` and `key`.
+    The region takes a row and a column of `scores`, and yields whether that
+    element is visible.
   }];
-  let arguments = (ins FA_F32Tile:$scores, I32:$query, I32:$key);
+  let arguments = (ins FA_F32Tile:$scores);
   let results = (outs FA_F32Tile:$result);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = [{
-    $scores `at` `(` $query `,` $key `)` $region attr-dict `:` type($scores)
-  }];
+  let assemblyFormat = "$scores $region attr-dict `:` type($scores)";
   let hasRegionVerifier = 1;
 }
 

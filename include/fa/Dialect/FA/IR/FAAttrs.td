@@ -14,16 +14,10 @@ class FA_Attr<string name, string attrMnemonic, list<Trait> traits = []>
   let mnemonic = attrMnemonic;
 }
 
-def FA_Alignment : I32Enum<"Alignment", "the position of the first query", [
-    I32EnumCase<"BottomRight", 0, "bottom_right">,
-    I32EnumCase<"TopLeft", 1, "top_left">]> {
+def FA_AlignmentAttr : I32EnumAttr<"Alignment", "the first query's position", [
+    I32EnumAttrCase<"BottomRight", 0, "bottom_right">,
+    I32EnumAttrCase<"TopLeft", 1, "top_left">]> {
   let cppNamespace = "::mlir::fa";
-}
-def FA_AlignmentAttr : EnumAttr<FA_Dialect, FA_Alignment, "alignment"> {
-  let description = [{
-    Query row `r` has position `r + kv_len - q_len` (`bottom_right`) or `r`
-    (`top_left`).
-  }];
 }
 
 def FA_WorkOrder : I32Enum<"WorkOrder", "the order of the query tiles", [

@@ -34,6 +34,9 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
     The depths are static; any other size may be dynamic. Query head `h` reads
     key head `h / (heads / kv_heads)`. The default scale is `1 / sqrt(depth)`.
 
+    Query row `r` has the position `r + kv_len - q_len`, or with
+    `align(top_left)` the position `r`.
+
     The mask is named, or is a region of `arith` ops that takes the batch
     index, the head, the query's position and the key's position as `i32`, and
     yields whether the key is visible.
@@ -50,8 +53,7 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
     AnyRankedTensor:$output, Optional<AnyRankedTensor>:$lse,
     Optional<F32>:$scale,
     OptionalAttr<FA_MaskAttrInterface>:$named_mask,
-    DefaultValuedOptionalAttr<FA_AlignmentAttr,
-                              "Alignment::BottomRight">:$alignment,
+    OptionalAttr<FA_AlignmentAttr>:$alignment,
     OptionalAttr<FA_ScheduleAttr>:$schedule);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region MaxSizedRegion<1>:$mask);

@@ -57,18 +57,16 @@ def Tile_PlaceAttr : AttrDef<Tile_Dialect, "Place"> {
   let genVerifyDecl = 1;
 }
 
-def Tile_Combiner : I32Enum<"Combiner", "how elements are reduced", [
-    I32EnumCase<"Max", 0, "max">, I32EnumCase<"Sum", 1, "sum">]> {
+def Tile_CombinerAttr : I32EnumAttr<"Combiner", "how elements are reduced", [
+    I32EnumAttrCase<"Max", 0, "max">, I32EnumAttrCase<"Sum", 1, "sum">]> {
   let cppNamespace = "::mlir::fa::tile";
 }
-def Tile_CombinerAttr : EnumAttr<Tile_Dialect, Tile_Combiner, "combiner">;
 
-def Tile_TurnAction : I32Enum<"TurnAction", "what is done with the turn", [
-    I32EnumCase<"Open", 0, "open">, I32EnumCase<"Take", 1, "take">,
-    I32EnumCase<"Pass", 2, "pass">, I32EnumCase<"Close", 3, "close">]> {
+def Tile_TurnActionAttr : I32EnumAttr<"TurnAction", "what to do with a turn", [
+    I32EnumAttrCase<"Open", 0, "open">, I32EnumAttrCase<"Take", 1, "take">,
+    I32EnumAttrCase<"Pass", 2, "pass">, I32EnumAttrCase<"Close", 3, "close">]> {
   let cppNamespace = "::mlir::fa::tile";
 }
-def Tile_TurnActionAttr : EnumAttr<Tile_Dialect, Tile_TurnAction, "turn">;
 
 class Tile_Type<string name, string typeMnemonic>
     : TypeDef<Tile_Dialect, name> {

@@ -1,0 +1,66 @@
+"""Schedules of every kind go through the one pipelining pass, and give right answers."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from devices import CAUSAL, F32, normal
+
+
+def schedule(**fields):
+    fields = {"queries": 128, "keys": 64, "groups": 2} | fields
+    return f"#fa.schedule<{', '.join(f'{k} = {v}'.lower() for k, v in fields.items())}>"
+
+
+def check(device, text, depth=64, **options):
+    # Two blocks, so that each goes round its rings many times, and meets empty key loops.
+    for seed, (q_len, kv_len) in enumerate([(400, 150), (150, 400)]):
+        inputs = normal(q_len, kv_len, depth, heads=2)
+        device.check(*inputs, mask=CAUSAL, schedule=text, max_sms=2, seed=seed, **options)
+
+
+@pytest.mark.parametrize("stages", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("producer", "overlap", "turns"), list(itertools.product([True, False], repeat=3))
+)
+def test_roles_overlap_and_turns(device, producer, overlap, turns, stages):
+    check(device, schedule(producer=producer, overlap=overlap, turns=turns, stages=stages))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"queries": 64, "groups": 1},
+        {"queries": 192, "groups": 3},
+        {"queries": 256, "groups": 4, "keys": 32},
+        {"queries": 256, "groups": 2},
+        {"keys": 16},
+        {"keys": 176},
+        {"query_stages": 2},
+        {"query_in_registers": True},
+        {"query_in_registers": True, "queries": 256, "keys": 32, "producer": False},
+        {"late_rescale": True},
+        {"late_rescale": True, "rescale_threshold": 4, "producer": False},
+        {"staging": 0},
+        {"order": "folded"},
+    ],
+    ids=lambda fields: schedule(**fields),
+)
+def test_each_knob(device, fields):
+    check(device, schedule(**fields))
+
+
+@pytest.mark.parametrize("staging", [0, 32, 128])
+def test_staging_of_f32(device, staging):
+    check(device, schedule(staging=staging), depth=128, out_dtype=F32)
+
+
+@pytest.mark.parametrize("late", [True, False])
+@pytest.mark.parametrize("rise", [7.9, 8.1])
+def test_maxima_that_rise_around_the_threshold(device, rise, late):
+    q, k, v = normal(64, 320)
+    q[:], q[..., 0] = q / 64, 8 * math.log(2)
+    k[..., 0] = (np.arange(320) // 64 * rise)[:, None]
+    device.check(q, k, v, schedule=schedule(rescale_threshold=8, late_rescale=late))

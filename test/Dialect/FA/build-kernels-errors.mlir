@@ -1,0 +1,48 @@
+// RUN: fa-opt %s -split-input-file -verify-diagnostics -fa-build-kernels=target=sm_90a
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{has a named mask; run -fa-expand-masks first}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t) mask(#fa.causal)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t) where {
+  ^bb0(%b: i32, %h: i32, %i: i32, %j: i32):
+    // expected-error @below {{cannot be in a mask, which may hold only 'arith' ops}}
+    %bits = math.ctpop %j : i32
+    %visible = arith.cmpi sle, %bits, %i : i32
+    fa.yield %visible
+  }
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t, %n: i32) {
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t) where {
+  ^bb0(%b: i32, %h: i32, %i: i32, %j: i32):
+    // expected-error @below {{uses a value from outside the mask that is not a constant}}
+    %visible = arith.cmpi sle, %j, %n : i32
+    fa.yield %visible
+  }
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+module {
+module {
+func.func @f(%x: !t) {
+  // expected-error @below {{is in a nested module; compile that by itself}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+  return
+}
+}
+}

@@ -1,0 +1,111 @@
+// RUN: fa-opt %s -split-input-file -verify-diagnostics -fa-build-kernels=target=sm_90a
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule needs 1152 threads, but sm_90a has 1024 in a block}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 512, keys = 64, groups = 8>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{a naive schedule on sm_90a needs queries = groups, and keys a multiple of 32}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 4, keys = 48, groups = 4, naive = true>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf32>
+func.func @f(%x: !t) {
+  // expected-error @below {{the tensor cores of sm_90a do not multiply in f32; use #fa.schedule<queries = 4, keys = 256, groups = 4, naive = true>}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x20xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{sm_90a has tiled kernels for depths 64, 128, 192 and 256, but not 20}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule has staging = 128, which does not divide the depth of V, 64}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, staging = 128>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule has staging = 32, but sm_90a needs a multiple of 64}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, staging = 32>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule has 64 queries in 2 groups, but sm_90a needs a multiple of 64 in each}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 2>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule has 72 keys, but sm_90a needs a multiple of 16 up to 256}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 64, keys = 72, groups = 1>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule needs 192 registers a thread, but sm_90a leaves its 3 groups 160}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 192, keys = 192, groups = 3>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x128xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule needs 241 KiB of shared memory, but sm_90a has 227 KiB}}
+  // expected-note @below {{K and V take 3 stages of 64 KiB, Q and O 48 KiB; stages = 2 would fit}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 128, keys = 128, groups = 2, stages = 3>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x256xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule needs 401 KiB}}
+  // expected-note @below {{use smaller tiles}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 128, keys = 64, groups = 2, query_stages = 4>)
+  return
+}

@@ -1,0 +1,1 @@
+fa_add_unittest(FALayoutTests LayoutTest.cpp LINK FALayout LLVM)
