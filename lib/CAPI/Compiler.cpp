@@ -16,8 +16,8 @@
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
-using ::fa::capi::fail;
-using ::fa::capi::failOnNull;
+using ::fa_mlir::capi::fail;
+using ::fa_mlir::capi::failOnNull;
 
 struct FaCompilation {
   std::string output, report, diagnostics;
@@ -43,7 +43,7 @@ static LogicalResult emit(ModuleOp module, const FaCompileOptions &from,
         mlir::fa::compile(module, options);
     if (failed(compiled))
       return failure();
-    result.output = ::fa::runtime::writeBundle(compiled->bundle);
+    result.output = ::fa_mlir::runtime::writeBundle(compiled->bundle);
     result.report = std::move(compiled->report);
     return success();
   }

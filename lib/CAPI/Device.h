@@ -11,13 +11,13 @@
 #include "fa/Runtime/CUDADriver.h"
 
 struct FaDevice {
-  std::shared_ptr<fa::runtime::Driver> driver;
+  std::shared_ptr<fa_mlir::runtime::Driver> driver;
   std::string target;
   /// The same driver, if it is a real GPU's.
-  const fa::runtime::CUDADriver *gpu = nullptr;
+  const fa_mlir::runtime::CUDADriver *gpu = nullptr;
 };
 
-namespace fa::capi {
+namespace fa_mlir::capi {
 
 /// Sets what `faGetLastError` returns, and gives the status to return.
 FaStatus fail(FaStatus status, std::string message);
@@ -26,6 +26,6 @@ FaStatus fail(const runtime::Error &error);
 /// Reports that `function` got a null pointer that it cannot do without.
 FaStatus failOnNull(const char *function);
 
-} // namespace fa::capi
+} // namespace fa_mlir::capi
 
 #endif // FA_CAPI_DEVICE_H

@@ -13,7 +13,7 @@
 #include <cstdlib>
 #include <mutex>
 
-using namespace fa;
+using namespace fa_mlir;
 
 struct FaEmbedded {
   FaDevice *device = nullptr;

@@ -11,8 +11,8 @@
 #include "fa/Emulator/Emulator.h"
 #include "fa/Host/HostDriver.h"
 
-using namespace fa;
-using namespace fa::capi;
+using namespace fa_mlir;
+using namespace fa_mlir::capi;
 
 FaStatus faDeviceCreateHost(FaDevice **device) {
   if (!device)

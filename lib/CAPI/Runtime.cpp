@@ -13,8 +13,8 @@
 
 #include <algorithm>
 
-using namespace fa::capi;
-using namespace fa::runtime;
+using namespace fa_mlir::capi;
+using namespace fa_mlir::runtime;
 
 static_assert(FA_DYNAMIC == Argument::kDynamic &&
               FA_MAX_RANK == ArgumentValue::kMaxRank &&
@@ -41,12 +41,12 @@ static thread_local std::string lastError;
 
 const char *faGetLastError() { return lastError.c_str(); }
 
-FaStatus fa::capi::fail(FaStatus status, std::string message) {
+FaStatus fa_mlir::capi::fail(FaStatus status, std::string message) {
   lastError = std::move(message);
   return status;
 }
 
-FaStatus fa::capi::fail(const Error &error) {
+FaStatus fa_mlir::capi::fail(const Error &error) {
   switch (error.kind) {
   case Error::Kind::InvalidArgument:
     return fail(FaStatusInvalidArgument, error.message);
@@ -60,7 +60,7 @@ FaStatus fa::capi::fail(const Error &error) {
   __builtin_unreachable();
 }
 
-FaStatus fa::capi::failOnNull(const char *function) {
+FaStatus fa_mlir::capi::failOnNull(const char *function) {
   return fail(FaStatusInvalidArgument,
               std::string(function) + " got a null pointer");
 }

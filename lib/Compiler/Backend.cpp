@@ -20,9 +20,9 @@ namespace mlir::fa {
 using namespace mlir;
 using namespace mlir::fa;
 
-using Code = ::fa::runtime::Code;
+using Code = ::fa_mlir::runtime::Code;
 
-gpu::CompilationTarget mlir::fa::toObjectFormat(Code::Format format) {
+gpu::CompilationTarget fa::toObjectFormat(Code::Format format) {
   if (format == Code::Format::LLVMBitcode)
     return gpu::CompilationTarget::Offload;
   return format == Code::Format::PTX ? gpu::CompilationTarget::Assembly
@@ -47,7 +47,7 @@ static Operation *getBoundKernel(gpu::GPUModuleOp module) {
 }
 
 namespace {
-struct LowerThreads : mlir::fa::impl::LowerThreadsPassBase<LowerThreads> {
+struct LowerThreads : fa::impl::LowerThreadsPassBase<LowerThreads> {
   void getDependentDialects(DialectRegistry &registry) const override {
     addTargetDialects(registry);
   }
@@ -66,7 +66,7 @@ struct LowerThreads : mlir::fa::impl::LowerThreadsPassBase<LowerThreads> {
   }
 };
 
-struct Serialize : mlir::fa::impl::SerializePassBase<Serialize> {
+struct Serialize : fa::impl::SerializePassBase<Serialize> {
   using Base::Base;
 
   void getDependentDialects(DialectRegistry &registry) const override {

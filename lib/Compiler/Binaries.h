@@ -18,7 +18,7 @@ namespace mlir::fa {
 constexpr StringLiteral kKernelAttrName = "fa.kernel";
 constexpr StringLiteral kReportAttrName = "fa.report";
 
-gpu::CompilationTarget toObjectFormat(::fa::runtime::Code::Format format);
+gpu::CompilationTarget toObjectFormat(::fa_mlir::runtime::Code::Format format);
 
 /// Fails, with a diagnostic, if a bundle would leave out part of a function
 /// that has attention in it.

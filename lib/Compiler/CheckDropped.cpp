@@ -53,7 +53,7 @@ static LogicalResult checkFunction(FunctionOpInterface function) {
   return success();
 }
 
-LogicalResult mlir::fa::checkNothingIsDropped(ModuleOp module) {
+LogicalResult fa::checkNothingIsDropped(ModuleOp module) {
   Operation *checked = nullptr;
   WalkResult result = module.walk<WalkOrder::PreOrder>([&](Operation *op) {
     // Those modules hold kernels, which are part of the bundle.

@@ -18,7 +18,7 @@ using namespace mlir;
 using namespace mlir::fa;
 
 namespace {
-struct CheckTarget : mlir::fa::impl::CheckTargetPassBase<CheckTarget> {
+struct CheckTarget : fa::impl::CheckTargetPassBase<CheckTarget> {
   using Base::Base;
 
   void runOnOperation() override {

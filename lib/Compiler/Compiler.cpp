@@ -18,11 +18,11 @@
 using namespace mlir;
 using namespace mlir::fa;
 
-using Code = ::fa::runtime::Code;
+using Code = ::fa_mlir::runtime::Code;
 
-OwningOpRef<ModuleOp> mlir::fa::parse(std::unique_ptr<llvm::MemoryBuffer> file,
-                                      llvm::SourceMgr &sources,
-                                      MLIRContext *context) {
+OwningOpRef<ModuleOp> fa::parse(std::unique_ptr<llvm::MemoryBuffer> file,
+                                llvm::SourceMgr &sources,
+                                MLIRContext *context) {
   if (StringRef text = file->getBuffer(); text.consume_front("\xEF\xBB\xBF"))
     file =
         llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
@@ -30,7 +30,7 @@ OwningOpRef<ModuleOp> mlir::fa::parse(std::unique_ptr<llvm::MemoryBuffer> file,
   return parseSourceFile<ModuleOp>(sources, context);
 }
 
-SmallVector<StringRef> mlir::fa::getTargetNames() {
+SmallVector<StringRef> fa::getTargetNames() {
   SmallVector<StringRef> names;
   for (const Target *target : getTargets())
     names.push_back(target->getName());
@@ -48,8 +48,8 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options,
   return pm.run(module);
 }
 
-FailureOr<Compilation> mlir::fa::compile(ModuleOp module,
-                                         const CompileOptions &options) {
+FailureOr<Compilation> fa::compile(ModuleOp module,
+                                   const CompileOptions &options) {
   if (failed(lower(module, options, Level::Assembly)))
     return failure();
   return packBundle(module);
@@ -65,8 +65,8 @@ static LogicalResult printBitcode(Location loc, StringRef bitcode,
   return success();
 }
 
-FailureOr<std::string> mlir::fa::compileTo(Level level, ModuleOp module,
-                                           const CompileOptions &options) {
+FailureOr<std::string> fa::compileTo(Level level, ModuleOp module,
+                                     const CompileOptions &options) {
   std::string text;
   llvm::raw_string_ostream os(text);
   if (level < Level::LLVM) {
@@ -87,7 +87,7 @@ FailureOr<std::string> mlir::fa::compileTo(Level level, ModuleOp module,
   FailureOr<Compilation> compilation = compile(module, options);
   if (failed(compilation))
     return failure();
-  for (const ::fa::runtime::Module &kernel : compilation->bundle.modules) {
+  for (const ::fa_mlir::runtime::Module &kernel : compilation->bundle.modules) {
     for (const Code &code : kernel.forms) {
       if (level == Level::Assembly && code.format == Code::Format::PTX)
         os << code.bytes;

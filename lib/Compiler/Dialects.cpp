@@ -53,7 +53,7 @@ static void registerBufferization(DialectRegistry &registry) {
   tensor::registerInferTypeOpInterfaceExternalModels(registry);
 }
 
-void mlir::fa::registerDialects(DialectRegistry &registry) {
+void fa::registerDialects(DialectRegistry &registry) {
   registry.insert<FADialect, tile::TileDialect, arith::ArithDialect,
                   func::FuncDialect, gpu::GPUDialect, math::MathDialect,
                   memref::MemRefDialect, scf::SCFDialect, tensor::TensorDialect,

@@ -32,7 +32,7 @@ using namespace mlir::fa;
 /// the two apart; a function that is never inlined keeps them together, and its
 /// calls bufferize like any op in destination-passing style.
 static void replaceWithFunction(EntryOp entry,
-                                const ::fa::runtime::Entry &packed,
+                                const ::fa_mlir::runtime::Entry &packed,
                                 RuntimeCalls &runtime, SymbolTable &symbols) {
   SmallVector<Type> inputs, results;
   SmallVector<unsigned> outputs;
@@ -124,7 +124,7 @@ static LogicalResult embedBundle(ModuleOp module) {
   llvm::SetVector<Operation *> kernels;
   for (auto [entry, packed] :
        llvm::zip_equal(entries, compilation->bundle.entries)) {
-    entry.walk([&](mlir::fa::LaunchOp launch) {
+    entry.walk([&](fa::LaunchOp launch) {
       kernels.insert(symbols.lookup(launch.getKernel()));
     });
     replaceWithFunction(entry, packed, *runtime, symbols);
@@ -134,7 +134,7 @@ static LogicalResult embedBundle(ModuleOp module) {
 }
 
 namespace {
-struct EmbedBundle : mlir::fa::impl::EmbedBundlePassBase<EmbedBundle> {
+struct EmbedBundle : fa::impl::EmbedBundlePassBase<EmbedBundle> {
   void runOnOperation() override {
     if (failed(embedBundle(getOperation())))
       signalPassFailure();

@@ -27,7 +27,7 @@ static bool isHostModule(Operation *op) {
              StringAttr::get(op->getContext(), kHostTarget);
 }
 
-SmallVector<ModuleOp> mlir::fa::getHostModules(ModuleOp module) {
+SmallVector<ModuleOp> fa::getHostModules(ModuleOp module) {
   return llvm::filter_to_vector(module.getOps<ModuleOp>(), isHostModule);
 }
 
@@ -124,8 +124,7 @@ static LogicalResult outline(AttentionOp op, SymbolTable &symbols) {
 }
 
 namespace {
-struct BuildHostKernels
-    : mlir::fa::impl::BuildHostKernelsPassBase<BuildHostKernels> {
+struct BuildHostKernels : fa::impl::BuildHostKernelsPassBase<BuildHostKernels> {
   void runOnOperation() override {
     SmallVector<AttentionOp> ops;
     getOperation().walk([&](AttentionOp op) {

@@ -81,10 +81,10 @@ struct OnHostModules : PassBase {
 
 struct BufferizeHostKernels
     : OnHostModules<
-          mlir::fa::impl::BufferizeHostKernelsPassBase<BufferizeHostKernels>,
+          fa::impl::BufferizeHostKernelsPassBase<BufferizeHostKernels>,
           addBufferization> {};
 
 struct LowerHostKernels
-    : OnHostModules<mlir::fa::impl::LowerHostKernelsPassBase<LowerHostKernels>,
+    : OnHostModules<fa::impl::LowerHostKernelsPassBase<LowerHostKernels>,
                     addLoweringToLLVM> {};
 } // namespace

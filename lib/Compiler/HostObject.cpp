@@ -112,8 +112,7 @@ translate(ModuleOp module, std::optional<llvm::CodeGenFileType> type) {
   return std::string(bytes);
 }
 
-FailureOr<std::string> mlir::fa::printHostModules(ModuleOp module,
-                                                  Level level) {
+FailureOr<std::string> fa::printHostModules(ModuleOp module, Level level) {
   SmallVector<ModuleOp> kernels = getHostModules(module);
   if (kernels.empty())
     return emitError(module.getLoc(), "there is no 'fa.attention' to compile");
@@ -133,7 +132,7 @@ FailureOr<std::string> mlir::fa::printHostModules(ModuleOp module,
 
 namespace {
 struct SerializeHostKernels
-    : mlir::fa::impl::SerializeHostKernelsPassBase<SerializeHostKernels> {
+    : fa::impl::SerializeHostKernelsPassBase<SerializeHostKernels> {
   void runOnOperation() override {
     for (ModuleOp module : getHostModules(getOperation())) {
       FailureOr<std::string> object =

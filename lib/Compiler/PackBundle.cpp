@@ -16,7 +16,7 @@
 using namespace mlir;
 using namespace mlir::fa;
 using llvm::formatv;
-namespace runtime = ::fa::runtime;
+namespace runtime = ::fa_mlir::runtime;
 
 static runtime::ElementType getElementType(Type type) {
   type = getElementTypeOrSelf(type);
@@ -71,7 +71,7 @@ static std::optional<runtime::Parameter> packParameter(Attribute source,
   return std::nullopt;
 }
 
-static LogicalResult packParameters(ArrayAttr sources, mlir::fa::LaunchOp op,
+static LogicalResult packParameters(ArrayAttr sources, fa::LaunchOp op,
                                     EntryOp entry, runtime::Launch &launch) {
   for (Attribute source : sources) {
     std::optional<runtime::Parameter> parameter = packParameter(source, entry);
@@ -98,7 +98,7 @@ public:
     for (auto plan : op.getOps<PlanOp>()) {
       entry.plans.push_back({plan.getName().str(), plan.getGuard().str(),
                              plan.getWarning().str(), "0"});
-      for (auto launch : plan.getOps<mlir::fa::LaunchOp>())
+      for (auto launch : plan.getOps<fa::LaunchOp>())
         if (failed(add(launch, op, entry.plans.back())))
           return failure();
     }
@@ -117,7 +117,7 @@ private:
     return name;
   }
 
-  LogicalResult add(mlir::fa::LaunchOp op, EntryOp entry, runtime::Plan &plan) {
+  LogicalResult add(fa::LaunchOp op, EntryOp entry, runtime::Plan &plan) {
     if (entry.getTarget() == kHostTarget)
       return addHostLaunch(op, entry, plan);
     auto binary = symbols.lookup<gpu::BinaryOp>(op.getKernel());
@@ -154,7 +154,7 @@ private:
     return packParameters(parameters, op, entry, plan.launches.back());
   }
 
-  LogicalResult addHostLaunch(mlir::fa::LaunchOp op, EntryOp entry,
+  LogicalResult addHostLaunch(fa::LaunchOp op, EntryOp entry,
                               runtime::Plan &plan) {
     auto global = symbols.lookup<LLVM::GlobalOp>(op.getKernel());
     auto object = dyn_cast_if_present<StringAttr>(
@@ -199,7 +199,7 @@ private:
 };
 } // namespace
 
-FailureOr<Compilation> mlir::fa::packBundle(ModuleOp module) {
+FailureOr<Compilation> fa::packBundle(ModuleOp module) {
   Packer packer(module);
   for (auto entry : module.getOps<EntryOp>())
     if (failed(packer.add(entry)))

@@ -59,9 +59,8 @@ static void addGPUPasses(OpPassManager &pm, const CompileOptions &options,
   pm.addPass(createSerializePass({options.ptxas}));
 }
 
-void mlir::fa::buildLowerToTargetPipeline(OpPassManager &pm,
-                                          const CompileOptions &options,
-                                          Level last) {
+void fa::buildLowerToTargetPipeline(OpPassManager &pm,
+                                    const CompileOptions &options, Level last) {
   pm.addPass(createCheckTargetPass({options.target, options.schedule}));
   pm.addPass(createExpandMasksPass());
   if (options.target == kHostTarget)
@@ -88,7 +87,7 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
 };
 } // namespace
 
-void mlir::fa::registerPassesAndPipelines() {
+void fa::registerPassesAndPipelines() {
   registerFAPasses();
   PassPipelineRegistration<PipelineOptions>(
       "fa-lower-to-target", "Compile each fa.attention for a target",

@@ -17,7 +17,7 @@
 
 using namespace mlir;
 using namespace mlir::fa;
-namespace runtime = ::fa::runtime;
+namespace runtime = ::fa_mlir::runtime;
 
 /// The function with which a module may choose its own device.
 constexpr StringLiteral kCreateDeviceName = "fa_create_device";

@@ -18,13 +18,13 @@ class RuntimeCalls {
 public:
   /// Adds `bundle` to the module of `symbols`, and declares what it takes to
   /// run it.
-  static FailureOr<RuntimeCalls> create(SymbolTable &symbols,
-                                        const ::fa::runtime::Bundle &bundle);
+  static FailureOr<RuntimeCalls>
+  create(SymbolTable &symbols, const ::fa_mlir::runtime::Bundle &bundle);
 
   /// Builds a call of `entry` on `values`, which are memrefs and scalars. The
   /// globals that it adds are named after `stem`.
   void build(ImplicitLocOpBuilder &b, StringRef stem,
-             const ::fa::runtime::Entry &entry, ValueRange values);
+             const ::fa_mlir::runtime::Entry &entry, ValueRange values);
 
 private:
   explicit RuntimeCalls(SymbolTable &symbols) : symbols(&symbols) {}

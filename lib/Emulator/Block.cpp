@@ -6,7 +6,7 @@
 
 #include "Block.h"
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 using llvm::Twine;
 
 void Thread::fail(const Twine &message) const {

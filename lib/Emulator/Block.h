@@ -13,7 +13,7 @@
 
 #include <array>
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 enum class Space : uint8_t { Generic, Global, Shared };
 
@@ -57,6 +57,6 @@ public:
   std::vector<Thread> threads;
 };
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_BLOCK_H

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// Something whose actions are in order: a thread, or a queue of asynchronous
 /// work, such as the matrix products of one warp group.
@@ -81,6 +81,6 @@ private:
   std::vector<Entry> entries;
 };
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_CLOCK_H

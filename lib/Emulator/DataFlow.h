@@ -9,7 +9,7 @@
 
 #include "llvm/IR/Instructions.h"
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// Whether `instruction` only names or regroups registers, and so need not be
 /// an instruction on the GPU at all.
@@ -20,6 +20,6 @@ inline bool isMove(const llvm::Instruction &instruction) {
              ShuffleVectorInst>(instruction);
 }
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_DATAFLOW_H

@@ -14,8 +14,8 @@
 #include <cstring>
 #include <numeric>
 
-using namespace fa::emulator;
-using namespace fa::runtime;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::runtime;
 using llvm::Twine;
 
 namespace {
@@ -215,7 +215,7 @@ Result<std::unique_ptr<Kernel>> EmulatedDriver::load(const Module &module,
 }
 
 Result<std::unique_ptr<Driver>>
-fa::emulator::createDriver(std::string_view name, const Options &options) {
+fa_mlir::emulator::createDriver(std::string_view name, const Options &options) {
   const Target &target = getHopper();
   if (llvm::StringRef(name) != target.properties.name)
     return Error{Error::Kind::Unsupported,

@@ -11,7 +11,7 @@
 #include <algorithm>
 #include <sys/mman.h>
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 
 #ifdef FA_PORTABLE_FIBERS
 

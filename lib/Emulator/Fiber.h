@@ -17,7 +17,7 @@
 #include <ucontext.h>
 #endif
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// A suspended flow of control. One that is default-constructed can stand for
 /// the host thread. Dropping a fiber runs no destructors on its stack.
@@ -56,6 +56,6 @@ private:
   size_t pitch = 0;
 };
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_FIBER_H

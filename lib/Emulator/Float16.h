@@ -10,7 +10,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 inline float fromBF16(uint16_t bits) {
   return std::bit_cast<float>(uint32_t(bits) << 16);
@@ -51,6 +51,6 @@ inline uint16_t toF16(float value) {
   return sign | (magnitude + 0xfff + (magnitude >> 13 & 1)) >> 13;
 }
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_FLOAT16_H

@@ -6,8 +6,8 @@
 
 #include "GlobalMemory.h"
 
-using namespace fa::emulator;
-using fa::runtime::MemoryRange;
+using namespace fa_mlir::emulator;
+using fa_mlir::runtime::MemoryRange;
 using llvm::Twine;
 
 /// Places a stray address relative to the range that was most likely meant.

@@ -10,7 +10,7 @@
 #include "Thread.h"
 #include "fa/Runtime/Driver.h"
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 class GlobalMemory {
 public:
@@ -40,6 +40,6 @@ inline void checkAlignment(const Thread &thread, uint64_t address,
                 ", which must be a multiple of " + llvm::Twine(alignment));
 }
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_GLOBALMEMORY_H

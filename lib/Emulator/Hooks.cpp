@@ -6,7 +6,7 @@
 
 #include "Hooks.h"
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 
 static Thread &enter(const Site *site) {
   Thread &thread = Scheduler::getRunningThread();

@@ -9,7 +9,7 @@
 
 #include "Target.h"
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// A load, a store or an atomic of the kernel.
 struct MemorySite : Site {
@@ -31,6 +31,6 @@ void iterate(const Site *site);
 void trap(const Site *site);
 
 } // namespace hooks
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_HOOKS_H

@@ -14,14 +14,14 @@
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/Module.h"
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 using namespace llvm;
 
 namespace {
 
 class Instrumenter {
 public:
-  Instrumenter(Function &function, const fa::emulator::Target &target,
+  Instrumenter(Function &function, const fa_mlir::emulator::Target &target,
                KernelInfo &info)
       : function(function), target(target), info(info),
         layout(function.getDataLayout()), b(function.getContext()) {}
@@ -47,7 +47,7 @@ private:
   Value *callHook(Hook *hook, ArrayRef<Value *> arguments);
 
   Function &function;
-  const fa::emulator::Target &target;
+  const fa_mlir::emulator::Target &target;
   KernelInfo &info;
   const DataLayout &layout;
   IRBuilder<> b;
@@ -320,7 +320,7 @@ Error Instrumenter::run() {
   return Error::success();
 }
 
-Error fa::emulator::instrument(Function &function, const Target &target,
-                               KernelInfo &info) {
+Error fa_mlir::emulator::instrument(Function &function, const Target &target,
+                                    KernelInfo &info) {
   return Instrumenter(function, target, info).run();
 }

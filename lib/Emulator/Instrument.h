@@ -9,13 +9,13 @@
 
 #include "Retarget.h"
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// Replaces the target's instructions in `function` by hooks, and guards all
 /// that could crash or hang the host.
 llvm::Error instrument(llvm::Function &function, const Target &target,
                        KernelInfo &info);
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_INSTRUMENT_H

@@ -10,7 +10,7 @@
 
 #include <cstring>
 
-using namespace fa;
+using namespace fa_mlir;
 
 void emulator::widen(InputType type, const uint16_t *from, float *to,
                      unsigned count, float scale) {

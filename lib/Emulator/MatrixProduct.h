@@ -9,7 +9,7 @@
 
 #include <cstdint>
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 enum class InputType : uint8_t { F16, BF16 };
 
@@ -22,6 +22,6 @@ void widen(InputType type, const uint16_t *from, float *to, unsigned count,
 void multiplyAdd(const float *a, const float *b, float *d, unsigned rows,
                  unsigned columns, unsigned depth);
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_MATRIXPRODUCT_H

@@ -19,7 +19,7 @@
 #include <mutex>
 
 using namespace llvm;
-using namespace fa;
+using namespace fa_mlir;
 using emulator::Program;
 using ErrorKind = runtime::Error::Kind;
 

@@ -13,7 +13,7 @@ namespace llvm::orc {
 class LLJIT;
 } // namespace llvm::orc
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 class Program {
 public:
@@ -37,6 +37,6 @@ private:
   std::unique_ptr<llvm::orc::LLJIT> jit;
 };
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_PROGRAM_H

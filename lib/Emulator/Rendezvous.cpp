@@ -8,7 +8,7 @@
 
 #include "Block.h"
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 using llvm::Twine;
 
 void Rendezvous::meet(Thread &thread, const void *purpose,

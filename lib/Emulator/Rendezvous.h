@@ -9,7 +9,7 @@
 
 #include "Scheduler.h"
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// The meeting point of a fixed set of threads that run collective
 /// instructions. Meeting orders no memory accesses.
@@ -36,6 +36,6 @@ private:
   WaitQueue waiting;
 };
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_RENDEZVOUS_H

@@ -15,7 +15,7 @@
 #include "llvm/IR/Module.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 using namespace llvm;
 
 /// Drops the functions that `kernel` does not call, directly or not.
@@ -133,9 +133,10 @@ static uint64_t boundStack(const Module &module) {
   return bytes;
 }
 
-Error fa::emulator::retarget(Module &module, StringRef name,
-                             const Target &target, const DataLayout &hostLayout,
-                             KernelInfo &info) {
+Error fa_mlir::emulator::retarget(Module &module, StringRef name,
+                                  const Target &target,
+                                  const DataLayout &hostLayout,
+                                  KernelInfo &info) {
   StringRef architecture = module.getTargetTriple().getArchName();
   if (architecture != target.properties.architecture)
     return createStringError("the module is for '" + architecture +

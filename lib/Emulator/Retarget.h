@@ -16,7 +16,7 @@ class DataLayout;
 class Module;
 } // namespace llvm
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// What a retargeted module needs at run time. Its code points into this.
 struct KernelInfo {
@@ -47,6 +47,6 @@ llvm::Error retarget(llvm::Module &module, llvm::StringRef kernel,
                      const Target &target, const llvm::DataLayout &hostLayout,
                      KernelInfo &info);
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_RETARGET_H

@@ -9,7 +9,7 @@
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/MathExtras.h"
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 using llvm::Twine;
 
 static thread_local Scheduler *active = nullptr;

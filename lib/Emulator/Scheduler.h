@@ -14,7 +14,7 @@
 #include <optional>
 #include <random>
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// Threads that sleep until the same thing changes.
 using WaitQueue = std::vector<Thread *>;
@@ -92,6 +92,6 @@ private:
   std::optional<std::string> error;
 };
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_SCHEDULER_H

@@ -13,7 +13,7 @@
 #include <bit>
 #include <cstring>
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 using llvm::Twine;
 using Kind = Access::Kind;
 

@@ -11,7 +11,7 @@
 
 #include "llvm/ADT/SmallVector.h"
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 struct Access {
   enum class Kind : uint8_t {
@@ -84,6 +84,6 @@ private:
   std::vector<History> cells;
 };
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_SHAREDMEMORY_H

@@ -18,7 +18,7 @@ class CallInst;
 class Function;
 } // namespace llvm
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// The meaning of one call of a target's intrinsic or inline assembly.
 ///
@@ -74,6 +74,6 @@ public:
 /// The target sm_90a.
 const Target &getHopper();
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_TARGET_H

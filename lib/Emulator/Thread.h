@@ -15,7 +15,7 @@
 
 #include <string>
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 class Block;
 
@@ -64,6 +64,6 @@ inline std::string hex(uint64_t address) {
   return ("0x" + llvm::Twine::utohexstr(address)).str();
 }
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_THREAD_H

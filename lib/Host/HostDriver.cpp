@@ -14,7 +14,7 @@
 
 #include <bit>
 
-using namespace fa;
+using namespace fa_mlir;
 using namespace llvm;
 
 //===----------------------------------------------------------------------===//

@@ -13,14 +13,14 @@
 #include <algorithm>
 #include <set>
 
-using namespace fa::runtime;
+using namespace fa_mlir::runtime;
 
-bool fa::runtime::isEmpty(const ArgumentValue &value) {
+bool fa_mlir::runtime::isEmpty(const ArgumentValue &value) {
   return std::ranges::count(std::span(value.sizes).first(value.rank), 0) != 0;
 }
 
 // The names are declared in the order in which `bind` appends their values.
-Result<Scope> fa::runtime::buildScope(const Entry &entry) {
+Result<Scope> fa_mlir::runtime::buildScope(const Entry &entry) {
   if (entry.arguments.size() > Call::kMaxArguments)
     return badBundle("it has ", entry.arguments.size(),
                      " arguments, but the limit is ", Call::kMaxArguments);

@@ -10,7 +10,7 @@
 #include "fa/Runtime/Executable.h"
 #include "fa/Runtime/Expression.h"
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// Checks an entry's arguments and returns the names that its formulas may use.
 Result<Scope> buildScope(const Entry &entry);
@@ -36,6 +36,6 @@ private:
 /// Returns whether a tensor has no elements.
 bool isEmpty(const ArgumentValue &value);
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_BINDINGS_H

@@ -12,7 +12,7 @@
 #include <bit>
 #include <cstring>
 
-using namespace fa::runtime;
+using namespace fa_mlir::runtime;
 
 /// As in PNG, the odd bytes expose a transfer that treated the file as text.
 static constexpr std::string_view kMagic = "\x89"
@@ -53,7 +53,7 @@ static uint32_t computeChecksum(std::string_view bytes) {
   return ~crc;
 }
 
-std::string fa::runtime::writeBundle(const Bundle &bundle) {
+std::string fa_mlir::runtime::writeBundle(const Bundle &bundle) {
   Manifest manifest = {bundle.entries, {}};
   std::string code;
   for (const Module &module : bundle.modules) {
@@ -72,7 +72,7 @@ std::string fa::runtime::writeBundle(const Bundle &bundle) {
   return std::string(reinterpret_cast<char *>(&header), sizeof(header)) + body;
 }
 
-bool fa::runtime::hasBundleMagic(std::string_view bytes) {
+bool fa_mlir::runtime::hasBundleMagic(std::string_view bytes) {
   return bytes.starts_with(kMagic);
 }
 
@@ -105,7 +105,7 @@ static Result<Header> readHeader(std::string_view bytes) {
   return header;
 }
 
-Result<Bundle> fa::runtime::readBundle(std::string_view bytes) {
+Result<Bundle> fa_mlir::runtime::readBundle(std::string_view bytes) {
   Result<Header> header = readHeader(bytes);
   if (!header)
     return header.error();

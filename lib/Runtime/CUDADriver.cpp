@@ -11,7 +11,7 @@
 
 #include <algorithm>
 
-using namespace fa::runtime;
+using namespace fa_mlir::runtime;
 
 namespace {
 /// Makes a context current for a while, unless it already is. A failure here

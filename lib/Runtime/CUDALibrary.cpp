@@ -10,7 +10,7 @@
 
 #include <dlfcn.h>
 
-using namespace fa::runtime;
+using namespace fa_mlir::runtime;
 using cuda::Library;
 
 static Result<Library> openLibrary() {

@@ -13,7 +13,7 @@
 
 /// These declarations mirror `cuda.h` of CUDA 12.0 and later, so that building
 /// needs no toolkit. A unit test compares the two where there is one.
-namespace fa::runtime::cuda {
+namespace fa_mlir::runtime::cuda {
 
 using Code = int;
 using Device = int;
@@ -110,6 +110,6 @@ struct Library {
 #undef FA_DECLARE
 };
 
-} // namespace fa::runtime::cuda
+} // namespace fa_mlir::runtime::cuda
 
 #endif // FA_RUNTIME_CUDALIBRARY_H

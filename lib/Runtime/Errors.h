@@ -11,7 +11,7 @@
 
 #include <type_traits>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// Joins strings, characters and integers.
 template <typename... Pieces>
@@ -43,6 +43,6 @@ Error deviceError(const auto &...pieces) {
   return {Error::Kind::Device, concat(pieces...)};
 }
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_ERRORS_H

@@ -11,7 +11,7 @@
 
 #include <deque>
 
-using namespace fa::runtime;
+using namespace fa_mlir::runtime;
 
 /// Replaces each `{formula}` of a requirement's message by `replace(formula)`.
 static Result<std::string>
@@ -211,8 +211,8 @@ Executable::create(const Bundle &bundle, const Entry &entry, Driver &driver) {
   return std::unique_ptr<Executable>(std::move(parsed));
 }
 
-Result<const Entry *> fa::runtime::findEntry(const Bundle &bundle,
-                                             std::string_view name) {
+Result<const Entry *> fa_mlir::runtime::findEntry(const Bundle &bundle,
+                                                  std::string_view name) {
   std::string names;
   for (const Entry &entry : bundle.entries) {
     if (name.empty() ? bundle.entries.size() == 1 : entry.name == name)

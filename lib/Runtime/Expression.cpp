@@ -12,7 +12,7 @@
 #include <cctype>
 #include <charconv>
 
-using namespace fa::runtime;
+using namespace fa_mlir::runtime;
 
 enum class Expression::Opcode : uint8_t {
   Literal,

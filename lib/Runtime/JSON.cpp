@@ -11,8 +11,8 @@
 #include <charconv>
 #include <cstdio>
 
-using namespace fa::runtime;
-using namespace fa::runtime::json;
+using namespace fa_mlir::runtime;
+using namespace fa_mlir::runtime::json;
 
 /// The characters that have a short escape, and the letters that stand for
 /// them.

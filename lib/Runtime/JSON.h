@@ -13,7 +13,7 @@
 #include <vector>
 
 /// Integers, strings, arrays and objects: a manifest has no other values.
-namespace fa::runtime::json {
+namespace fa_mlir::runtime::json {
 
 struct Value;
 struct Member;
@@ -33,6 +33,6 @@ struct Member {
 std::string print(const Value &value);
 Result<Value> parse(std::string_view text);
 
-} // namespace fa::runtime::json
+} // namespace fa_mlir::runtime::json
 
 #endif // FA_RUNTIME_JSON_H

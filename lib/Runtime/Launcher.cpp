@@ -13,7 +13,7 @@
 #include <algorithm>
 #include <cstring>
 
-using namespace fa::runtime;
+using namespace fa_mlir::runtime;
 
 static Status parseAll(std::span<const Formula> formulas, const Scope &scope,
                        std::vector<Expression> &expressions) {

@@ -12,7 +12,7 @@
 #include <atomic>
 #include <mutex>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// A `Launch` with its formulas parsed and, once it is needed, its kernel.
 class Launcher {
@@ -64,6 +64,6 @@ private:
   std::unique_ptr<Kernel> kernel;
 };
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_LAUNCHER_H

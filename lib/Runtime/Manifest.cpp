@@ -15,7 +15,7 @@
 #include <ranges>
 #include <span>
 
-using namespace fa::runtime;
+using namespace fa_mlir::runtime;
 
 //===----------------------------------------------------------------------===//
 // The schema, stated once for both directions
@@ -140,7 +140,7 @@ static json::Value toJSON(const T &value) {
   }
 }
 
-std::string fa::runtime::printManifest(const Manifest &manifest) {
+std::string fa_mlir::runtime::printManifest(const Manifest &manifest) {
   return json::print(toJSON(manifest));
 }
 
@@ -246,7 +246,7 @@ struct Reader {
 };
 } // namespace
 
-Result<Manifest> fa::runtime::parseManifest(std::string_view text) {
+Result<Manifest> fa_mlir::runtime::parseManifest(std::string_view text) {
   Result<json::Value> document = json::parse(text);
   if (!document)
     return document.error();

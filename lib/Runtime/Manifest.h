@@ -12,7 +12,7 @@
 
 #include <string_view>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// Where a `Code` lies among the bytes that follow the manifest.
 struct CodeRange {
@@ -29,6 +29,6 @@ struct Manifest {
 std::string printManifest(const Manifest &manifest);
 Result<Manifest> parseManifest(std::string_view text);
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_MANIFEST_H

@@ -10,8 +10,7 @@
 using namespace mlir;
 using namespace mlir::fa;
 
-ScheduleAttr mlir::fa::getNaiveSchedule(const Target &target,
-                                        MLIRContext *context) {
+ScheduleAttr fa::getNaiveSchedule(const Target &target, MLIRContext *context) {
   // Long steps keep the sum over the steps short, and so accurate in f32.
   constexpr int64_t kRows = 4, kKeys = 256;
   return ScheduleFields{
@@ -52,10 +51,8 @@ static LogicalResult verifySharedMemory(const Target &target,
   return error;
 }
 
-LogicalResult mlir::fa::verifySchedule(const Target &target,
-                                       ScheduleAttr schedule,
-                                       const Problem &problem,
-                                       EmitError emitError) {
+LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
+                                 const Problem &problem, EmitError emitError) {
   const Resources &resources = target.getResources();
   int64_t warps = schedule.getNaive()
                       ? schedule.getGroups()

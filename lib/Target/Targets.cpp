@@ -9,12 +9,12 @@
 using namespace mlir;
 using namespace mlir::fa;
 
-ArrayRef<const Target *> mlir::fa::getTargets() {
+ArrayRef<const Target *> fa::getTargets() {
   static const Target *const targets[] = {&nvidia::getHopper()};
   return targets;
 }
 
-const Target *mlir::fa::lookupTarget(StringRef name, Location loc) {
+const Target *fa::lookupTarget(StringRef name, Location loc) {
   for (const Target *target : getTargets())
     if (target->getName() == name)
       return target;
@@ -25,12 +25,12 @@ const Target *mlir::fa::lookupTarget(StringRef name, Location loc) {
   return nullptr;
 }
 
-const Target *mlir::fa::lookupTarget(gpu::GPUModuleOp module) {
+const Target *fa::lookupTarget(gpu::GPUModuleOp module) {
   auto name = module->getAttrOfType<StringAttr>(kTargetAttrName);
   return lookupTarget(name ? name.getValue() : "", module.getLoc());
 }
 
-LogicalResult mlir::fa::forEachKernel(
+LogicalResult fa::forEachKernel(
     gpu::GPUModuleOp module,
     function_ref<LogicalResult(gpu::GPUFuncOp, const Target &)> fn) {
   if (!module->hasAttr(kTargetAttrName))

@@ -18,7 +18,7 @@
 using namespace mlir;
 using namespace mlir::fa;
 namespace cl = llvm::cl;
-namespace runtime = ::fa::runtime;
+namespace runtime = ::fa_mlir::runtime;
 
 namespace {
 enum class Product : uint8_t {

@@ -11,7 +11,7 @@
 #include <cmath>
 #include <numeric>
 
-using namespace fa::run;
+using namespace fa_mlir::run;
 using llvm::ArrayRef;
 
 namespace {
@@ -125,9 +125,10 @@ static Row<Real> attend(ArrayRef<float> query, const Head &keys,
   return row;
 }
 
-Result<Accuracy> fa::run::measure(Description description,
-                                  const runtime::Entry &entry,
-                                  const Tensors &tensors, int64_t maxRows) {
+Result<Accuracy> fa_mlir::run::measure(Description description,
+                                       const runtime::Entry &entry,
+                                       const Tensors &tensors,
+                                       int64_t maxRows) {
   auto get = [&](llvm::StringRef name) {
     std::optional<size_t> index = findArgument(entry, name);
     return index ? &tensors[*index] : nullptr;

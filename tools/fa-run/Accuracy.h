@@ -9,7 +9,7 @@
 
 #include "Description.h"
 
-namespace fa::run {
+namespace fa_mlir::run {
 
 /// A kernel's errors against the reference, and what the rule allows.
 ///
@@ -36,6 +36,6 @@ struct Accuracy {
 Result<Accuracy> measure(Description description, const runtime::Entry &entry,
                          const Tensors &tensors, int64_t maxRows);
 
-} // namespace fa::run
+} // namespace fa_mlir::run
 
 #endif // FA_TOOLS_FA_RUN_ACCURACY_H

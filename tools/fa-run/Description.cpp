@@ -11,7 +11,7 @@
 
 #include <cmath>
 
-using namespace fa::run;
+using namespace fa_mlir::run;
 using namespace mlir;
 using mlir::fa::AttentionOp;
 

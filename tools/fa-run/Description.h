@@ -13,7 +13,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 
-namespace fa::run {
+namespace fa_mlir::run {
 
 /// Reads an `fa.attention` with none of the compiler's help, so that a mistake
 /// there does not agree with itself.
@@ -44,6 +44,6 @@ private:
   mlir::fa::AttentionOp op;
 };
 
-} // namespace fa::run
+} // namespace fa_mlir::run
 
 #endif // FA_TOOLS_FA_RUN_DESCRIPTION_H

@@ -12,10 +12,10 @@
 
 #include <cmath>
 
-using namespace fa::run;
+using namespace fa_mlir::run;
 using namespace llvm;
-using fa::runtime::Argument;
-using fa::runtime::Entry;
+using fa_mlir::runtime::Argument;
+using fa_mlir::runtime::Entry;
 
 namespace {
 /// The sizes of a problem, each of which several arguments share.
@@ -64,16 +64,16 @@ struct Sizes {
 };
 } // namespace
 
-std::optional<size_t> fa::run::findArgument(const Entry &entry,
-                                            StringRef name) {
+std::optional<size_t> fa_mlir::run::findArgument(const Entry &entry,
+                                                 StringRef name) {
   for (auto [index, argument] : enumerate(entry.arguments))
     if (argument.name == name)
       return index;
   return std::nullopt;
 }
 
-Result<Tensors> fa::run::makeArguments(const Entry &entry,
-                                       const InputOptions &options) {
+Result<Tensors> fa_mlir::run::makeArguments(const Entry &entry,
+                                            const InputOptions &options) {
   if (options.scale && !findArgument(entry, "scale"))
     return invalid("--scale is given, but '" + entry.name + "' takes no scale");
   Sizes sizes = {options.batch, options.queryLength, options.keyLength,

@@ -13,7 +13,7 @@
 
 #include <optional>
 
-namespace fa::run {
+namespace fa_mlir::run {
 
 /// What the command line says. A size that neither it, the entry nor a file
 /// gives gets a default.
@@ -32,6 +32,6 @@ std::optional<size_t> findArgument(const runtime::Entry &entry,
 Result<Tensors> makeArguments(const runtime::Entry &entry,
                               const InputOptions &options);
 
-} // namespace fa::run
+} // namespace fa_mlir::run
 
 #endif // FA_TOOLS_FA_RUN_INPUTS_H

@@ -13,7 +13,7 @@
 #include "llvm/Support/Error.h"
 #include "llvm/Support/raw_ostream.h"
 
-using namespace fa::run;
+using namespace fa_mlir::run;
 using namespace llvm;
 
 /// With the version, 1.0: NumPy needs later ones only for structured types.
@@ -48,7 +48,7 @@ static Result<Tensor> parseNpy(StringRef bytes) {
     return invalid("it is not in C order");
 
   SmallVector<int64_t> shape;
-  uint64_t expected = fa::runtime::getTypeBytes(type->second);
+  uint64_t expected = fa_mlir::runtime::getTypeBytes(type->second);
   StringRef sizes = getField(header, "'shape'", '(', ')');
   while (!sizes.trim().empty()) {
     auto [size, rest] = sizes.split(',');
@@ -68,7 +68,7 @@ static Result<Tensor> parseNpy(StringRef bytes) {
   return tensor;
 }
 
-Result<Tensor> fa::run::readNpy(StringRef path) {
+Result<Tensor> fa_mlir::run::readNpy(StringRef path) {
   ErrorOr<std::unique_ptr<MemoryBuffer>> file = MemoryBuffer::getFile(path);
   Result<Tensor> tensor = file ? parseNpy((*file)->getBuffer())
                                : invalid(file.getError().message());
@@ -77,7 +77,7 @@ Result<Tensor> fa::run::readNpy(StringRef path) {
   return tensor;
 }
 
-Status fa::run::writeNpy(StringRef path, const Tensor &tensor) {
+Status fa_mlir::run::writeNpy(StringRef path, const Tensor &tensor) {
   const auto *type =
       find_if(kTypes, [&](auto &t) { return t.second == tensor.getType(); });
   std::string header = "{'descr': '" + type->first.str() +

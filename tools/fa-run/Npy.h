@@ -11,13 +11,13 @@
 
 /// NumPy has no bf16, so ml_dtypes saves it as opaque pairs of bytes (`<V2`).
 /// These functions do the same.
-namespace fa::run {
+namespace fa_mlir::run {
 
 Result<Tensor> readNpy(llvm::StringRef path);
 
 /// The file appears whole or not at all.
 Status writeNpy(llvm::StringRef path, const Tensor &tensor);
 
-} // namespace fa::run
+} // namespace fa_mlir::run
 
 #endif // FA_TOOLS_FA_RUN_NPY_H

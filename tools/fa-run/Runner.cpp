@@ -12,9 +12,9 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
-using namespace fa;
-using namespace fa::run;
-using namespace fa::runtime;
+using namespace fa_mlir;
+using namespace fa_mlir::run;
+using namespace fa_mlir::runtime;
 
 namespace {
 /// A driver, and the copies of tensors that it needs if it is a GPU's.

@@ -13,7 +13,7 @@
 
 #include <optional>
 
-namespace fa::run {
+namespace fa_mlir::run {
 
 struct RunOptions {
   /// If set, a GPU target is emulated.
@@ -35,6 +35,6 @@ Result<Outcome> runEntry(const runtime::Bundle &bundle,
                          const runtime::Entry &entry, Tensors &tensors,
                          const RunOptions &options);
 
-} // namespace fa::run
+} // namespace fa_mlir::run
 
 #endif // FA_TOOLS_FA_RUN_RUNNER_H

@@ -15,8 +15,8 @@
 #include <cstring>
 #include <random>
 
-using namespace fa::run;
-using fa::runtime::getTypeBytes;
+using namespace fa_mlir::run;
+using fa_mlir::runtime::getTypeBytes;
 using llvm::APFloat;
 
 static const llvm::fltSemantics &getSemantics(ElementType type) {
@@ -32,12 +32,12 @@ static APFloat convert(ElementType type, double value) {
   return result;
 }
 
-double fa::run::roundTo(ElementType type, double value) {
+double fa_mlir::run::roundTo(ElementType type, double value) {
   return convert(type, value).convertToDouble();
 }
 
-std::string fa::run::printType(llvm::ArrayRef<int64_t> shape,
-                               ElementType type) {
+std::string fa_mlir::run::printType(llvm::ArrayRef<int64_t> shape,
+                                    ElementType type) {
   std::string text;
   for (int64_t size : shape)
     text += std::to_string(size) + 'x';
@@ -94,7 +94,7 @@ void Tensor::randomize(uint64_t seed) {
   }
 }
 
-fa::runtime::ArgumentValue Tensor::describe(void *address) const {
+fa_mlir::runtime::ArgumentValue Tensor::describe(void *address) const {
   runtime::ArgumentValue value = {address, type,
                                   static_cast<unsigned>(shape.size())};
   int64_t stride = 1;

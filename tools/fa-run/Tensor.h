@@ -12,7 +12,7 @@
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/Support/MemoryBuffer.h"
 
-namespace fa::run {
+namespace fa_mlir::run {
 
 using runtime::ElementType;
 using runtime::Result;
@@ -59,6 +59,6 @@ private:
 /// An entry's arguments, in its order.
 using Tensors = std::vector<Tensor>;
 
-} // namespace fa::run
+} // namespace fa_mlir::run
 
 #endif // FA_TOOLS_FA_RUN_TENSOR_H

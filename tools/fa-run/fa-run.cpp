@@ -20,10 +20,10 @@
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
 
-using namespace fa::run;
+using namespace fa_mlir::run;
 using namespace llvm;
-using fa::runtime::Bundle;
-using fa::runtime::Entry;
+using fa_mlir::runtime::Bundle;
+using fa_mlir::runtime::Entry;
 
 namespace {
 struct Flags {
@@ -100,7 +100,7 @@ private:
 } // namespace
 
 /// For a failure that has been reported as a diagnostic.
-static fa::runtime::Error diagnosed() { return invalid(""); }
+static fa_mlir::runtime::Error diagnosed() { return invalid(""); }
 
 static Result<std::unique_ptr<MemoryBuffer>> readFile(StringRef path) {
   auto file = MemoryBuffer::getFileOrSTDIN(path);
@@ -122,11 +122,11 @@ Result<Bundle> Frontend::load(const Flags &flags) {
   if (!file)
     return file.error();
   StringRef bytes = (*file)->getBuffer();
-  if (fa::runtime::hasBundleMagic(bytes) ||
+  if (fa_mlir::runtime::hasBundleMagic(bytes) ||
       StringRef(flags.path).ends_with(".fab")) {
     if (!flags.schedule.empty())
       return invalid("--schedule cannot change a bundle");
-    return fa::runtime::readBundle(bytes);
+    return fa_mlir::runtime::readBundle(bytes);
   }
 
   if (flags.target.empty())
@@ -197,7 +197,7 @@ static Status runAndReport(const Flags &flags, const Bundle &bundle,
                            const Entry &entry, Tensors &tensors) {
   RunOptions options = {std::nullopt, flags.maxProcessors, flags.bench};
   if (flags.emulate) {
-    fa::emulator::Options &emulator = options.emulator.emplace();
+    fa_mlir::emulator::Options &emulator = options.emulator.emplace();
     emulator.seed = flags.seed;
     emulator.processors =
         flags.processors.getIfGiven().value_or(emulator.processors);

@@ -6,7 +6,7 @@
 
 #include "KernelTest.h"
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 
 namespace {
 

@@ -9,7 +9,7 @@
 #include <bit>
 #include <cmath>
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 
 namespace {
 

@@ -12,8 +12,8 @@
 
 #include <cstring>
 
-using namespace fa::emulator;
-using namespace fa::runtime;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::runtime;
 using llvm::formatv;
 using llvm::StringRef;
 
@@ -37,9 +37,9 @@ static std::string spellCall(std::string ptx,
                  llvm::join(constraints, ","), llvm::join(arguments, ", "));
 }
 
-std::string fa::emulator::tie(const std::string &result, unsigned count,
-                              const std::string &input,
-                              const std::string &ptx) {
+std::string fa_mlir::emulator::tie(const std::string &result, unsigned count,
+                                   const std::string &input,
+                                   const std::string &ptx) {
   std::string ir, vector = formatv("<{0} x float>", count);
   std::string type =
       "{" + llvm::join(std::vector<StringRef>(count, "float"), ", ") + "}";
@@ -71,8 +71,9 @@ std::string fa::emulator::tie(const std::string &result, unsigned count,
   return ir;
 }
 
-std::string fa::emulator::replace(std::string text, const std::string &from,
-                                  const std::string &to) {
+std::string fa_mlir::emulator::replace(std::string text,
+                                       const std::string &from,
+                                       const std::string &to) {
   size_t at = text.find(from);
   EXPECT_NE(at, std::string::npos) << "no '" << from << "' to replace";
   for (; at != std::string::npos; at = text.find(from, at + to.size()))
@@ -85,11 +86,11 @@ static uint16_t encode(const llvm::fltSemantics &type, int value) {
   return (value < 0 ? -number : number).bitcastToAPInt().getZExtValue();
 }
 
-uint16_t fa::emulator::encodeBF16(int value) {
+uint16_t fa_mlir::emulator::encodeBF16(int value) {
   return encode(llvm::APFloat::BFloat(), value);
 }
 
-uint16_t fa::emulator::encodeF16(int value) {
+uint16_t fa_mlir::emulator::encodeF16(int value) {
   return encode(llvm::APFloat::IEEEhalf(), value);
 }
 

@@ -15,7 +15,7 @@
 #include <functional>
 #include <gtest/gtest.h>
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 /// A kernel is given as the body of an LLVM function, in which `%tid`, `%lane`
 /// and `%warp` are defined, `@shared` is at address 1024, and a line such as
@@ -80,6 +80,6 @@ std::string tie(const std::string &result, unsigned count,
 uint16_t encodeBF16(int value);
 uint16_t encodeF16(int value);
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // UNITTESTS_EMULATOR_KERNELTEST_H

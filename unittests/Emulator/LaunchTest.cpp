@@ -9,8 +9,8 @@
 #include <cmath>
 #include <set>
 
-using namespace fa::emulator;
-using namespace fa::runtime;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::runtime;
 
 namespace {
 

@@ -13,7 +13,7 @@
 
 #include <random>
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 using llvm::formatv;
 
 namespace {

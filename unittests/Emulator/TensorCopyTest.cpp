@@ -8,8 +8,8 @@
 
 #include <numeric>
 
-using namespace fa::emulator;
-using namespace fa::runtime;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::runtime;
 
 namespace {
 

@@ -8,7 +8,7 @@
 
 #include <random>
 
-using namespace fa::emulator;
+using namespace fa_mlir::emulator;
 using llvm::formatv;
 
 namespace {

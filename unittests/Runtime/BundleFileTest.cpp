@@ -8,8 +8,8 @@
 
 #include "Fixtures.h"
 
-using namespace fa::runtime;
-using namespace fa::runtime::test;
+using namespace fa_mlir::runtime;
+using namespace fa_mlir::runtime::test;
 using enum Error::Kind;
 
 /// Builds a file as docs/bundle.md says to, without the runtime's help.

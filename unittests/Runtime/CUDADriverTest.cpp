@@ -13,8 +13,8 @@
 #include "fa/Runtime/BundleFile.h"
 #include "fa/Runtime/ElementType.h"
 
-using namespace fa::runtime;
-using namespace fa::runtime::test;
+using namespace fa_mlir::runtime;
+using namespace fa_mlir::runtime::test;
 using testing::ElementsAre;
 using enum Error::Kind;
 

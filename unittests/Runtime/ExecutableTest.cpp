@@ -10,8 +10,8 @@
 #include <functional>
 #include <thread>
 
-using namespace fa::runtime;
-using namespace fa::runtime::test;
+using namespace fa_mlir::runtime;
+using namespace fa_mlir::runtime::test;
 using testing::ElementsAre;
 using testing::FieldsAre;
 using enum Error::Kind;

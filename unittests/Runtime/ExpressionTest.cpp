@@ -8,7 +8,7 @@
 
 #include "Fixtures.h"
 
-using namespace fa::runtime;
+using namespace fa_mlir::runtime;
 using test::FailsWith;
 using enum Error::Kind;
 

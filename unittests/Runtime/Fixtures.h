@@ -15,7 +15,7 @@
 #include <cstring>
 #include <mutex>
 
-namespace fa::runtime::test {
+namespace fa_mlir::runtime::test {
 
 /// Matches a `Result` that is an error of `kind` whose message has `text`.
 MATCHER_P2(FailsWith, kind, text, "") {
@@ -144,6 +144,6 @@ private:
   std::mutex mutex;
 };
 
-} // namespace fa::runtime::test
+} // namespace fa_mlir::runtime::test
 
 #endif // FA_UNITTESTS_RUNTIME_FIXTURES_H

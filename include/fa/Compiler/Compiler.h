@@ -29,7 +29,7 @@ struct CompileOptions {
 enum class Level : uint8_t { Algorithm, Tile, Threads, LLVM, Assembly };
 
 struct Compilation {
-  ::fa::runtime::Bundle bundle;
+  ::fa_mlir::runtime::Bundle bundle;
   /// For people: each kernel's schedule, registers, spills and shared memory.
   std::string report;
 };

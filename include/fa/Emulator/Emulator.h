@@ -13,7 +13,7 @@
 #include <memory>
 #include <string_view>
 
-namespace fa::emulator {
+namespace fa_mlir::emulator {
 
 struct Options {
   /// Chooses the order of threads and the moments at which asynchronous work
@@ -32,6 +32,6 @@ struct Options {
 runtime::Result<std::unique_ptr<runtime::Driver>>
 createDriver(std::string_view target, const Options &options = {});
 
-} // namespace fa::emulator
+} // namespace fa_mlir::emulator
 
 #endif // FA_EMULATOR_EMULATOR_H

@@ -11,7 +11,7 @@
 
 #include <string_view>
 
-namespace fa::host {
+namespace fa_mlir::host {
 
 inline constexpr std::string_view kTarget = "cpu";
 
@@ -19,6 +19,6 @@ inline constexpr std::string_view kTarget = "cpu";
 /// launch is one call of `void kernel(void **parameters)`, whatever the grid.
 std::unique_ptr<runtime::Driver> createDriver();
 
-} // namespace fa::host
+} // namespace fa_mlir::host
 
 #endif // FA_HOST_HOSTDRIVER_H

@@ -13,7 +13,7 @@
 #include <variant>
 #include <vector>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 enum class ElementType : uint8_t { BF16, F16, F32, I32, I64 };
 
@@ -111,6 +111,6 @@ struct Bundle {
   std::vector<Module> modules;
 };
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_BUNDLE_H

@@ -12,7 +12,7 @@
 
 #include <string_view>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// The version of the format that docs/bundle.md describes.
 inline constexpr uint32_t kBundleVersion = 1;
@@ -27,6 +27,6 @@ bool hasBundleMagic(std::string_view bytes);
 /// are checked when an entry is loaded.
 Result<Bundle> readBundle(std::string_view bytes);
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_BUNDLEFILE_H

@@ -12,7 +12,7 @@
 #include <functional>
 #include <string_view>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// A GPU, reached through a `libcuda.so.1` that is opened at run time. It must
 /// outlive its kernels and its memory.
@@ -45,6 +45,6 @@ public:
   virtual Result<double> time(const std::function<Status()> &enqueue) = 0;
 };
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_CUDADRIVER_H

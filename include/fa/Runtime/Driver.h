@@ -14,7 +14,7 @@
 #include <memory>
 #include <span>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// A `TensorMapParameter` with its formulas evaluated.
 struct TensorMapDescription {
@@ -69,6 +69,6 @@ public:
                         TensorMap &map) = 0;
 };
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_DRIVER_H

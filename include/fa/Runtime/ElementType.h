@@ -11,7 +11,7 @@
 
 #include <string_view>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// Indexed by `ElementType`, and spelt as in MLIR.
 inline constexpr std::array<std::string_view, 5> kElementTypeNames = {
@@ -27,6 +27,6 @@ constexpr int64_t getTypeBytes(ElementType type) {
   return kBytes[static_cast<size_t>(type)];
 }
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_ELEMENTTYPE_H

@@ -11,7 +11,7 @@
 
 #include <string_view>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// A tensor in the device's memory, or a scalar: rank 0, in the host's.
 struct ArgumentValue {
@@ -70,6 +70,6 @@ public:
   virtual Result<Selection> launch(const Call &call) = 0;
 };
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_EXECUTABLE_H

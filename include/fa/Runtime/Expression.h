@@ -15,7 +15,7 @@
 #include <string_view>
 #include <vector>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 /// The names that a formula may use, each with the index of its value.
 using Scope = std::map<std::string, unsigned, std::less<>>;
@@ -51,6 +51,6 @@ private:
   std::vector<Node> nodes;
 };
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_EXPRESSION_H

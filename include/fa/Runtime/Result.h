@@ -12,7 +12,7 @@
 #include <utility>
 #include <variant>
 
-namespace fa::runtime {
+namespace fa_mlir::runtime {
 
 struct Error {
   enum class Kind : uint8_t { InvalidArgument, Unsupported, BadBundle, Device };
@@ -39,6 +39,6 @@ private:
 
 using Status = Result<std::monostate>;
 
-} // namespace fa::runtime
+} // namespace fa_mlir::runtime
 
 #endif // FA_RUNTIME_RESULT_H

@@ -46,7 +46,7 @@ struct RegisterBudget {
 
 /// A kernel for the device, and what its assembler said about it.
 struct Binary {
-  ::fa::runtime::Module module;
+  ::fa_mlir::runtime::Module module;
   std::string report;
 };
 

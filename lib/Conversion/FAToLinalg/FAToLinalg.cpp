@@ -292,7 +292,7 @@ private:
 };
 
 struct ConvertFAToLinalg
-    : mlir::fa::impl::ConvertFAToLinalgPassBase<ConvertFAToLinalg> {
+    : fa::impl::ConvertFAToLinalgPassBase<ConvertFAToLinalg> {
   void runOnOperation() override {
     getOperation()->walk([](AttentionOp op) {
       op->replaceAllUsesWith(AttentionLowering(op).build());

@@ -168,8 +168,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
 }
 
 namespace {
-struct ConvertFAToTile
-    : mlir::fa::impl::ConvertFAToTilePassBase<ConvertFAToTile> {
+struct ConvertFAToTile : fa::impl::ConvertFAToTilePassBase<ConvertFAToTile> {
   void runOnOperation() override {
     if (failed(forEachKernel(getOperation(), convertKernel)))
       signalPassFailure();

@@ -96,8 +96,8 @@ static void lowerStore(IRBuilder &b, const Placement &placement, StoreOp op,
                         op.getBatch(), op.getRow(), op.getHead(), staging);
 }
 
-void mlir::fa::populateProductPatterns(RewritePatternSet &patterns,
-                                       const Placement &placement) {
+void fa::populateProductPatterns(RewritePatternSet &patterns,
+                                 const Placement &placement) {
   addLowering(patterns, placement, lowerLoad);
   addLowering(patterns, placement, lowerScores);
   addLowering(patterns, placement, lowerAccumulate);

@@ -164,8 +164,8 @@ static Value lowerMask(IRBuilder &b, const Placement &, MaskOp op,
       buildFloat(b, type, kMinusInfinity));
 }
 
-void mlir::fa::populateSoftmaxPatterns(RewritePatternSet &patterns,
-                                       const Placement &placement) {
+void fa::populateSoftmaxPatterns(RewritePatternSet &patterns,
+                                 const Placement &placement) {
   addLowering(patterns, placement, lowerEmptyStats);
   addLowering(patterns, placement, lowerSoftmax);
   addLowering(patterns, placement, lowerRescale);

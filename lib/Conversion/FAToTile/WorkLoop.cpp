@@ -51,7 +51,7 @@ private:
 };
 } // namespace
 
-void mlir::fa::lowerWorkLoop(WorkLoopOp op, WorkOrder order) {
+void fa::lowerWorkLoop(WorkLoopOp op, WorkOrder order) {
   IRBuilder b(op.getLoc(), op);
   Int heads(b, op.getHeads()), tiles(b, op.getTiles());
   Dealer dealer(b, heads * tiles * op.getBatch(), order);

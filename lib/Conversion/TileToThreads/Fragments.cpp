@@ -207,9 +207,9 @@ struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
 };
 } // namespace
 
-void mlir::fa::populateFragmentPatterns(RewritePatternSet &patterns,
-                                        const TypeConverter &converter,
-                                        const Thread &thread) {
+void fa::populateFragmentPatterns(RewritePatternSet &patterns,
+                                  const TypeConverter &converter,
+                                  const Thread &thread) {
   patterns.add<LowerElementwise>(converter, patterns.getContext(), thread);
   addLowering(patterns, thread, lowerIota);
   addLowering(patterns, thread, lowerReduce);

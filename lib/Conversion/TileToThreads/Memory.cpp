@@ -280,8 +280,8 @@ static Value lowerDot(IRBuilder &b, const Thread &thread, DotOp op,
   return arith::AddFOp::create(b, only(operands.getAddend()), sum);
 }
 
-void mlir::fa::populateMemoryPatterns(RewritePatternSet &patterns,
-                                      const Thread &thread) {
+void fa::populateMemoryPatterns(RewritePatternSet &patterns,
+                                const Thread &thread) {
   addLowering(patterns, thread, lowerAlloc);
   addLowering(patterns, thread, lowerRead);
   addLowering(patterns, thread, lowerStore);

@@ -57,7 +57,7 @@ static void buildRole(IRBuilder &b, const Thread &thread, RolesOp op,
   }
 }
 
-void mlir::fa::lowerRoles(RolesOp op, const Thread &thread) {
+void fa::lowerRoles(RolesOp op, const Thread &thread) {
   IRBuilder b(op.getLoc(), op);
   size_t last = op.getBodies().size() - 1;
   for (size_t role : llvm::seq(last)) {
@@ -124,7 +124,7 @@ private:
 };
 } // namespace
 
-MemRefType mlir::fa::getCursorsType(MLIRContext *context) {
+MemRefType fa::getCursorsType(MLIRContext *context) {
   return MemRefType::get(CursorCount, IntegerType::get(context, 32));
 }
 
@@ -215,8 +215,8 @@ static void lowerTurn(IRBuilder &b, const Thread &thread, TurnOp op,
   }
 }
 
-void mlir::fa::populateSyncPatterns(RewritePatternSet &patterns,
-                                    const Thread &thread) {
+void fa::populateSyncPatterns(RewritePatternSet &patterns,
+                              const Thread &thread) {
   addLowering(patterns, thread, lowerChannel);
   addLowering(patterns, thread, lowerAcquire);
   addLowering(patterns, thread, lowerCommit);

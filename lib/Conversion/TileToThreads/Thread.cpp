@@ -11,7 +11,7 @@
 using namespace mlir;
 using namespace mlir::fa;
 
-Int mlir::fa::locate(const Digits &digits, Int index, unsigned axis) {
+Int fa::locate(const Digits &digits, Int index, unsigned axis) {
   Int position = index.like(0);
   int64_t weight = 1;
   for (const Digit &digit : digits) {
@@ -41,12 +41,12 @@ Int Thread::isFirstHolder(IRBuilder &b, const Layout &layout) const {
   return firstLane & getReplica(layout.warps, warp);
 }
 
-VectorType mlir::fa::getElementsType(Type fragment) {
+VectorType fa::getElementsType(Type fragment) {
   return VectorType::get(tile::getLayout(fragment).registers.getCount(),
                          getElementTypeOrSelf(fragment));
 }
 
-VectorType mlir::fa::getRegistersType(Type fragment) {
+VectorType fa::getRegistersType(Type fragment) {
   VectorType elements = getElementsType(fragment);
   if (!isa<BFloat16Type, Float16Type>(elements.getElementType()) ||
       elements.getNumElements() % 2 != 0)
@@ -55,12 +55,12 @@ VectorType mlir::fa::getRegistersType(Type fragment) {
                          IntegerType::get(fragment.getContext(), 32));
 }
 
-Value mlir::fa::unpack(IRBuilder &b, Value registers, Type fragment) {
+Value fa::unpack(IRBuilder &b, Value registers, Type fragment) {
   return b.createOrFold<vector::BitCastOp>(getElementsType(fragment),
                                            registers);
 }
 
-Value mlir::fa::pack(IRBuilder &b, Value elements, Type fragment) {
+Value fa::pack(IRBuilder &b, Value elements, Type fragment) {
   return b.createOrFold<vector::BitCastOp>(getRegistersType(fragment),
                                            elements);
 }

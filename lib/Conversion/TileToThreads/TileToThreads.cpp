@@ -128,7 +128,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
 
 namespace {
 struct ConvertTileToThreads
-    : mlir::fa::impl::ConvertTileToThreadsPassBase<ConvertTileToThreads> {
+    : fa::impl::ConvertTileToThreadsPassBase<ConvertTileToThreads> {
   void getDependentDialects(DialectRegistry &registry) const override {
     registry.insert<arith::ArithDialect, FADialect, memref::MemRefDialect,
                     scf::SCFDialect, vector::VectorDialect>();

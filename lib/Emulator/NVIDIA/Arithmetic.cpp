@@ -13,8 +13,8 @@
 
 #include <cmath>
 
-using namespace fa::emulator;
-using namespace fa::emulator::nvidia;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::emulator::nvidia;
 using llvm::StringRef;
 using llvm::StringSwitch;
 

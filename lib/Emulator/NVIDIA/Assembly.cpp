@@ -15,8 +15,8 @@
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/Instructions.h"
 
-using namespace fa::emulator;
-using namespace fa::emulator::nvidia;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::emulator::nvidia;
 using namespace llvm;
 
 namespace {

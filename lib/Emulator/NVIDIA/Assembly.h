@@ -9,11 +9,11 @@
 
 #include "../Target.h"
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 llvm::Expected<std::unique_ptr<Operation>>
 decodeAssembly(const llvm::CallInst &call, llvm::StringRef location);
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_ASSEMBLY_H

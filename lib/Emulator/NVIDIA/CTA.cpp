@@ -10,8 +10,8 @@
 
 #include <bit>
 
-using namespace fa::emulator;
-using namespace fa::emulator::nvidia;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::emulator::nvidia;
 using llvm::Twine;
 
 CTA::CTA(const Grid &grid, std::array<uint32_t, 3> index, Scheduler &scheduler)

@@ -17,7 +17,7 @@
 #include <deque>
 #include <map>
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 constexpr unsigned kWarpSize = 32;
 constexpr unsigned kWarpGroupSize = 128;
@@ -93,6 +93,6 @@ public:
   WaitQueue waitingForRegisters;
 };
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_CTA_H

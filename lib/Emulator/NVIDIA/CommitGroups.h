@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <deque>
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 /// What one thread has committed and waited for, of work that is numbered from
 /// 1 in order of issue.
@@ -33,6 +33,6 @@ private:
   uint32_t retired = 0;
 };
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_COMMITGROUPS_H

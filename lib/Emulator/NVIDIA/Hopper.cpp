@@ -11,8 +11,8 @@
 #include "llvm/IR/Function.h"
 #include "llvm/Support/NVPTXAddrSpace.h"
 
-using namespace fa;
-using namespace fa::emulator;
+using namespace fa_mlir;
+using namespace fa_mlir::emulator;
 
 namespace {
 

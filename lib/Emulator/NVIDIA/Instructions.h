@@ -12,7 +12,7 @@
 
 #include <functional>
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 /// What a thread does for one statement.
 using Action = std::function<void(Thread &)>;
@@ -69,6 +69,6 @@ inline std::vector<Operand> flatten(const Operand &operand) {
                                                : std::vector{operand};
 }
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_INSTRUCTIONS_H

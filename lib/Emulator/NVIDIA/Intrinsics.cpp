@@ -111,7 +111,7 @@ static std::optional<std::string> spellTensorCopy(StringRef name,
 }
 
 std::optional<std::string>
-fa::emulator::nvidia::spellIntrinsic(const CallInst &call) {
+fa_mlir::emulator::nvidia::spellIntrinsic(const CallInst &call) {
   static const std::vector<Regex> patterns = [] {
     std::vector<Regex> all;
     for (const Spelling &spelling : kSpellings)

@@ -14,12 +14,12 @@ namespace llvm {
 class CallInst;
 } // namespace llvm
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 /// The PTX that a call of an intrinsic stands for, if it is known. As in inline
 /// assembly, `$i` counts the results first and then the arguments.
 std::optional<std::string> spellIntrinsic(const llvm::CallInst &call);
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_INTRINSICS_H

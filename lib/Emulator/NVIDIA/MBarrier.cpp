@@ -9,8 +9,8 @@
 #include "CTA.h"
 #include "Instructions.h"
 
-using namespace fa::emulator;
-using namespace fa::emulator::nvidia;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::emulator::nvidia;
 using llvm::StringRef;
 using llvm::Twine;
 

@@ -9,7 +9,7 @@
 
 #include "../Scheduler.h"
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 /// An mbarrier object (PTX ISA 9.7.13.15). A phase completes when no arrivals
 /// and no bytes are pending.
@@ -65,6 +65,6 @@ private:
   const Site *lastCopy = nullptr;
 };
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_MBARRIER_H

@@ -8,7 +8,7 @@
 
 #include "Swizzle.h"
 
-using namespace fa::emulator::nvidia;
+using namespace fa_mlir::emulator::nvidia;
 
 /// PTX ISA 9.7.15.5.1.2.2
 MatrixDescriptor::MatrixDescriptor(uint64_t bits) {

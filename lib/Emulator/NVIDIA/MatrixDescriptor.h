@@ -9,7 +9,7 @@
 
 #include <cstdint>
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 /// A matrix of 16-bit elements with 16 steps along K (PTX ISA 9.7.15.5.1.2).
 /// `row` counts along M for A, and along N for B.
@@ -28,6 +28,6 @@ struct MatrixDescriptor {
   unsigned swizzleBytes;
 };
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_MATRIXDESCRIPTOR_H

@@ -9,8 +9,8 @@
 
 #include <cstring>
 
-using namespace fa::emulator;
-using namespace fa::emulator::nvidia;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::emulator::nvidia;
 using llvm::StringRef;
 
 /// PTX ISA 9.7.9.8 and 9.7.9.11

@@ -11,8 +11,8 @@
 
 #include <bit>
 
-using namespace fa::emulator;
-using namespace fa::emulator::nvidia;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::emulator::nvidia;
 using llvm::Twine;
 
 unsigned NamedBarrier::getExpectedWarps(const CTA &cta) const {

@@ -9,7 +9,7 @@
 
 #include "../Scheduler.h"
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 class CTA;
 
@@ -36,6 +36,6 @@ private:
   WaitQueue waiting;
 };
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_NAMEDBARRIER_H

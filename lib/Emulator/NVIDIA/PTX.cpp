@@ -12,7 +12,7 @@
 
 #include <deque>
 
-using namespace fa::emulator::nvidia;
+using namespace fa_mlir::emulator::nvidia;
 using namespace llvm;
 using Kind = Operand::Kind;
 
@@ -299,7 +299,7 @@ Expected<std::vector<Statement>> Parser::parse() {
 }
 
 Expected<std::vector<Statement>>
-fa::emulator::nvidia::parsePTX(StringRef text, ArrayRef<Operand> arguments,
-                               unsigned &slotCount) {
+fa_mlir::emulator::nvidia::parsePTX(StringRef text, ArrayRef<Operand> arguments,
+                                    unsigned &slotCount) {
   return Parser(text, arguments, slotCount).parse();
 }

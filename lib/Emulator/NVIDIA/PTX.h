@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 struct Operand {
   enum class Kind : uint8_t {
@@ -85,6 +85,6 @@ llvm::Expected<std::vector<Statement>>
 parsePTX(llvm::StringRef text, llvm::ArrayRef<Operand> arguments,
          unsigned &slotCount);
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_PTX_H

@@ -23,9 +23,8 @@ static std::optional<StringRef> getCallText(const Instruction &instruction) {
   return call->getCalledOperand()->getName();
 }
 
-const Instruction *
-fa::emulator::nvidia::findUnfencedWrite(const Instruction &mma,
-                                        ArrayRef<const Value *> registers) {
+const Instruction *fa_mlir::emulator::nvidia::findUnfencedWrite(
+    const Instruction &mma, ArrayRef<const Value *> registers) {
   const Instruction *fence = &mma;
   while (fence && !getCallText(*fence).value_or("").contains("wgmma.fence"))
     fence = fence->getPrevNode();

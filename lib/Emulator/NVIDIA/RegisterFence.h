@@ -14,7 +14,7 @@ class Instruction;
 class Value;
 } // namespace llvm
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 /// Finds an ordinary instruction that computes one of the `registers` of `mma`
 /// in the same basic block, with no `wgmma.fence` between the two. That is
@@ -23,6 +23,6 @@ const llvm::Instruction *
 findUnfencedWrite(const llvm::Instruction &mma,
                   llvm::ArrayRef<const llvm::Value *> registers);
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_REGISTERFENCE_H

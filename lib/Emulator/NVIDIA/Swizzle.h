@@ -9,7 +9,7 @@
 
 #include <cstdint>
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 /// The unit that a swizzle moves.
 constexpr unsigned kChunkBytes = 16;
@@ -22,6 +22,6 @@ constexpr uint32_t swizzle(uint32_t address, unsigned spanBytes) {
   return address ^ (address / 128 & (chunks - 1)) * kChunkBytes;
 }
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_SWIZZLE_H

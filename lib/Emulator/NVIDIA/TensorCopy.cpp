@@ -13,9 +13,9 @@
 
 #include <cstring>
 
-using namespace fa::emulator;
-using namespace fa::emulator::nvidia;
-using fa::runtime::TensorMapDescription;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::emulator::nvidia;
+using fa_mlir::runtime::TensorMapDescription;
 using llvm::Twine;
 
 namespace {

@@ -12,7 +12,7 @@
 
 #include <set>
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 /// One thread's copies from shared to global memory.
 struct StoreQueue {
@@ -29,6 +29,6 @@ struct StoreQueue {
   WaitQueue waiting;
 };
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_TENSORCOPY_H

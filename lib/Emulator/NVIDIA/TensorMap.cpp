@@ -12,8 +12,8 @@
 
 #include <cstring>
 
-using namespace fa::emulator;
-using namespace fa::runtime;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::runtime;
 using llvm::Twine;
 
 namespace {

@@ -10,7 +10,7 @@
 #include "../Thread.h"
 #include "fa/Runtime/Driver.h"
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 unsigned getElementBytes(runtime::ElementType type);
 
@@ -22,6 +22,6 @@ runtime::Status encodeTensorMap(const runtime::TensorMapDescription &tensor,
 runtime::TensorMapDescription readTensorMap(const Thread &thread,
                                             uint64_t address);
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_TENSORMAP_H

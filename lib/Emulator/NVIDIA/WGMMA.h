@@ -12,7 +12,7 @@
 
 #include <array>
 
-namespace fa::emulator::nvidia {
+namespace fa_mlir::emulator::nvidia {
 
 /// What stands in an accumulator register from `wgmma.mma_async` to the wait:
 /// a signalling NaN, which no arithmetic produces. Its payload has the low bits
@@ -64,6 +64,6 @@ struct MMAQueue {
   std::array<ThreadState, 128> states;
 };
 
-} // namespace fa::emulator::nvidia
+} // namespace fa_mlir::emulator::nvidia
 
 #endif // FA_EMULATOR_NVIDIA_WGMMA_H

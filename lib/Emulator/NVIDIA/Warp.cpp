@@ -9,8 +9,8 @@
 
 #include <bit>
 
-using namespace fa::emulator;
-using namespace fa::emulator::nvidia;
+using namespace fa_mlir::emulator;
+using namespace fa_mlir::emulator::nvidia;
 using llvm::StringRef;
 using llvm::Twine;
 

@@ -27,7 +27,7 @@ using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::nvidia;
 
-using Code = ::fa::runtime::Code;
+using Code = ::fa_mlir::runtime::Code;
 
 constexpr StringLiteral kTriple = "nvptx64-nvidia-cuda";
 

@@ -99,6 +99,6 @@ LogicalResult nvidia::assemble(Location loc, StringRef ptx, const Chip &chip,
       llvm::formatv("{0} registers at launch, {1} bytes spilled",
                     findNumber(log, "Used ([0-9]+) registers"), spills);
   binary.module.forms.push_back(
-      {::fa::runtime::Code::Format::Cubin, cubin.read()});
+      {::fa_mlir::runtime::Code::Format::Cubin, cubin.read()});
   return success();
 }

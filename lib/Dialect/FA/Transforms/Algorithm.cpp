@@ -185,7 +185,7 @@ private:
     if (!mask.isConvex())
       visible = visible &
                 evaluateMask({tile.batch, tile.head, query, firstKey + column});
-    mlir::fa::YieldOp::create(b, visible);
+    fa::YieldOp::create(b, visible);
     return hidden;
   }
 
@@ -223,13 +223,12 @@ private:
 };
 } // namespace
 
-std::string mlir::fa::getTileCount(ScheduleAttr schedule) {
+std::string fa::getTileCount(ScheduleAttr schedule) {
   return ("ceildiv(q.size1, " + Twine(schedule.getQueries()) + ")").str();
 }
 
-void mlir::fa::buildAlgorithm(IRBuilder &b, AttentionOp op,
-                              const MaskAnalysis &mask, ScheduleAttr schedule,
-                              int64_t lanes) {
+void fa::buildAlgorithm(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
+                        ScheduleAttr schedule, int64_t lanes) {
   OpBuilder::InsertionGuard guard(b);
   Algorithm(b, op, mask, schedule, lanes).build();
 }

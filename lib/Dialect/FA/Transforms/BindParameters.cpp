@@ -56,7 +56,7 @@ static LogicalResult bindParameters(gpu::GPUFuncOp kernel) {
 }
 
 namespace {
-struct BindParameters : mlir::fa::impl::BindParametersPassBase<BindParameters> {
+struct BindParameters : fa::impl::BindParametersPassBase<BindParameters> {
   void runOnOperation() override {
     for (auto kernel : getOperation().getOps<gpu::GPUFuncOp>())
       if (failed(bindParameters(kernel)))

@@ -127,7 +127,7 @@ private:
   EntryOp entry;
 };
 
-struct BuildKernels : mlir::fa::impl::BuildKernelsPassBase<BuildKernels> {
+struct BuildKernels : fa::impl::BuildKernelsPassBase<BuildKernels> {
   using Base::Base;
 
   void runOnOperation() override {

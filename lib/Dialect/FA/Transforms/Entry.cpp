@@ -17,12 +17,12 @@ using namespace mlir;
 using namespace mlir::fa;
 using llvm::formatv;
 
-LogicalResult mlir::fa::isolateMask(AttentionOp op) {
+LogicalResult fa::isolateMask(AttentionOp op) {
   if (op.getNamedMask())
     return op.emitOpError("has a named mask; run -fa-expand-masks first");
   for (Operation &inner : op.getMask().getOps()) {
     auto isScalar = [](Type type) { return type.isIntOrFloat(); };
-    if (!isa<mlir::fa::YieldOp>(inner) &&
+    if (!isa<fa::YieldOp>(inner) &&
         (!isa_and_present<arith::ArithDialect>(inner.getDialect()) ||
          !llvm::all_of(inner.getResultTypes(), isScalar)))
       return inner.emitOpError("cannot be in a mask, which may hold only "
@@ -40,7 +40,7 @@ LogicalResult mlir::fa::isolateMask(AttentionOp op) {
   return success();
 }
 
-std::optional<double> mlir::fa::getStaticScale(AttentionOp op) {
+std::optional<double> fa::getStaticScale(AttentionOp op) {
   if (!op.getScale())
     return 1 / std::sqrt(static_cast<double>(op.getDepth()));
   FloatAttr scale;
@@ -49,7 +49,7 @@ std::optional<double> mlir::fa::getStaticScale(AttentionOp op) {
   return std::nullopt;
 }
 
-SmallVector<NamedOperand> mlir::fa::getEntryArguments(AttentionOp op) {
+SmallVector<NamedOperand> fa::getEntryArguments(AttentionOp op) {
   SmallVector<NamedOperand> arguments = op.getNamedOperands();
   if (op.getScale() && getStaticScale(op))
     arguments.pop_back();
@@ -92,8 +92,8 @@ static void buildRequirements(ImplicitLocOpBuilder &b, AttentionOp op) {
                   kMaxRows));
 }
 
-EntryOp mlir::fa::createEntry(AttentionOp op, StringRef target,
-                              SymbolTable &symbols) {
+EntryOp fa::createEntry(AttentionOp op, StringRef target,
+                        SymbolTable &symbols) {
   auto function = op->getParentOfType<FunctionOpInterface>();
   StringRef label = function ? function.getName() : "attention";
   ImplicitLocOpBuilder b(op.getLoc(), op.getContext());
@@ -111,18 +111,17 @@ EntryOp mlir::fa::createEntry(AttentionOp op, StringRef target,
   return entry;
 }
 
-void mlir::fa::appendPlan(EntryOp entry, StringRef name, StringRef guard,
-                          StringRef warning, StringRef kernel,
-                          StringRef blocks) {
+void fa::appendPlan(EntryOp entry, StringRef name, StringRef guard,
+                    StringRef warning, StringRef kernel, StringRef blocks) {
   auto b = ImplicitLocOpBuilder::atBlockEnd(entry.getLoc(), entry.getBody());
   auto plan = PlanOp::create(b, name, guard);
   if (!warning.empty())
     plan.setWarning(warning);
   b.createBlock(&plan.getRegion());
-  mlir::fa::LaunchOp::create(b, kernel, blocks);
+  fa::LaunchOp::create(b, kernel, blocks);
 }
 
-void mlir::fa::replaceWithDispatch(AttentionOp op, EntryOp entry) {
+void fa::replaceWithDispatch(AttentionOp op, EntryOp entry) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   SmallVector<Value> arguments = llvm::map_to_vector(
       getEntryArguments(op), [](const NamedOperand &a) { return a.value; });

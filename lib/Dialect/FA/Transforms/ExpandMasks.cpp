@@ -25,13 +25,13 @@ static void expandMask(AttentionOp op) {
   Block *body =
       b.createBlock(&op.getMask(), {}, SmallVector<Type>(4, b.getI32Type()),
                     SmallVector<Location>(4, op.getLoc()));
-  mlir::fa::YieldOp::create(
+  fa::YieldOp::create(
       b, mask.buildCondition(b, body->getArgument(2), body->getArgument(3)));
   op.removeNamedMaskAttr();
 }
 
 namespace {
-struct ExpandMasks : mlir::fa::impl::ExpandMasksPassBase<ExpandMasks> {
+struct ExpandMasks : fa::impl::ExpandMasksPassBase<ExpandMasks> {
   void runOnOperation() override { getOperation()->walk(expandMask); }
 };
 } // namespace

@@ -67,7 +67,7 @@ static LogicalResult pipeline(RolesOp roles) {
 }
 
 namespace {
-struct Pipeline : mlir::fa::impl::PipelinePassBase<Pipeline> {
+struct Pipeline : fa::impl::PipelinePassBase<Pipeline> {
   void runOnOperation() override {
     if (getOperation()
             .walk([](RolesOp roles) { return WalkResult(pipeline(roles)); })
