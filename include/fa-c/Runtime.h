@@ -42,6 +42,8 @@ typedef enum FaType {
   FaTypeF32,
   FaTypeI32,
   FaTypeI64,
+  FaTypeU32,
+  FaTypeU64,
 } FaType;
 
 typedef enum FaArgumentKind {
@@ -112,7 +114,7 @@ typedef struct FaArgument {
 typedef struct FaCall {
   const FaArgument *arguments;
   size_t numArguments;
-  /// Scratch memory on the device, aligned to 16 bytes.
+  /// Scratch memory on the device, aligned to 256 bytes.
   void *workspace;
   uint64_t workspaceBytes;
   /// A `CUstream` or `cudaStream_t`. Other devices finish before they return.

@@ -18,7 +18,7 @@ using namespace fa_mlir::runtime;
 
 static_assert(FA_DYNAMIC == Argument::kDynamic &&
               FA_MAX_RANK == ArgumentValue::kMaxRank &&
-              FaTypeI64 == static_cast<int>(ElementType::I64) &&
+              FaTypeU64 == static_cast<int>(ElementType::U64) &&
               FaArgumentScalar == static_cast<int>(Argument::Kind::Scalar));
 
 struct FaBundle {
@@ -169,7 +169,7 @@ static FaStatus serve(const FaCall &call, FaPlanInfo *plan, auto action) {
   ArgumentValue values[Call::kMaxArguments];
   for (size_t i = 0; i < call.numArguments; ++i) {
     const FaArgument &from = call.arguments[i];
-    if (from.type > FaTypeI64)
+    if (from.type > FaTypeU64)
       return fail(FaStatusInvalidArgument, "argument " + std::to_string(i) +
                                                " has the unknown type " +
                                                std::to_string(from.type));

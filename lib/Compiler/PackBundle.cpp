@@ -148,7 +148,7 @@ private:
         .kernel = kernel.str(),
         .grid = {op.getBlocks().str(), "1", "1"},
         .block = {static_cast<uint32_t>(threads.getInt()), 1, 1},
-        .cluster = {1, 1, 1},
+        .cluster = {"1", "1", "1"},
         .sharedBytes = static_cast<uint32_t>(shared.getInt())};
     plan.launches.push_back(std::move(launch));
     return packParameters(parameters, op, entry, plan.launches.back());
@@ -177,7 +177,7 @@ private:
                              .kernel = op.getKernel().str(),
                              .grid = {op.getBlocks().str(), "1", "1"},
                              .block = {1, 1, 1},
-                             .cluster = {1, 1, 1},
+                             .cluster = {"1", "1", "1"},
                              .sharedBytes = 0});
     return packParameters(parameters, op, entry, plan.launches.back());
   }

@@ -29,6 +29,7 @@ Result<Scope> fa_mlir::runtime::buildScope(const Entry &entry) {
     scope.emplace(concat(pieces...), scope.size());
   };
   declare("device.processors");
+  declare("device.cluster_size");
   declare("workspace.address");
 
   std::set<std::string_view> names = {"device", "workspace"};
@@ -119,7 +120,7 @@ Status Bindings::bindTensor(const Argument &argument,
 }
 
 Status Bindings::bind(const Entry &entry, const Call &call,
-                      unsigned processors) {
+                      const Driver &driver) {
   if (call.arguments.size() != entry.arguments.size()) {
     std::string names;
     for (const Argument &argument : entry.arguments)
@@ -129,10 +130,12 @@ Status Bindings::bind(const Entry &entry, const Call &call,
                            call.arguments.size());
   }
 
+  unsigned processors = driver.getProcessorCount();
   auto workspace = reinterpret_cast<int64_t>(call.workspace);
   values[numValues++] = call.maxProcessors
                             ? std::min(call.maxProcessors, processors)
                             : processors;
+  values[numValues++] = driver.getMaxClusterSize();
   values[numValues++] = workspace;
   if (workspace && call.workspaceBytes)
     memory[numRanges++] = {uint64_t(workspace), call.workspaceBytes, true};

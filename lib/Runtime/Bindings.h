@@ -19,7 +19,7 @@ Result<Scope> buildScope(const Entry &entry);
 class Bindings {
 public:
   /// Checks `call` against an entry that `buildScope` has accepted.
-  Status bind(const Entry &entry, const Call &call, unsigned processors);
+  Status bind(const Entry &entry, const Call &call, const Driver &driver);
 
   std::span<const int64_t> getValues() const { return {values, numValues}; }
   std::span<const MemoryRange> getMemory() const { return {memory, numRanges}; }
@@ -28,7 +28,7 @@ private:
   Status bindTensor(const Argument &argument, const ArgumentValue &value);
 
   // Fixed capacities keep the heap out of a launch.
-  int64_t values[2 + Call::kMaxArguments * (1 + 2 * ArgumentValue::kMaxRank)];
+  int64_t values[3 + Call::kMaxArguments * (1 + 2 * ArgumentValue::kMaxRank)];
   MemoryRange memory[1 + Call::kMaxArguments];
   size_t numValues = 0, numRanges = 0;
 };

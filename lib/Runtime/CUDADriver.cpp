@@ -183,6 +183,10 @@ static int getMapType(ElementType type) {
     return cuda::kMapTypeInt32;
   case ElementType::I64:
     return cuda::kMapTypeInt64;
+  case ElementType::U32:
+    return cuda::kMapTypeUInt32;
+  case ElementType::U64:
+    return cuda::kMapTypeUInt64;
   }
   __builtin_unreachable();
 }

@@ -41,10 +41,10 @@ struct ParsedPlan {
 
 class ParsedEntry final : public Executable {
 public:
-  ParsedEntry(const Entry &entry, unsigned processors)
-      : entry(entry), processors(processors) {}
+  ParsedEntry(const Entry &entry, Driver &driver)
+      : entry(entry), driver(driver) {}
 
-  Status parse(const Bundle &bundle, Driver &driver);
+  Status parse(const Bundle &bundle);
   Status loadKernels() override;
   Result<Selection> select(const Call &call) const override;
   Result<Selection> launch(const Call &call) override;
@@ -56,7 +56,7 @@ private:
   Result<Selection> select(const Call &call, Bindings &bindings) const;
 
   const Entry &entry;
-  unsigned processors;
+  Driver &driver;
   Scope scope;
   /// In step with the entry's requirements and plans.
   std::vector<Expression> conditions;
@@ -73,7 +73,7 @@ Status ParsedEntry::parse(const Formula &formula,
   return {};
 }
 
-Status ParsedEntry::parse(const Bundle &bundle, Driver &driver) {
+Status ParsedEntry::parse(const Bundle &bundle) {
   Result<Scope> names = buildScope(entry);
   if (!names)
     return names.error();
@@ -131,7 +131,7 @@ Status ParsedEntry::checkRequirements(const Bindings &bindings) const {
 
 Result<Selection> ParsedEntry::select(const Call &call,
                                       Bindings &bindings) const {
-  Status status = bindings.bind(entry, call, processors);
+  Status status = bindings.bind(entry, call, driver);
   if (status)
     status = checkRequirements(bindings);
   if (!status)
@@ -204,9 +204,8 @@ Result<Selection> ParsedEntry::launch(const Call &call) {
 
 Result<std::unique_ptr<Executable>>
 Executable::create(const Bundle &bundle, const Entry &entry, Driver &driver) {
-  auto parsed =
-      std::make_unique<ParsedEntry>(entry, driver.getProcessorCount());
-  if (Status status = parsed->parse(bundle, driver); !status)
+  auto parsed = std::make_unique<ParsedEntry>(entry, driver);
+  if (Status status = parsed->parse(bundle); !status)
     return badBundle("entry '", entry.name, "': ", status.error().message);
   return std::unique_ptr<Executable>(std::move(parsed));
 }

@@ -53,6 +53,8 @@ Launcher::create(const Bundle &bundle, const Entry &entry, const Launch &launch,
       new Launcher(bundle.modules[launch.module], launch, driver));
   if (Status status = parseAll(launch.grid, scope, launcher->grid); !status)
     return status.error();
+  if (Status done = parseAll(launch.cluster, scope, launcher->cluster); !done)
+    return done.error();
   for (const Parameter &parameter : launch.parameters)
     if (Status added = launcher->addParameter(parameter, entry, scope); !added)
       return added.error();
@@ -133,7 +135,9 @@ Status Launcher::evaluate(const ParsedParameter &parameter, const Call &call,
   }
 
   const auto &map = std::get<TensorMapParameter>(*parameter.source);
-  if (std::ranges::min(values) < 0)
+  // The address may lie outside the tensor, even below zero: only the elements
+  // that a box covers are accessed.
+  if (std::ranges::min(std::span(values).subspan(1)) < 0)
     return unsupported("the tensor map at '", map.address,
                        "' has a negative size or stride");
   auto rank = static_cast<unsigned>(map.sizes.size());
@@ -145,28 +149,51 @@ Status Launcher::evaluate(const ParsedParameter &parameter, const Call &call,
   return driver.encode(description, slot.map);
 }
 
-Status Launcher::run(const Call &call, const Bindings &bindings) {
-  int64_t blocks[3] = {};
+/// Sets the grid and, unless that is empty, the cluster.
+Status Launcher::evaluateShape(const Bindings &bindings,
+                               LaunchConfig &config) const {
+  int64_t blocks[3] = {}, members[3] = {};
   if (Status status = evaluateAll(grid, bindings, blocks); !status)
     return status;
   if (std::ranges::count(blocks, 0) != 0)
     return {};
+  if (Status status = evaluateAll(cluster, bindings, members); !status)
+    return status;
 
-  Slot slots[kMaxParameters];
-  void *addresses[kMaxParameters];
-  LaunchConfig config = {{},
-                         launch.block,
-                         launch.cluster,
-                         launch.sharedBytes,
-                         {addresses, parameters.size()},
-                         bindings.getMemory(),
-                         call.stream};
+  int64_t room = driver.getMaxClusterSize();
   for (size_t axis = 0; axis < config.grid.size(); ++axis) {
     if (!std::in_range<uint32_t>(blocks[axis]))
       return unsupported("kernel '", launch.kernel, "' cannot have a grid of '",
                          launch.grid[axis], "' = ", blocks[axis], " blocks");
+    if (members[axis] < 1 || members[axis] > room)
+      return unsupported("kernel '", launch.kernel, "' has clusters of ",
+                         members[0], 'x', members[1], 'x', members[2],
+                         " blocks, but the device runs clusters of 1 to ",
+                         driver.getMaxClusterSize());
+    if (blocks[axis] % members[axis] != 0)
+      return unsupported("kernel '", launch.kernel, "' has a grid of '",
+                         launch.grid[axis], "' = ", blocks[axis],
+                         " blocks, which is not a multiple of its cluster's ",
+                         members[axis]);
+    room /= members[axis];
     config.grid[axis] = static_cast<uint32_t>(blocks[axis]);
+    config.cluster[axis] = static_cast<uint32_t>(members[axis]);
   }
+  return {};
+}
+
+Status Launcher::run(const Call &call, const Bindings &bindings) {
+  Slot slots[kMaxParameters];
+  void *addresses[kMaxParameters];
+  LaunchConfig config = {.block = launch.block,
+                         .sharedBytes = launch.sharedBytes,
+                         .parameters = {addresses, parameters.size()},
+                         .memory = bindings.getMemory(),
+                         .stream = call.stream};
+  if (Status status = evaluateShape(bindings, config); !status)
+    return status;
+  if (config.grid[0] == 0)
+    return {};
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (Status done = evaluate(parameters[i], call, bindings, slots[i]); !done)
       return done;

@@ -50,13 +50,14 @@ private:
 
   Status addParameter(const Parameter &parameter, const Entry &entry,
                       const Scope &scope);
+  Status evaluateShape(const Bindings &bindings, LaunchConfig &config) const;
   Status evaluate(const ParsedParameter &parameter, const Call &call,
                   const Bindings &bindings, Slot &slot) const;
 
   const Module &module;
   const Launch &launch;
   Driver &driver;
-  std::vector<Expression> grid;
+  std::vector<Expression> grid, cluster;
   std::vector<ParsedParameter> parameters;
 
   std::mutex loading;

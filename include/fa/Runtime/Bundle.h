@@ -15,7 +15,7 @@
 
 namespace fa_mlir::runtime {
 
-enum class ElementType : uint8_t { BF16, F16, F32, I32, I64 };
+enum class ElementType : uint8_t { BF16, F16, F32, I32, I64, U32, U64 };
 
 /// A 64-bit integer expression over what the host knows at a launch, such as
 /// `min(device.processors, q.size0 * ceildiv(q.size1, 128))`.
@@ -71,7 +71,8 @@ struct Launch {
   std::string kernel;
   std::array<Formula, 3> grid;
   std::array<uint32_t, 3> block;
-  std::array<uint32_t, 3> cluster;
+  /// The blocks of a cluster along each axis, which must divide the grid's.
+  std::array<Formula, 3> cluster;
   uint32_t sharedBytes;
   std::vector<Parameter> parameters;
 };

@@ -63,6 +63,8 @@ class Driver {
 public:
   virtual ~Driver() = default;
   virtual unsigned getProcessorCount() const = 0;
+  /// The most blocks that a cluster may have.
+  virtual unsigned getMaxClusterSize() const { return 1; }
   virtual Result<std::unique_ptr<Kernel>> load(const Module &module,
                                                const Launch &launch) = 0;
   virtual Status encode(const TensorMapDescription &description,

@@ -14,8 +14,8 @@
 namespace fa_mlir::runtime {
 
 /// Indexed by `ElementType`, and spelt as in MLIR.
-inline constexpr std::array<std::string_view, 5> kElementTypeNames = {
-    "bf16", "f16", "f32", "i32", "i64"};
+inline constexpr std::array<std::string_view, 7> kElementTypeNames = {
+    "bf16", "f16", "f32", "i32", "i64", "ui32", "ui64"};
 
 constexpr std::string_view getTypeName(ElementType type) {
   return kElementTypeNames[static_cast<size_t>(type)];
@@ -23,7 +23,7 @@ constexpr std::string_view getTypeName(ElementType type) {
 
 constexpr int64_t getTypeBytes(ElementType type) {
   constexpr std::array<int64_t, kElementTypeNames.size()> kBytes = {2, 2, 4, 4,
-                                                                    8};
+                                                                    8, 4, 8};
   return kBytes[static_cast<size_t>(type)];
 }
 

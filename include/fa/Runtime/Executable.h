@@ -27,7 +27,7 @@ struct ArgumentValue {
 
 struct Call {
   static constexpr unsigned kMaxArguments = 32;
-  static constexpr uint64_t kWorkspaceAlignment = 16;
+  static constexpr uint64_t kWorkspaceAlignment = 256;
 
   std::span<const ArgumentValue> arguments;
   void *workspace = nullptr;
