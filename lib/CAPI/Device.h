@@ -14,7 +14,7 @@ struct FaDevice {
   std::shared_ptr<fa_mlir::runtime::Driver> driver;
   std::string target;
   /// The same driver, if it is a real GPU's.
-  const fa_mlir::runtime::CUDADriver *gpu = nullptr;
+  fa_mlir::runtime::CUDADriver *gpu = nullptr;
 };
 
 namespace fa_mlir::capi {

@@ -8,10 +8,13 @@
 
 #include "Device.h"
 
+#include "fa/Runtime/Executable.h"
+
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <new>
 
 using namespace fa_mlir;
 
@@ -52,12 +55,38 @@ static FaEmbedded *loadOnce(FaEmbedded **state, const void *bytes, size_t size,
   return embedded;
 }
 
+static runtime::Result<std::shared_ptr<void>>
+allocateWorkspace(const FaDevice &device, uint64_t bytes) {
+  if (bytes == 0)
+    return {};
+  if (device.gpu)
+    return device.gpu->allocate(bytes);
+  static constexpr std::align_val_t kAlignment{
+      runtime::Call::kWorkspaceAlignment};
+  void *memory = operator new(bytes, kAlignment, std::nothrow);
+  if (!memory)
+    return runtime::Error{runtime::Error::Kind::Device,
+                          "cannot allocate a workspace of " +
+                              std::to_string(bytes) + " bytes"};
+  return std::shared_ptr<void>(
+      memory, [](void *data) { operator delete(data, kAlignment); });
+}
+
 void faRunEmbedded(FaEmbedded **state, const void *bundle, size_t size,
                    const char *entry, FaStatus (*createDevice)(FaDevice **),
                    const FaArgument *arguments, size_t numArguments) {
   FaEmbedded *embedded = loadOnce(state, bundle, size, entry, createDevice);
   FaCall call = {.arguments = arguments, .numArguments = numArguments};
   FaPlanInfo plan = {};
+  abortOnFailure(faExecutableSelectPlan(embedded->executable, &call, &plan),
+                 entry);
+  // Each call has its own, as several threads may be in here at once.
+  auto workspace = allocateWorkspace(*embedded->device, plan.workspaceBytes);
+  if (!workspace)
+    abortOnFailure(capi::fail(workspace.error()), entry);
+  call.workspace = workspace->get();
+  call.workspaceBytes = plan.workspaceBytes;
+
   abortOnFailure(faExecutableLaunch(embedded->executable, &call, &plan), entry);
   if (plan.warning)
     std::fprintf(stderr, "fa-mlir: warning: in '%s': %s\n", entry,

@@ -107,7 +107,7 @@ FaStatus faDeviceCreateCUDA(int ordinal, FaDevice **device) {
   Result<std::unique_ptr<CUDADriver>> driver = CUDADriver::open(ordinal);
   if (!driver)
     return fail(driver.error());
-  const CUDADriver *gpu = driver->get();
+  CUDADriver *gpu = driver->get();
   *device = new FaDevice{std::move(*driver), gpu->getTarget(), gpu};
   return FaStatusSuccess;
 }

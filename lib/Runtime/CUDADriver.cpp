@@ -10,6 +10,7 @@
 #include "Errors.h"
 
 #include <algorithm>
+#include <atomic>
 
 using namespace fa_mlir::runtime;
 
@@ -57,15 +58,21 @@ public:
       : api(api), context(context), name(std::move(name)) {}
   ~CUDAKernel() override;
 
-  Status load(const Code &code, uint32_t sharedBytes);
+  Status load(const Code &code, uint32_t sharedBytes, bool hasClusters);
   Status launch(const LaunchConfig &config) override;
+  /// The largest cluster of such blocks that the GPU runs, or 0 on a failure.
+  unsigned findMaxClusterSize(uint32_t threads, uint32_t sharedBytes) const;
 
 private:
+  Status checkCluster(const cuda::LaunchConfig &config, uint32_t blocks);
+
   const cuda::Library &api;
   cuda::Context context;
   std::string name;
   cuda::ModuleHandle module = nullptr;
   cuda::Function function = nullptr;
+  /// Bit `n` is set once clusters of `n` blocks are known to fit.
+  std::atomic<uint64_t> fittingClusters = 0;
 };
 
 class GPU final : public CUDADriver {
@@ -76,6 +83,7 @@ public:
   Status attach(int ordinal);
 
   unsigned getProcessorCount() const override { return processors; }
+  unsigned getMaxClusterSize() const override { return maxClusterSize; }
   const std::string &getTarget() const override { return target; }
   Status checkTarget(std::string_view wanted) const override;
   Result<std::unique_ptr<Kernel>> load(const Module &module,
@@ -88,12 +96,18 @@ public:
   Result<double> time(const std::function<Status()> &enqueue) override;
 
 private:
+  Status attachContext();
+  unsigned findMaxClusterSize(uint32_t sharedBytes);
+
   const cuda::Library &api;
   cuda::Device device = 0;
   cuda::Context context = nullptr;
   bool retained = false;
   int processors = 0;
+  unsigned maxClusterSize = 1;
   std::string name, target;
+  /// Stays loaded, since unloading waits for the GPU.
+  std::unique_ptr<CUDAKernel> probe;
 };
 } // namespace
 
@@ -109,7 +123,8 @@ CUDAKernel::~CUDAKernel() {
   api.cuModuleUnload(module);
 }
 
-Status CUDAKernel::load(const Code &code, uint32_t sharedBytes) {
+Status CUDAKernel::load(const Code &code, uint32_t sharedBytes,
+                        bool hasClusters) {
   ContextScope scope(api, context);
   RelaxedCaptureScope relaxed(api);
 
@@ -121,10 +136,15 @@ Status CUDAKernel::load(const Code &code, uint32_t sharedBytes) {
       &module, code.bytes.c_str(), std::size(options), options, values);
   if (result == cuda::kSuccess)
     result = api.cuModuleGetFunction(&function, module, name.c_str());
-  if (result == cuda::kSuccess)
-    result =
-        api.cuFuncSetAttribute(function, cuda::kFunctionMaxDynamicSharedBytes,
-                               static_cast<int>(sharedBytes));
+  auto set = [&](int attribute, int value) {
+    if (result == cuda::kSuccess)
+      result = api.cuFuncSetAttribute(function, attribute, value);
+  };
+  set(cuda::kFunctionMaxDynamicSharedBytes, static_cast<int>(sharedBytes));
+  // Otherwise the driver may leave a multiprocessor room for only one block.
+  set(cuda::kFunctionSharedCarveOut, cuda::kCarveOutMaxShared);
+  if (hasClusters)
+    set(cuda::kFunctionAllowsLargeClusters, 1);
   if (result == cuda::kSuccess)
     return {};
   return deviceError(
@@ -132,12 +152,47 @@ Status CUDAKernel::load(const Code &code, uint32_t sharedBytes) {
       *log ? "\n" : "", log);
 }
 
+unsigned CUDAKernel::findMaxClusterSize(uint32_t threads,
+                                        uint32_t sharedBytes) const {
+  ContextScope scope(api, context);
+  RelaxedCaptureScope relaxed(api);
+  cuda::LaunchConfig config = {{1024, 1, 1}, {threads, 1, 1}, sharedBytes};
+  int blocks = 0;
+  cuda::Code result =
+      api.cuOccupancyMaxPotentialClusterSize(&blocks, function, &config);
+  return result == cuda::kSuccess ? blocks : 0;
+}
+
+/// Asks the driver once for each size, and before the launch, whose failure
+/// would invalidate a graph that is being captured.
+Status CUDAKernel::checkCluster(const cuda::LaunchConfig &config,
+                                uint32_t blocks) {
+  uint64_t bit = blocks < 64 ? uint64_t(1) << blocks : 0;
+  if (fittingClusters.load(std::memory_order_relaxed) & bit)
+    return {};
+  RelaxedCaptureScope relaxed(api);
+  int clusters = 0;
+  cuda::Code result =
+      api.cuOccupancyMaxActiveClusters(&clusters, function, &config);
+  if (result == cuda::kSuccess && clusters > 0) {
+    fittingClusters.fetch_or(bit, std::memory_order_relaxed);
+    return {};
+  }
+  std::string action = concat("schedule kernel '", name, "' in clusters of ",
+                              blocks, " blocks with ", config.sharedBytes,
+                              " bytes of shared memory each");
+  if (result != cuda::kSuccess)
+    return api.describe(result, action);
+  return unsupported("cannot ", action, ": no such cluster fits on the GPU");
+}
+
 Status CUDAKernel::launch(const LaunchConfig &config) {
   const auto &[grid, block, cluster, sharedBytes, parameters, memory, stream] =
       config;
   cuda::LaunchAttribute clusterSize = {cuda::kLaunchClusterDimension,
                                        {cluster[0], cluster[1], cluster[2]}};
-  bool hasCluster = std::ranges::max(cluster) > 1;
+  uint32_t clusterBlocks = cluster[0] * cluster[1] * cluster[2];
+  bool hasCluster = clusterBlocks > 1;
   cuda::LaunchConfig native = {{grid[0], grid[1], grid[2]},
                                {block[0], block[1], block[2]},
                                sharedBytes,
@@ -145,6 +200,9 @@ Status CUDAKernel::launch(const LaunchConfig &config) {
                                hasCluster ? &clusterSize : nullptr,
                                hasCluster ? 1U : 0U};
   ContextScope scope(api, context);
+  if (hasCluster)
+    if (Status status = checkCluster(native, clusterBlocks); !status)
+      return status;
   if (cuda::Code result =
           api.cuLaunchKernelEx(&native, function, parameters.data(), nullptr))
     return api.describe(result,
@@ -160,7 +218,9 @@ Result<std::unique_ptr<Kernel>> GPU::load(const Module &module,
     if (code == module.forms.end())
       continue;
     auto kernel = std::make_unique<CUDAKernel>(api, context, launch.kernel);
-    if (Status status = kernel->load(*code, launch.sharedBytes); !status)
+    if (Status status =
+            kernel->load(*code, launch.sharedBytes, maxClusterSize > 1);
+        !status)
       return status.error();
     return std::unique_ptr<Kernel>(std::move(kernel));
   }
@@ -250,13 +310,15 @@ Result<std::unique_ptr<CUDADriver>> CUDADriver::open(int ordinal) {
 
 Status GPU::attach(int ordinal) {
   char model[256] = "";
-  int major = 0, minor = 0;
+  int major = 0, minor = 0, hasClusters = 0, sharedBytes = 0;
   cuda::Code result = api.cuDeviceGet(&device, ordinal);
   if (result == cuda::kSuccess)
     result = api.cuDeviceGetName(model, sizeof(model) - 1, device);
   for (auto [value, attribute] :
        {std::pair(&major, cuda::kDeviceCapabilityMajor),
         std::pair(&minor, cuda::kDeviceCapabilityMinor),
+        std::pair(&hasClusters, cuda::kDeviceHasClusters),
+        std::pair(&sharedBytes, cuda::kDeviceMaxBlockSharedBytes),
         std::pair(&processors, cuda::kDeviceMultiprocessorCount)})
     if (result == cuda::kSuccess)
       result = api.cuDeviceGetAttribute(value, attribute, device);
@@ -266,15 +328,38 @@ Status GPU::attach(int ordinal) {
   // From Hopper on, the matrix instructions exist only in the `a` targets.
   target = concat("sm_", major, minor, major >= 9 ? "a" : "");
 
+  Status status = attachContext();
+  if (status && hasClusters)
+    maxClusterSize = findMaxClusterSize(sharedBytes);
+  return status;
+}
+
+/// Only an occupancy query tells this, and it needs a kernel. Blocks that each
+/// fill a multiprocessor give an answer that holds for every kernel.
+unsigned GPU::findMaxClusterSize(uint32_t sharedBytes) {
+  // The size that CUDA calls portable, for a driver that cannot compile PTX.
+  constexpr unsigned kPortableSize = 8;
+  Code empty = {Code::Format::PTX, ".version 7.8\n.target sm_90\n"
+                                   ".address_size 64\n"
+                                   ".visible .entry probe() { ret; }\n"};
+  probe = std::make_unique<CUDAKernel>(api, context, "probe");
+  unsigned size = probe->load(empty, sharedBytes, /*hasClusters=*/true)
+                      ? probe->findMaxClusterSize(/*threads=*/128, sharedBytes)
+                      : 0;
+  return size ? size : kPortableSize;
+}
+
+Status GPU::attachContext() {
   cuda::Device current = 0;
   if (api.cuCtxGetDevice(&current) == cuda::kSuccess && current == device)
     return api.check(api.cuCtxGetCurrent(&context), "get the current context");
-  result = api.cuDevicePrimaryCtxRetain(&context, device);
+  cuda::Code result = api.cuDevicePrimaryCtxRetain(&context, device);
   retained = result == cuda::kSuccess;
   return api.check(result, "get the primary context");
 }
 
 GPU::~GPU() {
+  probe.reset();
   if (retained)
     api.cuDevicePrimaryCtxRelease(device);
 }

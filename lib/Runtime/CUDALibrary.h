@@ -28,7 +28,12 @@ inline constexpr Code kSuccess = 0;
 inline constexpr int kDeviceMultiprocessorCount = 16;
 inline constexpr int kDeviceCapabilityMajor = 75;
 inline constexpr int kDeviceCapabilityMinor = 76;
+inline constexpr int kDeviceMaxBlockSharedBytes = 97;
+inline constexpr int kDeviceHasClusters = 120;
 inline constexpr int kFunctionMaxDynamicSharedBytes = 8;
+inline constexpr int kFunctionSharedCarveOut = 9;
+inline constexpr int kFunctionAllowsLargeClusters = 14;
+inline constexpr int kCarveOutMaxShared = 100;
 inline constexpr int kJitErrorLog = 5;
 inline constexpr int kJitErrorLogBytes = 6;
 inline constexpr int kCaptureModeRelaxed = 2;
@@ -84,6 +89,9 @@ struct LaunchConfig {
   X(cuModuleUnload, "", ModuleHandle)                                          \
   X(cuModuleGetFunction, "", Function *, ModuleHandle, const char *)           \
   X(cuFuncSetAttribute, "", Function, int, int)                                \
+  X(cuOccupancyMaxPotentialClusterSize, "", int *, Function,                   \
+    const LaunchConfig *)                                                      \
+  X(cuOccupancyMaxActiveClusters, "", int *, Function, const LaunchConfig *)   \
   X(cuTensorMapEncodeTiled, "", void *, int, uint32_t, void *,                 \
     const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *,    \
     int, int, int, int)                                                        \

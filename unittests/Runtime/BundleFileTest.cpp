@@ -45,7 +45,7 @@ static const std::string kManifest =
     R"j("guard":"x.address % 16 == 0 && x.stride0 % 8 == 0","warning":"",)j"
     R"j("workspace_bytes":"0","launches":[{"module":0,"kernel":"fast",)j"
     R"j("grid":["min(device.processors, ceildiv(x.size0, 4))","1","1"],)j"
-    R"j("block":[128,1,1],"cluster":[2,1,1],"shared_bytes":65536,)j"
+    R"j("block":[128,1,1],"cluster":["1","1","1"],"shared_bytes":65536,)j"
     R"j("parameters":[{"integer":{"bytes":4,"value":"x.size0"}},)j"
     R"j({"scalar":{"argument":"alpha"}},{"tensor_map":{"type":"f16",)j"
     R"j("address":"x.address","sizes":["8","x.size0"],)j"

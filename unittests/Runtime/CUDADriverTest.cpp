@@ -15,7 +15,9 @@
 
 using namespace fa_mlir::runtime;
 using namespace fa_mlir::runtime::test;
+using testing::Contains;
 using testing::ElementsAre;
+using testing::Not;
 using enum Error::Kind;
 
 namespace {
@@ -23,7 +25,9 @@ struct CUDADriverTest : testing::Test {
   CUDADriverTest() { fakeCUDA = {}; }
 
   static std::unique_ptr<CUDADriver> open() {
-    return std::move(*CUDADriver::open(0));
+    std::unique_ptr<CUDADriver> gpu = std::move(*CUDADriver::open(0));
+    fakeCUDA.log.clear();
+    return gpu;
   }
 
   Bundle bundle = makeBundle();
@@ -33,6 +37,7 @@ struct CUDADriverTest : testing::Test {
 TEST_F(CUDADriverTest, LaunchesThroughTheCAPI) {
   // Another GPU's context is current, and must be so again afterwards.
   fakeCUDA.contexts = {1};
+  bundle.entries[0].plans[1].launches[0].cluster[0] = "2";
   std::string bytes = writeBundle(bundle);
   FaBundle *loaded = nullptr;
   FaDevice *device = nullptr;
@@ -42,6 +47,8 @@ TEST_F(CUDADriverTest, LaunchesThroughTheCAPI) {
                faExecutableCreate(loaded, nullptr, device, &executable))
       << faGetLastError();
   EXPECT_STREQ(faDeviceGetTarget(device), "sm_90a");
+  EXPECT_EQ(fakeCUDA.log.at(0), "retain");
+  fakeCUDA.log.clear();
   faBundleDestroy(loaded);
   faDeviceDestroy(device);
 
@@ -57,17 +64,62 @@ TEST_F(CUDADriverTest, LaunchesThroughTheCAPI) {
   EXPECT_THAT(
       fakeCUDA.log,
       ElementsAre(
-          "retain", "map f16 0x1000 sizes 8 1000 stride 32 box 8 4 swizzle 128",
-          "load cu", "find fast", "allow shared 65536",
+          "map f16 0x1000 sizes 8 1000 stride 32 box 8 4 swizzle 128",
+          "load cu", "find fast", "allow shared 65536", "carve out 100",
+          "fit 2",
           "launch 132 of 128 cluster 2 shared 65536 stream 0x70 first 1000",
-          "unload", "release"));
+          "unload", "unload", "release"));
   EXPECT_THAT(fakeCUDA.contexts, ElementsAre(1));
 }
 
 TEST_F(CUDADriverTest, UsesTheCurrentContextOfItsGPU) {
   fakeCUDA.contexts = {0};
-  EXPECT_EQ(open()->getProcessorCount(), 132U);
-  EXPECT_THAT(fakeCUDA.log, ElementsAre());
+  EXPECT_EQ((*CUDADriver::open(0))->getProcessorCount(), 132U);
+  EXPECT_THAT(fakeCUDA.log, Not(Contains("retain")));
+}
+
+TEST_F(CUDADriverTest, FindsTheLargestCluster) {
+  EXPECT_EQ(open()->getMaxClusterSize(), 16U);
+  EXPECT_EQ((*CUDADriver::open(1))->getMaxClusterSize(), 1U);
+  fakeCUDA.clusterSize = 4;
+  EXPECT_EQ(open()->getMaxClusterSize(), 4U);
+  fakeCUDA.compilesPTX = false;
+  EXPECT_EQ(open()->getMaxClusterSize(), 8U);
+}
+
+TEST_F(CUDADriverTest, AsksOnceWhetherAClusterFits) {
+  std::unique_ptr<CUDADriver> gpu = open();
+  auto kernel =
+      gpu->load(bundle.modules[0], bundle.entries[0].plans[1].launches[0]);
+  int value = 0;
+  void *parameters[] = {&value};
+  auto launch = [&](uint32_t size) {
+    return (*kernel)->launch(
+        {{48, 1, 1}, {128, 1, 1}, {size, 1, 1}, 64, parameters});
+  };
+  ASSERT_TRUE(launch(16) && launch(16));
+  EXPECT_THAT(fakeCUDA.log, Contains("fit 16").Times(1));
+  fakeCUDA.clusterSize = 8;
+  EXPECT_THAT(launch(12),
+              FailsWith(Unsupported,
+                        "cannot schedule kernel 'fast' in clusters of 12"));
+}
+
+TEST_F(CUDADriverTest, AllocatesAnEmbeddedCallsWorkspace) {
+  std::string bytes = writeBundle(bundle);
+  float alpha = 1;
+  FaArgument arguments[] = {{at(0x1002), FaTypeF16, 2, {10, 8}, {8, 1}},
+                            {at(0x2000), FaTypeF16, 2, {10, 8}, {8, 1}},
+                            {&alpha, FaTypeF32}};
+  static FaEmbedded *state = nullptr;
+  faRunEmbedded(
+      &state, bytes.data(), bytes.size(), "scale",
+      [](FaDevice **device) { return faDeviceCreateCUDA(0, device); },
+      arguments, 3);
+  EXPECT_THAT(fakeCUDA.log, Contains("allocate 160"));
+  EXPECT_THAT(
+      std::vector(fakeCUDA.log.end() - 3, fakeCUDA.log.end()),
+      ElementsAre(testing::StartsWith("launch"), "synchronize", "free"));
 }
 
 TEST_F(CUDADriverTest, NamesAWrongOrMissingGPU) {
@@ -82,7 +134,7 @@ TEST_F(CUDADriverTest, TakesPTXWhenThereIsNoCubin) {
   std::unique_ptr<CUDADriver> gpu = open();
   const Launch &launch = bundle.entries[0].plans[2].launches[0];
   ASSERT_TRUE(gpu->load(bundle.modules[1], launch));
-  EXPECT_EQ(fakeCUDA.log.at(1), "load only ptx");
+  EXPECT_EQ(fakeCUDA.log.at(0), "load only ptx");
   EXPECT_THAT(gpu->load({{{Code::Format::PTX, "bad"}}}, launch),
               FailsWith(Device, "line 1: syntax error"));
   EXPECT_THAT(gpu->load({{{Code::Format::HostObject, ""}}}, launch),
@@ -116,8 +168,7 @@ TEST_F(CUDADriverTest, ManagesMemoryAndTimers) {
   EXPECT_STREQ(static_cast<char *>(memory.get()), "abc");
   memory.reset();
   EXPECT_EQ(*gpu->time([] { return Status(); }), 0.25);
-  EXPECT_THAT(fakeCUDA.log,
-              ElementsAre("retain", "allocate 4", "copy 4", "synchronize",
-                          "free", "record", "record", "wait", "destroy event",
-                          "destroy event"));
+  EXPECT_THAT(fakeCUDA.log, ElementsAre("allocate 4", "copy 4", "synchronize",
+                                        "free", "record", "record", "wait",
+                                        "destroy event", "destroy event"));
 }

@@ -50,7 +50,8 @@ TEST_F(ExecutableTest, EvaluatesALaunch) {
                   "fast", ElementsAre(3, 1, 1), at(7),
                   ElementsAre(10, std::bit_cast<uint32_t>(0.5F), 0xabababab),
                   ElementsAre(FieldsAre(0x1000, (9 * 16 + 8) * 2, false),
-                              FieldsAre(0x2000, 10 * 8 * 2, true)))));
+                              FieldsAre(0x2000, 10 * 8 * 2, true)),
+                  ElementsAre(1, 1, 1))));
   EXPECT_THAT(driver.maps,
               ElementsAre(FieldsAre(
                   ElementType::F16, 0x1000, 2, ElementsAre(8, 10, 0, 0, 0),
@@ -64,6 +65,31 @@ TEST_F(ExecutableTest, CapsTheProcessors) {
     ASSERT_TRUE(launch());
     EXPECT_EQ(driver.launches.back().grid[0], blocks);
   }
+}
+
+TEST_F(ExecutableTest, EvaluatesAndChecksTheCluster) {
+  auto launchWith = [&](const std::array<Formula, 3> &cluster) {
+    executable.reset();
+    entry.plans[1].launches[0].grid = {"16", "6", "1"};
+    entry.plans[1].launches[0].cluster = cluster;
+    return launch();
+  };
+  ASSERT_TRUE(launchWith({"device.cluster_size / 2", "2", "1"}));
+  EXPECT_THAT(driver.launches.at(0).cluster, ElementsAre(4, 2, 1));
+  EXPECT_THAT(
+      launchWith({"8", "2", "1"}),
+      FailsWith(Unsupported,
+                "8x2x1 blocks, but the device runs clusters of 1 to 8"));
+  EXPECT_THAT(launchWith({"0", "1", "1"}), FailsWith(Unsupported, "0x1x1"));
+  EXPECT_THAT(launchWith({"1", "4", "1"}),
+              FailsWith(Unsupported, "not a multiple of its cluster's 4"));
+}
+
+TEST_F(ExecutableTest, LetsATensorMapStartOutsideItsTensor) {
+  std::get<TensorMapParameter>(entry.plans[1].launches[0].parameters[2])
+      .address = "x.address - 65536";
+  ASSERT_TRUE(launch());
+  EXPECT_EQ(driver.maps.at(0).address + 65536, 0x1000U);
 }
 
 TEST_F(ExecutableTest, IgnoresTheStrideOfASingleRow) {
@@ -107,8 +133,9 @@ TEST_F(ExecutableTest, ChecksTheWorkspace) {
   useSlowPlan();
   EXPECT_EQ(launch()->workspaceBytes, 160U);
   EXPECT_THAT(driver.launches.at(1).parameters, ElementsAre(0x3000));
-  arguments.call.workspace = at(0x3008);
-  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "not aligned to 16"));
+  EXPECT_THAT(driver.launches[1].memory[0], FieldsAre(0x3000, 160, true));
+  arguments.call.workspace = at(0x3080);
+  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "not aligned to 256"));
   arguments.call.workspaceBytes = 159;
   EXPECT_THAT(launch(), FailsWith(InvalidArgument, "159 bytes, but plan"));
   EXPECT_EQ(executable->select(arguments.call)->workspaceBytes, 160U);

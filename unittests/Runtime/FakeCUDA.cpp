@@ -8,6 +8,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <cstring>
 #include <sstream>
 #include <utility>
@@ -16,6 +17,7 @@
 #undef cuEventElapsedTime
 
 FakeCUDA fakeCUDA;
+static constexpr std::align_val_t kAlignment{256};
 static CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 /// Logs a call that needs a current context.
@@ -64,6 +66,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
     return give(value, 0);
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
     return give(value, 132);
+  case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
+    return give(value, device == 0);
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+    return give(value, 227 * 1024);
   default:
     return CUDA_ERROR_INVALID_VALUE;
   }
@@ -121,6 +127,8 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
                  reinterpret_cast<size_t>(values[1]));
     return CUDA_ERROR_INVALID_PTX;
   }
+  if (text.starts_with(".version") && !fakeCUDA.compilesPTX)
+    return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
   give(module, &fakeCUDA);
   return record("load", text);
 }
@@ -129,13 +137,40 @@ CUresult cuModuleUnload(CUmodule) { return record("unload"); }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
   give(function, &fakeCUDA);
+  fakeCUDA.allowsLargeClusters = false;
   return record("find", name);
 }
 
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute key, int value) {
-  return key == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-             ? record("allow shared", value)
-             : CUDA_ERROR_INVALID_VALUE;
+  switch (key) {
+  case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+    return record("allow shared", value);
+  case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+    return record("carve out", value);
+  case CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED:
+    fakeCUDA.allowsLargeClusters = value;
+    return CUDA_SUCCESS;
+  default:
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult cuOccupancyMaxPotentialClusterSize(int *size, CUfunction,
+                                            const CUlaunchConfig *) {
+  if (captureMode != CU_STREAM_CAPTURE_MODE_RELAXED)
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return give(size, std::min(fakeCUDA.clusterSize,
+                             fakeCUDA.allowsLargeClusters ? 16 : 8));
+}
+
+CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction function,
+                                      const CUlaunchConfig *config) {
+  int limit = 0, size = int(config->attrs->value.clusterDim.x);
+  if (CUresult result =
+          cuOccupancyMaxPotentialClusterSize(&limit, function, config))
+    return result;
+  give(count, limit / size);
+  return record("fit", size);
 }
 
 CUresult cuTensorMapEncodeTiled(
@@ -156,6 +191,8 @@ CUresult cuTensorMapEncodeTiled(
                 : type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32 ? "f32"
                 : type == CU_TENSOR_MAP_DATA_TYPE_INT32   ? "i32"
                 : type == CU_TENSOR_MAP_DATA_TYPE_INT64   ? "i64"
+                : type == CU_TENSOR_MAP_DATA_TYPE_UINT32  ? "ui32"
+                : type == CU_TENSOR_MAP_DATA_TYPE_UINT64  ? "ui64"
                                                           : "?",
                 address, "sizes", sizes[0], sizes[1], "stride", strides[0],
                 "box", box[0], box[1], "swizzle",
@@ -178,12 +215,12 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction,
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
-  give(address, new char[bytes]);
+  give(address, new (kAlignment) char[bytes]);
   return record("allocate", bytes);
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  delete[] reinterpret_cast<char *>(address);
+  operator delete[](reinterpret_cast<char *>(address), kAlignment);
   return record("free");
 }
 

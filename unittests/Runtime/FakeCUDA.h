@@ -18,6 +18,10 @@ struct FakeCUDA {
   std::vector<std::string> log;
   /// The ordinal of each context on the thread's stack.
   std::vector<int> contexts;
+  /// The largest cluster that fits, given the non-portable attribute.
+  int clusterSize = 16;
+  bool allowsLargeClusters = false;
+  bool compilesPTX = true;
 };
 
 extern FakeCUDA fakeCUDA;

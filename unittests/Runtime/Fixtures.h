@@ -35,7 +35,7 @@ inline Bundle makeBundle() {
                  "fast",
                  {"min(device.processors, ceildiv(x.size0, 4))", "1", "1"},
                  {128, 1, 1},
-                 {2, 1, 1},
+                 {"1", "1", "1"},
                  65536,
                  {IntegerParameter{4, "x.size0"}, ScalarParameter{"alpha"},
                   TensorMapParameter{ElementType::F16,
@@ -48,7 +48,7 @@ inline Bundle makeBundle() {
                  "slow",
                  {"x.size0", "1", "1"},
                  {32, 1, 1},
-                 {1, 1, 1},
+                 {"1", "1", "1"},
                  0,
                  {IntegerParameter{8, "workspace.address"}}};
   Entry entry = {
@@ -97,9 +97,11 @@ public:
     /// The first four bytes of each.
     std::vector<uint32_t> parameters;
     std::vector<MemoryRange> memory;
+    std::array<uint32_t, 3> cluster;
   };
 
   unsigned getProcessorCount() const override { return 4; }
+  unsigned getMaxClusterSize() const override { return 8; }
 
   Result<std::unique_ptr<Kernel>> load(const Module &,
                                        const Launch &launch) override {
@@ -131,6 +133,7 @@ private:
       Launched launched = {name, config.grid, config.stream};
       for (void *parameter : config.parameters)
         std::memcpy(&launched.parameters.emplace_back(), parameter, 4);
+      launched.cluster = config.cluster;
       launched.memory.assign(config.memory.begin(), config.memory.end());
       std::scoped_lock lock(driver.mutex);
       driver.launches.push_back(launched);
