@@ -2,6 +2,7 @@
 
 from fa_mlir import masks
 from fa_mlir._api import attention, compile
+from fa_mlir._combine import lse_combine
 from fa_mlir._compiler import targets
 from fa_mlir._errors import CompileError, DeviceError, PerformanceWarning
 from fa_mlir._kernel import Kernel
@@ -15,6 +16,7 @@ __all__ = [
     "PerformanceWarning",
     "attention",
     "compile",
+    "lse_combine",
     "masks",
     "targets",
 ]

@@ -1,14 +1,19 @@
 """The two ways in: call attention now, or compile it for later."""
 
+import numbers
 from typing import Any
 
 from fa_mlir import _arrays
 from fa_mlir._arrays import Array
-from fa_mlir._description import ALIGNMENTS, Description, check_operand, operand_type
-from fa_mlir._kernel import Inputs, Kernel, check_scale, view_inputs
-from fa_mlir._program import HOST_TARGET, choose_target, get_program
+from fa_mlir._description import ALIGNMENTS, Description, index_type, operand_type
+from fa_mlir._kernel import Kernel, check_scale
+from fa_mlir._operands import Inputs, output_type
+from fa_mlir._program import check_emulator, choose_target
 from fa_mlir._runtime import Emulator
+from fa_mlir._storage import Storage
 from fa_mlir.masks import Mask
+
+_MAX_SPLITS = 128
 
 
 def attention(
@@ -19,12 +24,24 @@ def attention(
     mask: Mask | None = None,
     align: str = "bottom_right",
     scale: float | None = None,
+    q_offsets: Array | None = None,
+    kv_offsets: Array | None = None,
+    max_q_len: int | None = None,
+    max_kv_len: int | None = None,
+    page_table: Array | None = None,
+    q_lengths: Array | None = None,
+    kv_lengths: Array | None = None,
+    kv_starts: Array | None = None,
+    splits: int | None = None,
+    batch_invariant: bool = False,
     out_dtype: object = None,
     out: Array | None = None,
     return_lse: bool = False,
     target: str | None = None,
     schedule: str | None = None,
     emulator: Emulator | None = None,
+    workspace: Array | None = None,
+    check: bool | None = None,
 ) -> Any:
     """Computes `softmax(scale * q @ k.T) @ v` for each sequence and head.
 
@@ -40,21 +57,53 @@ def attention(
         align: Whether the mask lines up the last query with the last key ("bottom_right") or
             the first with the first ("top_left").
         scale: By default `1 / sqrt(depth)`.
+        q_offsets: `[batch + 1]`. Makes `q` and the output `[total_q, heads, depth]` and the LSE
+            `[heads, total_q]`. Rows that no sequence owns are not written.
+        kv_offsets: `[batch + 1]`. Makes `k` and `v` `[total_kv, kv_heads, depth]`.
+        max_q_len: An upper bound on the query lengths. No kernel needs it, but `check` holds
+            the lengths to it.
+        max_kv_len: The same for the key lengths.
+        page_table: `[batch, max_pages]`. Makes `k` and `v` `[pages, page_size, kv_heads, depth]`,
+            and needs `kv_lengths`.
+        q_lengths: `[batch]`, for a dense `q`. The rows past a length come out as empty rows.
+        kv_lengths: `[batch]`, for a dense or paged `k`.
+        kv_starts: `[batch]`, the slot of each sequence's first key in a dense `k`. Needs
+            `kv_lengths`.
+        splits: Into how many partitions, 1 to 128, the tiled kernels split the keys. By default
+            it is chosen from the shapes and the GPU.
+        batch_invariant: Makes a sequence's bits independent of the rest of the batch and of the
+            page size.
         out_dtype: By default that of `out`, or else of `q`.
         out: Where to write the result, `[batch, q_len, heads, v_depth]`.
         return_lse: Also return each row's log-sum-exp, `[batch, heads, q_len]` of float32.
         target: One of `fa_mlir.targets()`. By default that of the arrays' device.
         schedule: The text of an `#fa.schedule`, instead of the target's own choice.
         emulator: The seed and size of the emulated GPU.
+        workspace: A uint8 array to use as scratch memory, instead of allocating one.
+        check: Whether to check the offsets, lengths and page numbers. By default those on the
+            host are checked; checking those on a GPU waits for it. Whatever they hold, a kernel
+            stays inside its buffers.
 
     Returns:
         The output, or with `return_lse` the output and the LSE.
     """
     stream = _arrays.stream_handle(None, q)
-    inputs = view_inputs(q, k, v, stream)
-    description = _describe(inputs, mask, align, scale, out_dtype, out, return_lse=return_lse)
+    storage = Storage(
+        q_offsets=q_offsets,
+        kv_offsets=kv_offsets,
+        max_q_len=max_q_len,
+        max_kv_len=max_kv_len,
+        page_table=page_table,
+        q_lengths=q_lengths,
+        kv_lengths=kv_lengths,
+        kv_starts=kv_starts,
+    )
+    inputs = Inputs(q, k, v, storage, stream)
+    description = _describe(
+        inputs, mask, align, scale, splits, batch_invariant, out_dtype, out, return_lse
+    )
     kernel = _build(description, inputs.q.gpu, scale, target, schedule, emulator)
-    return kernel._run(inputs, stream, out=out)  # noqa: SLF001
+    return kernel._run(inputs, stream, out=out, workspace=workspace, check=check)  # noqa: SLF001
 
 
 def compile(  # noqa: A001
@@ -65,6 +114,16 @@ def compile(  # noqa: A001
     mask: Mask | None = None,
     align: str = "bottom_right",
     scale: float | None = None,
+    q_offsets: Array | None = None,
+    kv_offsets: Array | None = None,
+    max_q_len: int | None = None,
+    max_kv_len: int | None = None,
+    page_table: Array | None = None,
+    q_lengths: Array | None = None,
+    kv_lengths: Array | None = None,
+    kv_starts: Array | None = None,
+    splits: int | None = None,
+    batch_invariant: bool = False,
     out_dtype: object = None,
     out: Array | None = None,
     return_lse: bool = False,
@@ -77,8 +136,20 @@ def compile(  # noqa: A001
     The arguments are those of `attention`. The arrays are only examples: their device, types,
     head counts and depths matter, and they may be empty.
     """
-    inputs = view_inputs(q, k, v, 0)
-    description = _describe(inputs, mask, align, scale, out_dtype, out, return_lse=return_lse)
+    storage = Storage(
+        q_offsets=q_offsets,
+        kv_offsets=kv_offsets,
+        max_q_len=max_q_len,
+        max_kv_len=max_kv_len,
+        page_table=page_table,
+        q_lengths=q_lengths,
+        kv_lengths=kv_lengths,
+        kv_starts=kv_starts,
+    )
+    inputs = Inputs(q, k, v, storage, 0)
+    description = _describe(
+        inputs, mask, align, scale, splits, batch_invariant, out_dtype, out, return_lse
+    )
     kernel = _build(description, inputs.q.gpu, scale, target, schedule, emulator)
     if inputs.q.gpu is not None:
         kernel._executable(inputs.q.gpu).load_kernels()  # noqa: SLF001
@@ -90,9 +161,10 @@ def _describe(
     mask: Mask | None,
     align: str,
     scale: float | None,
+    splits: int | None,
+    batch_invariant: bool,
     out_dtype: object,
     out: Array | None,
-    *,
     return_lse: bool,
 ) -> Description:
     if mask is not None and not isinstance(mask, Mask):
@@ -101,16 +173,24 @@ def _describe(
         raise ValueError(f"'align' is {align!r}, but must be one of {', '.join(ALIGNMENTS)}")
     if scale is not None:
         check_scale(scale)
-    if out_dtype is not None:
-        result = _arrays.float_type("out_dtype", out_dtype)
-    elif out is not None:
-        given = _arrays.view("out", out)
-        check_operand("out", given)
-        result = given.dtype
-    else:
-        result = inputs.q.dtype
-    q, k, v = map(operand_type, inputs)
-    return Description(q, k, v, result, bool(return_lse), scale is not None, mask, align)
+    if splits is not None:
+        if not isinstance(splits, numbers.Integral):
+            raise TypeError(f"'splits' is a {type(splits).__name__}, but must be an integer")
+        if not 1 <= splits <= _MAX_SPLITS:
+            raise ValueError(f"'splits' is {splits}, but must be in 1 to {_MAX_SPLITS}")
+    return Description(
+        q=operand_type(inputs.q),
+        k=operand_type(inputs.k),
+        v=operand_type(inputs.v),
+        out_dtype=output_type(out_dtype, out, inputs.q),
+        has_lse=bool(return_lse),
+        has_scale=scale is not None,
+        mask=mask,
+        align=align,
+        indices=tuple((name, index_type(view)) for name, view in inputs.indices.items()),
+        splits=None if splits is None else int(splits),
+        batch_invariant=bool(batch_invariant),
+    )
 
 
 def _build(
@@ -124,9 +204,5 @@ def _build(
     target = choose_target(target, gpu)
     if schedule is not None and not isinstance(schedule, str):
         raise TypeError(f"'schedule' is a {type(schedule).__name__}, but must be a string")
-    if emulator is not None:
-        if not isinstance(emulator, Emulator):
-            raise TypeError(f"'emulator' is a {type(emulator).__name__}, but must be an Emulator")
-        if gpu is not None or target == HOST_TARGET:
-            raise ValueError("'emulator' needs host arrays and a GPU target")
-    return Kernel(get_program(description, target, schedule), scale, emulator)
+    check_emulator(emulator, target, gpu)
+    return Kernel(description, target, schedule, scale, emulator)

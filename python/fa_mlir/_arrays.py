@@ -84,6 +84,18 @@ def view(name: str, array: Array, stream: int = 0, *, written: bool = False) -> 
     )
 
 
+def to_numpy(array: Array) -> Any:
+    """Returns an array of integers in the host's memory, which waits for a GPU that holds it."""
+    if is_torch(array):
+        if array.is_cuda:
+            # It may have been written on a stream other than the current one.
+            sys.modules["torch"].cuda.synchronize(array.device)
+        return array.cpu().numpy()
+    if isinstance(array, np.ndarray):
+        return array
+    return np.from_dlpack(array) if _dlpack.on_host(array) else np.from_dlpack(array, device="cpu")
+
+
 def stream_handle(stream: Any, like: Array) -> int:
     """Returns the `CUstream` of `stream`, or if that is None the current one for `like`."""
     if stream is None:

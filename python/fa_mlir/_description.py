@@ -1,8 +1,10 @@
 """What a kernel is compiled for, and its MLIR text."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from fa_mlir._view import FLOAT_TYPES, View
+from fa_mlir._operands import lse_shape
+from fa_mlir._view import View
 from fa_mlir.masks import Mask
 
 ALIGNMENTS = ("bottom_right", "top_left")
@@ -18,18 +20,14 @@ class TensorType(NamedTuple):
         return f"tensor<{sizes}{self.dtype}>"
 
 
-def check_operand(name: str, view: View) -> None:
-    """Checks what must hold of Q, K, V and O before their sizes can be read."""
-    if view.dtype not in FLOAT_TYPES:
-        raise TypeError(f"'{name}' is {view.dtype}, but must be bfloat16, float16 or float32")
-    if len(view.shape) != 4:
-        raise ValueError(
-            f"'{name}' has shape {tuple(view.shape)}, but must be [batch, length, heads, depth]"
-        )
-
-
 def operand_type(view: View) -> TensorType:
-    return TensorType((None, None, view.shape[2], view.shape[3]), view.dtype)
+    """Returns the type of a Q, K, V or O, of which only the heads and the depth are static."""
+    *lengths, heads, depth = view.shape
+    return TensorType((*(None for _ in lengths), heads, depth), view.dtype)
+
+
+def index_type(view: View) -> TensorType:
+    return TensorType((None,) * len(view.shape), view.dtype)
 
 
 class Description(NamedTuple):
@@ -43,56 +41,94 @@ class Description(NamedTuple):
     has_scale: bool
     mask: Mask | None
     align: str
+    indices: tuple[tuple[str, TensorType], ...]
+    """The offsets, lengths and page table, by name."""
+    splits: int | None
+    batch_invariant: bool
 
     def verify(self) -> None:
         """Raises in terms of Python's arguments what the compiler would say of the text."""
         for name, operand in self._inputs().items():
             if operand.dtype != self.q.dtype:
                 raise TypeError(f"'{name}' is {operand.dtype}, but 'q' is {self.q.dtype}")
-            if 0 in operand.shape:
-                raise ValueError(f"'{name}' must have at least one head and a depth of at least 1")
-        heads, depth = self.q.shape[2:]
-        key_heads, key_depth = self.k.shape[2:]
+            _check_not_flat(name, operand)
+        heads, depth = self.q.shape[-2:]
+        key_heads, key_depth = self.k.shape[-2:]
         if key_depth != depth:
             raise ValueError(f"'k' has depth {key_depth}, but 'q' has depth {depth}")
-        if self.v.shape[2] != key_heads:
-            raise ValueError(f"'v' has {self.v.shape[2]} heads, but 'k' has {key_heads}")
+        if self.v.shape[-2] != key_heads:
+            raise ValueError(f"'v' has {self.v.shape[-2]} heads, but 'k' has {key_heads}")
         if heads and key_heads and heads % key_heads:
             raise ValueError(
                 f"'q' has {heads} heads, which is not a multiple of the {key_heads} heads of 'k'"
             )
 
     def to_mlir(self) -> str:
-        """Returns a function whose arguments are the inputs, the outputs and the scalars."""
+        """Returns a function whose arguments are in the order of the entry's."""
         inputs, outputs = self._inputs(), self._outputs()
         scalars = {"scale": "f32"} if self.has_scale else {}
         clauses = [f"ins({_operands(inputs)})", f"outs({_operands(outputs)})"]
         clauses += [f"{name}(%{name})" for name in scalars]
+        clauses += [f"{name}(%{name} : {type_})" for name, type_ in self.indices]
         if self.mask is not None:
             clauses.append(f"mask({self.mask.attribute})")
         if self.align != ALIGNMENTS[0]:
             clauses.append(f"align({self.align})")
-
-        arguments = {**inputs, **outputs, **scalars}
-        signature = ", ".join(f"%{name}: {type_}" for name, type_ in arguments.items())
-        types = ", ".join(map(str, outputs.values()))
-        results = ", ".join(f"%r#{index}" for index in range(len(outputs)))
-        return (
-            f"func.func @attention({signature}) -> ({types}) {{\n"
-            f"  %r:{len(outputs)} = fa.attention {' '.join(clauses)}\n"
-            f"  return {results} : {types}\n"
-            "}\n"
-        )
+        if self.splits is not None:
+            clauses.append(f"splits({self.splits})")
+        if self.batch_invariant:
+            clauses.append("batch_invariant")
+        arguments = {**inputs, **outputs, **scalars, **dict(self.indices)}
+        return _function("attention", arguments, clauses, outputs)
 
     def _inputs(self) -> dict[str, TensorType]:
         return {"q": self.q, "k": self.k, "v": self.v}
 
     def _outputs(self) -> dict[str, TensorType]:
-        heads = self.q.shape[2]
-        outputs = {"out": TensorType((None, None, heads, self.v.shape[3]), self.out_dtype)}
+        shape = (*self.q.shape[:-1], self.v.shape[-1])
+        outputs = {"out": TensorType(shape, self.out_dtype)}
         if self.has_lse:
-            outputs["lse"] = TensorType((None, heads, None), "f32")
+            outputs["lse"] = TensorType(lse_shape(shape), "f32")
         return outputs
+
+
+class Combination(NamedTuple):
+    """Everything that is static in a merge of partial results."""
+
+    part: TensorType
+    parts: int
+    out_dtype: str
+
+    def verify(self) -> None:
+        _check_not_flat("outs[0]", self.part)
+
+    def to_mlir(self) -> str:
+        lse = TensorType(lse_shape(self.part.shape), "f32")
+        parts = {f"o{index}": self.part for index in range(self.parts)}
+        lses = {f"lse{index}": lse for index in range(self.parts)}
+        outputs = {"out": TensorType(self.part.shape, self.out_dtype), "lse": lse}
+        groups = {"ins": parts, "lses": lses, "outs": outputs}
+        clauses = [f"{keyword}({_operands(group)})" for keyword, group in groups.items()]
+        return _function("lse_combine", parts | lses | outputs, clauses, outputs)
+
+
+def _check_not_flat(name: str, operand: TensorType) -> None:
+    if 0 in operand.shape:
+        raise ValueError(f"'{name}' must have at least one head and a depth of at least 1")
+
+
+def _function(
+    op: str, arguments: Mapping[str, object], clauses: list[str], outputs: dict[str, TensorType]
+) -> str:
+    signature = ", ".join(f"%{name}: {type_}" for name, type_ in arguments.items())
+    types = ", ".join(map(str, outputs.values()))
+    results = ", ".join(f"%r#{index}" for index in range(len(outputs)))
+    return (
+        f"func.func @{op}({signature}) -> ({types}) {{\n"
+        f"  %r:{len(outputs)} = fa.{op} {' '.join(clauses)}\n"
+        f"  return {results} : {types}\n"
+        "}\n"
+    )
 
 
 def _operands(tensors: dict[str, TensorType]) -> str:

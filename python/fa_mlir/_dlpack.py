@@ -47,6 +47,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, c_char_p
 )
 
 
+def on_host(array: Any) -> bool:
+    return array.__dlpack_device__()[0] in _HOST_DEVICES
+
+
 def view(name: str, array: Any, stream: int, *, written: bool) -> View:
     """Borrows `array`, whose producer makes it ready for work on `stream`."""
     device_type, ordinal = array.__dlpack_device__()

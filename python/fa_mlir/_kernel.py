@@ -4,37 +4,21 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Unpack
 
 from fa_mlir import _arrays, _compiler, _runtime
 from fa_mlir._arrays import Array
-from fa_mlir._description import check_operand
+from fa_mlir._description import Description
 from fa_mlir._errors import PerformanceWarning
 from fa_mlir._library import Call, PlanInfo
-from fa_mlir._program import Program
+from fa_mlir._operands import Inputs, Output, check_device, lse_shape
+from fa_mlir._program import get_program
 from fa_mlir._runtime import Emulator, Executable
-from fa_mlir._view import DTYPES, View, contiguous_strides, describe_device
+from fa_mlir._storage import Storage
+from fa_mlir._view import DTYPES, View
 
 _LARGEST_F32 = 3.4028234663852886e38
-
-
-class Inputs(NamedTuple):
-    """What a call reads, in the order of the description's arguments."""
-
-    q: View
-    k: View
-    v: View
-
-
-def view_inputs(q: Array, k: Array, v: Array, stream: int) -> Inputs:
-    view = _arrays.view
-    inputs = Inputs(view("q", q, stream), view("k", k, stream), view("v", v, stream))
-    for name, operand in zip(Inputs._fields, inputs, strict=True):
-        check_operand(name, operand)
-        _check_device(name, operand, inputs.q)
-    return inputs
 
 
 def check_scale(scale: float) -> None:
@@ -44,42 +28,8 @@ def check_scale(scale: float) -> None:
         raise ValueError(f"'scale' is {scale}, but must be finite as a float32")
 
 
-def _check_device(name: str, view: View, q: View) -> None:
-    if view.gpu != q.gpu:
-        raise ValueError(
-            f"'{name}' is on {describe_device(view.gpu)}, but 'q' is on {describe_device(q.gpu)}"
-        )
-
-
-class _Output(NamedTuple):
-    name: str
-    array: Array | None
-    shape: Sequence[int]
-    dtype: str
-
-    def view(self, q: View, stream: int) -> View:
-        """Views the array, or stands in for the one that would be allocated."""
-        if self.array is None:
-            return View(0, self.dtype, self.shape, contiguous_strides(self.shape), q.gpu, None)
-        view = _arrays.view(self.name, self.array, stream, written=True)
-        _check_device(self.name, view, q)
-        if view.dtype != self.dtype:
-            raise TypeError(f"'{self.name}' is {view.dtype}, but must be {self.dtype}")
-        if tuple(view.shape) != self.shape:
-            raise ValueError(
-                f"'{self.name}' has shape {tuple(view.shape)}, but must have {self.shape}"
-            )
-        return view
-
-    def allocate(self, q: View, stream: int) -> "_Output":
-        if self.array is not None:
-            return self
-        array = _arrays.empty(self.name, q, self.shape, self.dtype, stream)
-        return _Output(self.name, array, self.shape, self.dtype)
-
-
 def _attach_workspace(call: Call, workspace: View, q: View) -> None:
-    _check_device("workspace", workspace, q)
+    check_device("workspace", workspace, q)
     if workspace.dtype != "ui8":
         raise TypeError(f"'workspace' is {workspace.dtype}, but must be uint8")
     size = math.prod(workspace.shape) * DTYPES[workspace.dtype].size
@@ -91,12 +41,21 @@ def _attach_workspace(call: Call, workspace: View, q: View) -> None:
 class Kernel:
     """What `fa_mlir.compile` returns.
 
-    It serves any batch, lengths and strides, with the head counts, depths and types that it was
-    compiled for.
+    It serves any batch, lengths and strides, with the head counts, depths, types and storage form
+    that it was compiled for.
     """
 
-    def __init__(self, program: Program, scale: float | None, emulator: Emulator | None) -> None:
-        self._program, self._scale, self._emulator = program, scale, emulator
+    def __init__(
+        self,
+        description: Description,
+        target: str,
+        schedule: str | None,
+        scale: float | None,
+        emulator: Emulator | None,
+    ) -> None:
+        self._program = get_program(description, target, schedule)
+        self._description, self._scale, self._emulator = description, scale, emulator
+        self._index_types = {name: type_.dtype for name, type_ in description.indices}
 
     @property
     def target(self) -> str:
@@ -111,7 +70,7 @@ class Kernel:
     def ir(self, level: str = "description") -> str:
         """Returns the text at a level: description, algorithm, tile, threads, llvm or asm."""
         if level == "description":
-            return self._program.description.to_mlir()
+            return self._description.to_mlir()
         if level not in _compiler.LEVELS:
             levels = ", ".join(("description", *_compiler.LEVELS))
             raise ValueError(f"'level' is {level!r}, but must be one of {levels}")
@@ -135,9 +94,10 @@ class Kernel:
         out: Array | None = None,
         lse_out: Array | None = None,
         max_sms: int | None = None,
+        **storage: Unpack[Storage],
     ) -> str:
         """Returns the name of the plan that a call with these arguments runs."""
-        name: bytes = self._select(view_inputs(q, k, v, 0), out, lse_out, max_sms).name
+        name: bytes = self._select(Inputs(q, k, v, storage, 0), out, lse_out, max_sms).name
         return name.decode()
 
     def workspace_size(
@@ -149,9 +109,11 @@ class Kernel:
         out: Array | None = None,
         lse_out: Array | None = None,
         max_sms: int | None = None,
+        **storage: Unpack[Storage],
     ) -> int:
         """Returns how many bytes of workspace a call with these arguments needs."""
-        return int(self._select(view_inputs(q, k, v, 0), out, lse_out, max_sms).workspace_bytes)
+        plan = self._select(Inputs(q, k, v, storage, 0), out, lse_out, max_sms)
+        return int(plan.workspace_bytes)
 
     def __call__(
         self,
@@ -165,6 +127,8 @@ class Kernel:
         workspace: Array | None = None,
         stream: Any = None,
         max_sms: int | None = None,
+        check: bool | None = None,
+        **storage: Unpack[Storage],
     ) -> Any:
         """Runs the kernel, allocating only the outputs and workspace that it is not given.
 
@@ -178,13 +142,16 @@ class Kernel:
             workspace: A uint8 array of at least `workspace_size` bytes.
             stream: A CUDA stream or its handle. By default, PyTorch's current stream.
             max_sms: The most multiprocessors that a persistent kernel may occupy.
+            check: As for `attention`.
+            **storage: The offsets, lengths and page table that the kernel was compiled with,
+                and optionally `max_q_len` and `max_kv_len`.
 
         Returns:
             The output, or with `return_lse` the output and the LSE.
         """
         handle = _arrays.stream_handle(stream, q)
-        inputs = view_inputs(q, k, v, handle)
-        return self._run(inputs, handle, scale, out, lse_out, workspace, max_sms)
+        inputs = Inputs(q, k, v, storage, handle)
+        return self._run(inputs, handle, scale, out, lse_out, workspace, max_sms, check)
 
     def _run(
         self,
@@ -195,8 +162,12 @@ class Kernel:
         lse_out: Array | None = None,
         workspace: Array | None = None,
         max_sms: int | None = None,
+        check: bool | None = None,
     ) -> Any:
         q = inputs.q
+        self._check_inputs(inputs)
+        if check or (check is None and q.gpu is None):
+            inputs.check_entries()
         executable = self._executable(q.gpu)
         outputs = [output.allocate(q, stream) for output in self._outputs(inputs, out, lse_out)]
         views = self._arguments(inputs, outputs, scale, stream)
@@ -213,39 +184,55 @@ class Kernel:
     def _select(
         self, inputs: Inputs, out: Array | None, lse_out: Array | None, max_sms: int | None
     ) -> PlanInfo:
+        self._check_inputs(inputs)
         views = self._arguments(inputs, self._outputs(inputs, out, lse_out), None, 0)
         call = _runtime.make_call(views, 0, _processor_limit(max_sms))
         return self._executable(inputs.q.gpu).select(call)
 
     def _executable(self, gpu: int | None) -> Executable:
-        return self._program.on_host(self._emulator) if gpu is None else self._program.on_gpu(gpu)
+        return self._program.load(gpu, self._emulator)
 
-    def _outputs(self, inputs: Inputs, out: Array | None, lse_out: Array | None) -> list[_Output]:
-        description = self._program.description
-        batch, length, heads, _ = inputs.q.shape
-        shape = (batch, length, heads, inputs.v.shape[3])
-        outputs = [_Output("out", out, shape, description.out_dtype)]
+    def _check_inputs(self, inputs: Inputs) -> None:
+        if inputs.indices.keys() != self._index_types.keys():
+            name = min(inputs.indices.keys() ^ self._index_types.keys())
+            if name in inputs.indices:
+                raise ValueError(f"'{name}' needs a kernel that was compiled with it")
+            raise ValueError(f"'{name}' must be given, as the kernel was compiled with it")
+        for name, view in (
+            ("q", inputs.q),
+            ("k", inputs.k),
+            ("v", inputs.v),
+            *inputs.indices.items(),
+        ):
+            dtype = self._index_types.get(name, self._description.q.dtype)
+            if view.dtype != dtype:
+                raise TypeError(f"'{name}' is {view.dtype}, but the kernel takes {dtype}")
+        inputs.check_batch()
+
+    def _outputs(self, inputs: Inputs, out: Array | None, lse_out: Array | None) -> list[Output]:
+        description = self._description
+        shape = (*inputs.q.shape[:-1], inputs.v.shape[-1])
+        outputs = [Output("out", out, shape, description.out_dtype)]
         if description.has_lse:
-            outputs.append(_Output("lse_out", lse_out, (batch, heads, length), "f32"))
+            outputs.append(Output("lse_out", lse_out, lse_shape(shape), "f32"))
         elif lse_out is not None:
             raise ValueError("'lse_out' needs a kernel that was compiled with return_lse=True")
         return outputs
 
     def _arguments(
-        self, inputs: Inputs, outputs: list[_Output], scale: float | None, stream: int
+        self, inputs: Inputs, outputs: list[Output], scale: float | None, stream: int
     ) -> list[View]:
-        dtype = self._program.description.q.dtype
-        for name, view in zip(Inputs._fields, inputs, strict=True):
-            if view.dtype != dtype:
-                raise TypeError(f"'{name}' is {view.dtype}, but the kernel takes {dtype}")
-        views = [*inputs, *(output.view(inputs.q, stream) for output in outputs)]
+        views = [inputs.q, inputs.k, inputs.v]
+        views += [output.view(inputs.q, stream) for output in outputs]
         if scale is None:
             scale = self._scale
         elif self._scale is None:
             raise ValueError("'scale' needs a kernel that was compiled with a scale")
         else:
             check_scale(scale)
-        return views if scale is None else [*views, _runtime.scalar(scale)]
+        if scale is not None:
+            views.append(_runtime.scalar(scale))
+        return [*views, *inputs.indices.values()]
 
 
 def _processor_limit(max_sms: int | None) -> int:

@@ -3,7 +3,7 @@
 import functools
 
 from fa_mlir import _compiler, _runtime
-from fa_mlir._description import Description
+from fa_mlir._description import Combination, Description
 from fa_mlir._runtime import Emulator, Executable
 
 HOST_TARGET = "cpu"
@@ -12,17 +12,22 @@ HOST_TARGET = "cpu"
 class Program:
     """A description compiled for a target, and loaded on each device that has run it."""
 
-    def __init__(self, description: Description, target: str, schedule: str | None) -> None:
+    def __init__(
+        self, description: Description | Combination, target: str, schedule: str | None
+    ) -> None:
         description.verify()
         self.description, self.target, self.schedule = description, target, schedule
         self.bundle, self.report = self.compile("bundle")
         # A GPU's kernels stay loaded, as a captured graph may hold them. Emulators are many (one
         # for each seed) and large.
-        self.on_gpu = functools.cache(self._load_on_gpu)
-        self.on_host = functools.lru_cache(maxsize=4)(self._load_on_host)
+        self._on_gpu = functools.cache(self._load_on_gpu)
+        self._on_host = functools.lru_cache(maxsize=4)(self._load_on_host)
 
     def compile(self, emit: str) -> _compiler.Compilation:
         return _compiler.compile_text(self.description.to_mlir(), self.target, self.schedule, emit)
+
+    def load(self, gpu: int | None, emulator: Emulator | None) -> Executable:
+        return self._on_host(emulator) if gpu is None else self._on_gpu(gpu)
 
     def _load_on_gpu(self, ordinal: int) -> Executable:
         if self.target == HOST_TARGET:
@@ -52,3 +57,12 @@ def choose_target(target: str | None, gpu: int | None) -> str:
     if native not in known:
         raise NotImplementedError(f"GPU {gpu} is {native}, but the targets are {', '.join(known)}")
     return native
+
+
+def check_emulator(emulator: Emulator | None, target: str, gpu: int | None) -> None:
+    if emulator is None:
+        return
+    if not isinstance(emulator, Emulator):
+        raise TypeError(f"'emulator' is a {type(emulator).__name__}, but must be an Emulator")
+    if gpu is not None or target == HOST_TARGET:
+        raise ValueError("'emulator' needs host arrays and a GPU target")

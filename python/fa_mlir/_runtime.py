@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from fa_mlir._library import Call, PlanInfo, check, library
 from fa_mlir._view import View
 
-_TYPES = {"bf16": 0, "f16": 1, "f32": 2}  # FaType
+_TYPES = {"bf16": 0, "f16": 1, "f32": 2, "i32": 3, "i64": 4, "ui32": 5, "ui64": 6}  # FaType
 _MAX_RANK = 6
 
 # An FaArgument of each rank. Packing bytes takes a tenth of the time that filling in ctypes

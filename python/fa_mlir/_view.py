@@ -27,9 +27,14 @@ DTYPES = {
     "bf16": DType("bfloat16", 2),
     "f16": DType("float16", 2),
     "f32": DType("float32", 4),
+    "i32": DType("int32", 4),
+    "i64": DType("int64", 8),
+    "ui32": DType("uint32", 4),
+    "ui64": DType("uint64", 8),
     "ui8": DType("uint8", 1),
 }
 FLOAT_TYPES = ("bf16", "f16", "f32")
+INDEX_TYPES = ("i32", "i64", "ui32", "ui64")
 _SHORT_NAMES = {dtype.long_name: name for name, dtype in DTYPES.items()}
 
 

@@ -1,14 +1,24 @@
 """Runs the same NumPy problem in the emulator or on an H100, and checks what came out."""
 
+import contextlib
+
 import ml_dtypes
 import numpy as np
+import pytest
 
 import fa_mlir
 from fa_mlir import masks, testing
+from fa_mlir._storage import INDICES
 
 BF16, F16, F32 = ml_dtypes.bfloat16, np.float16, np.float32
 CAUSAL = masks.causal()
 MARKER = -7.0
+NAIVE = "#fa.schedule<queries = 4, keys = 32, groups = 4, naive = true>"
+FAST_PLANS = ("tiled", "cluster", "workspace")
+
+each_kernel = pytest.mark.parametrize(
+    "kernel", [{}, {"schedule": NAIVE, "plan": "naive"}], ids=["tiled", "naive"]
+)
 
 
 def normal(q_len, kv_len, depth=64, *, dtype=BF16, batch=1, heads=1, kv_heads=1, v_depth=None):
@@ -34,55 +44,112 @@ def _owner(array):
     return array if array.base is None else _owner(array.base)
 
 
-class Device:
-    def run(self, q, k, v, *, out_dtype=None, plan="tiled", **options):
-        """Returns O and LSE, after checking the plan that ran and the memory around them."""
-        (batch, q_len, heads, _), depth = q.shape, v.shape[3]
-        out_frame = np.full((batch + 1, q_len + 2, heads, depth + 8), MARKER, out_dtype or q.dtype)
-        lse_frame = np.full((batch + 1, heads, q_len + 2), MARKER, F32)
-        out, lse = out_frame[:batch, 1:-1, :, :depth], lse_frame[:batch, :, 1:-1]
-        assert self.launch(q, k, v, out, lse, **options) == plan
-        results = out.copy(), lse.copy()
-        out[:], lse[:] = MARKER, MARKER
-        assert (out_frame == MARKER).all()
-        assert (lse_frame == MARKER).all()
+class _Framed:
+    """An output and its LSE, filled with a marker and surrounded by more of it."""
+
+    def __init__(self, shape, dtype):
+        *batch, length, heads, depth = shape
+        spare, inside = [size + 1 for size in batch], [slice(size) for size in batch]
+        self._frames = (
+            np.full((*spare, length + 2, heads, depth + 8), MARKER, dtype),
+            np.full((*spare, heads, length + 2), MARKER, F32),
+        )
+        self.out = self._frames[0][*inside, 1:-1, :, :depth]
+        self.lse = self._frames[1][*inside, :, 1:-1]
+
+    def results(self):
+        """Returns O and LSE, after checking the memory around them."""
+        results = self.out.copy(), self.lse.copy()
+        self.out[:], self.lse[:] = MARKER, MARKER
+        assert all((frame == MARKER).all() for frame in self._frames)
         return results
+
+
+def _select(options, names):
+    return {name: options[name] for name in names if name in options}
+
+
+class Device:
+    def run(self, q, k, v, *, out_dtype=None, plan=FAST_PLANS, **options):
+        """Returns O and LSE, after checking the plan that ran and the memory around them.
+
+        `plan` is a name, or a tuple of the names that may run.
+        """
+        framed = _Framed((*q.shape[:-1], v.shape[-1]), out_dtype or q.dtype)
+        ran = self.launch(q, k, v, framed.out, framed.lse, **options)
+        assert ran in ((plan,) if isinstance(plan, str) else plan)
+        return framed.results()
 
     def check(self, q, k, v, **options):
         """Like `run`, and holds the results to the accuracy rule."""
         out, lse = self.run(q, k, v, **options)
-        meaning = {name: options[name] for name in ("mask", "align", "scale") if name in options}
+        meaning = _select(options, ("mask", "align", "scale", *INDICES))
         testing.assert_accurate(out, q, k, v, lse=lse, **meaning)
         return out, lse
 
-    def call(self, q, k, v, out, lse, max_sms=None, **options):
-        kernel = fa_mlir.compile(q, k, v, out=out, return_lse=True, target="sm_90a", **options)
-        kernel(q, k, v, out=out, lse_out=lse, max_sms=max_sms)
-        return kernel.plan(q, k, v, out=out, lse_out=lse)
+    def launch(self, q, k, v, out, lse, *, seed=0, max_sms=None, check=None, **options):
+        """Runs into `out` and `lse` with a workspace full of NaN, and returns the plan's name."""
+        with self.writing(out, lse) as (out, lse):
+            q, k, v = map(self.upload, (q, k, v))
+            indices = {name: self.upload(options.pop(name)) for name in _select(options, INDICES)}
+            options |= self.options(seed) | indices
+            kernel = fa_mlir.compile(q, k, v, out=out, return_lse=True, **options)
+            call = {"out": out, "lse_out": lse, "max_sms": max_sms, **indices}
+            workspace = np.full(kernel.workspace_size(q, k, v, **call), 0xFF, np.uint8)
+            kernel(q, k, v, workspace=self.upload(workspace), check=check, **call)
+            return kernel.plan(q, k, v, **call)
+
+    def combine(self, outs, lses, out_dtype=None):
+        """Returns what `lse_combine` does, after checking the memory around it."""
+        framed = _Framed(outs[0].shape, out_dtype or outs[0].dtype)
+        with self.writing(framed.out, framed.lse) as (out, lse):
+            parts = map(self.upload, outs), map(self.upload, lses)
+            fa_mlir.lse_combine(*parts, out=out, lse_out=lse, **self.options(seed=0))
+        return framed.results()
 
 
-class Emulated(Device):
-    def launch(self, *arrays, seed=0, **options):
-        return self.call(*arrays, emulator=fa_mlir.Emulator(seed, processors=4), **options)
+class _OnHost(Device):
+    def upload(self, array):
+        return array
+
+    def writing(self, *arrays):
+        return contextlib.nullcontext(arrays)
+
+
+class Cpu(_OnHost):
+    def options(self, seed):
+        return {"target": "cpu"}
+
+
+class Emulated(_OnHost):
+    def options(self, seed):
+        return {"target": "sm_90a", "emulator": fa_mlir.Emulator(seed, processors=4)}
 
 
 class Hardware(Device):
-    def launch(self, *arrays, seed=0, **options):
+    def options(self, seed):
+        return {"target": "sm_90a"}
+
+    def upload(self, array):
+        return self._mirror(array)[1]
+
+    @contextlib.contextmanager
+    def writing(self, *arrays):
+        """Yields the arrays on the GPU, and then copies back all the memory that they view."""
+        memories, tensors = zip(*map(self._mirror, arrays), strict=True)
+        yield tensors
+        for array, memory in zip(arrays, memories, strict=True):
+            _owner(array).reshape(-1).view(np.uint8)[:] = memory.cpu().numpy()
+
+    def _mirror(self, array):
+        """Returns a copy of all the memory that `array` views, and the same view of that."""
         import torch
 
-        def upload(array):
-            """Returns a copy of all the memory that `array` views, and the same view of that."""
-            owner = _owner(array)
-            memory = torch.from_numpy(owner.reshape(-1).view(np.uint8)).cuda()
-            dtype = getattr(torch, array.dtype.name)
-            if array.size == 0:
-                return memory, torch.empty(array.shape, dtype=dtype, device="cuda")
-            strides = [stride // array.itemsize for stride in array.strides]
-            offset = (array.ctypes.data - owner.ctypes.data) // array.itemsize
-            return memory, memory.view(dtype).as_strided(array.shape, strides, offset)
-
-        memories, tensors = zip(*map(upload, arrays), strict=True)
-        plan = self.call(*tensors, **options)
-        for array, memory in zip(arrays[3:], memories[3:], strict=True):
-            _owner(array).reshape(-1).view(np.uint8)[:] = memory.cpu().numpy()
-        return plan
+        owner = _owner(array)
+        memory = torch.from_numpy(owner.ravel("K").view(np.uint8)).cuda()
+        dtype = getattr(torch, array.dtype.name)
+        if array.size == 0:
+            return memory, torch.empty(array.shape, dtype=dtype, device="cuda")
+        strides = [stride // array.itemsize for stride in array.strides]
+        offset = (array.ctypes.data - owner.ctypes.data) // array.itemsize
+        return memory, memory.view(dtype).as_strided(array.shape, strides, offset)

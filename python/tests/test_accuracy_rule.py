@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from batches import KEY_FORMS, QUERY_FORMS, sequences, store
 from fa_mlir import masks, testing
 
 
@@ -76,3 +77,27 @@ def test_an_empty_row_must_have_an_infinite_lse(problem):
     inputs, out, lse = problem
     lse[0, 0, 0] = -1e30
     assert not testing.Checker(*inputs, mask=masks.causal()).measure(out, lse).ok
+
+
+@pytest.mark.parametrize("kv_form", KEY_FORMS[1:])
+@pytest.mark.parametrize("q_form", QUERY_FORMS[1:])
+def test_every_storage_form_gives_each_sequence_its_own_answer(q_form, kv_form):
+    batch = sequences([5, 0, 2, 1], [2, 4, 5, 0], ramp=True)
+    stored = store(batch, q_form, kv_form, page_size=3)
+    options = {"mask": masks.causal(), **stored.indices}
+    out, lse = testing.reference(*stored.operands, **options)
+    means = [out[rows][:, 0, 0].tolist() for rows in stored.rows]
+    assert means == [[0, 0, 0, 1, 1.5], [], [2.5, 3], [0]]
+
+    checker = testing.Checker(*stored.operands, **options)
+    assert checker.measure(out, lse).ok
+    out[stored.rows[2]] += 0.01
+    assert not checker.measure(out, lse).ok
+
+
+def test_padding_rows_count_and_unowned_rows_do_not():
+    for q_form, ok in (("padded", False), ("ragged", True)):
+        stored = store(sequences([2], [3]), q_form, "dense")
+        out, _ = testing.reference(*stored.operands, **stored.indices)
+        out[..., -1, :, :] = math.nan
+        assert testing.Checker(*stored.operands, **stored.indices).measure(out).ok == ok

@@ -30,7 +30,7 @@ GOOD = {"q": zeros(2, 5, 4, 64), "k": zeros(2, 7, 2, 64), "v": zeros(2, 7, 2, 64
         ({"q": [1.0]}, TypeError, "'q' is a list"),
         ({"q": zeros(2, 5, 4, 64, dtype="f8")}, TypeError, "'q' is float64"),
         ({"q": zeros(2, 5, 4, 64, dtype=">f2")}, TypeError, "'q' is >f2"),
-        ({"q": Foreign(zeros(2, 5, 4, 64, dtype="i4"))}, TypeError, "'q' is int32"),
+        ({"q": Foreign(zeros(2, 5, 4, 64, dtype="i4"))}, TypeError, "'q' is i32"),
         ({"q": Foreign(GOOD["q"], (10, 0))}, NotImplementedError, "'q' is on a device of"),
         ({"k": zeros(2, 7, 2, 64, dtype="f4")}, TypeError, "'k' is f32, but 'q' is f16"),
         ({"v": zeros(7, 2, 64)}, ValueError, r"'v' has shape \(7, 2, 64\)"),
@@ -73,6 +73,7 @@ def test_attention(wrong, error, message):
         ({"lse_out": zeros(2, 4, 5, dtype="f4")}, ValueError, "'lse_out' needs .* return_lse"),
         ({"workspace": zeros(8)}, TypeError, "'workspace' is f16"),
         ({"workspace": zeros(8, dtype="u1")[::2]}, ValueError, "'workspace' must be .* contig"),
+        ({"q_lengths": zeros(2, dtype="i4")}, ValueError, "'q_lengths' needs a kernel that was"),
         ({"stream": "default"}, TypeError, "'stream' is 'default'"),
         ({"max_sms": 0}, ValueError, "'max_sms' is 0"),
         ({"max_sms": 1.5}, TypeError, "'max_sms' is a float"),
@@ -81,6 +82,92 @@ def test_attention(wrong, error, message):
 def test_kernel_call(wrong, error, message):
     with pytest.raises(error, match=message):
         fa_mlir.compile(**GOOD)(**GOOD | wrong)
+
+
+def ints(*values, dtype=np.int32):
+    return np.array(values, dtype)
+
+
+RAGGED = {
+    "q": zeros(5, 4, 64),
+    "k": zeros(7, 2, 64),
+    "v": zeros(7, 2, 64),
+    "q_offsets": ints(0, 2, 5),
+    "kv_offsets": ints(0, 3, 7),
+}
+PADDED = GOOD | {"q_lengths": ints(5, 1), "kv_lengths": ints(7, 3), "kv_starts": ints(0, 4)}
+# Two pages of 7. The last entry is not used.
+PAGED = GOOD | {"kv_lengths": ints(14, 7), "page_table": ints([0, 1], [1, -5])}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        (GOOD | {"splits": 0}, ValueError, "'splits' is 0, but must be in 1 to 128"),
+        (GOOD | {"splits": 2.0}, TypeError, "'splits' is a float"),
+        (GOOD | {"max_q_len": -1}, ValueError, "'max_q_len' is -1"),
+        (GOOD | {"max_kv_len": "7"}, TypeError, "'max_kv_len' is a str"),
+        (GOOD | {"max_kv_len": 6}, ValueError, "'max_kv_len' is 6, but sequence 0 has 7 keys"),
+        (GOOD | {"kv_lengths": [7, 7]}, TypeError, "'kv_lengths' is a list"),
+        (GOOD | {"kv_lengths": ints(7, 7, dtype="i2")}, TypeError, "'kv_lengths' is int16"),
+        (GOOD | {"kv_starts": ints(0, 0)}, ValueError, "'kv_starts' needs 'kv_lengths'"),
+        (GOOD | {"q_offsets": ints(0, 5)}, ValueError, r"'q' has .* \[total_q, heads, depth\]"),
+        (RAGGED | {"q_lengths": ints(2, 3)}, ValueError, "'q_lengths' cannot be used with 'q_off"),
+        (RAGGED | {"q_offsets": ints()}, ValueError, "'q_offsets' is empty"),
+        (RAGGED | {"kv_offsets": ints(0, 7)}, ValueError, "'kv_offsets' is for 1 .* is for 2"),
+        (RAGGED | {"q_offsets": ints(0, 4, 3)}, ValueError, r"q_offsets\[2\] is 3, .* decrease"),
+        (RAGGED | {"q_offsets": ints(-1, 2, 5)}, ValueError, r"q_offsets\[0\] is -1"),
+        (RAGGED | {"kv_offsets": ints(0, 3, 8)}, ValueError, r"kv_offsets\[2\] is 8, .* 0 to 7"),
+        (RAGGED | {"kv_offsets": Foreign(ints(0, 9, 7))}, ValueError, r"kv_offsets\[1\] is 9"),
+        (RAGGED | {"max_q_len": 2}, ValueError, "'max_q_len' is 2, but sequence 1 has 3 queries"),
+        (PADDED | {"q_lengths": ints(5, 6)}, ValueError, r"q_lengths\[1\] is 6, .* 0 to 5"),
+        (PADDED | {"kv_lengths": ints(-1, 3)}, ValueError, r"kv_lengths\[0\] is -1"),
+        (PADDED | {"kv_starts": ints(0, 5)}, ValueError, r"kv_starts\[1\] is 5 and kv_lengths"),
+        (PADDED | {"kv_starts": ints(0, 2**64 - 1, dtype="u8")}, ValueError, r"\[1\] is 18446"),
+        (PAGED | {"kv_lengths": None}, ValueError, "'page_table' needs 'kv_lengths'"),
+        (PAGED | {"kv_starts": ints(0, 0)}, ValueError, "'kv_starts' cannot be used with 'page_"),
+        (PAGED | {"page_table": ints(0, 1)}, ValueError, r"must be \[batch, max_pages\]"),
+        (PAGED | {"kv_lengths": ints(15, 7)}, ValueError, r"kv_lengths\[0\] is 15, .* 0 to 14"),
+        (PAGED | {"kv_lengths": ints(14, 8)}, ValueError, r"page_table\[1, 1\] is -5"),
+        (PAGED | {"page_table": ints([0, 2], [1, 0])}, ValueError, r"\[0, 1\] is 2, .* 2 pages"),
+    ],
+)
+def test_storage(arguments, error, message):
+    with pytest.raises(error, match=message):
+        fa_mlir.attention(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "error", "message"),
+    [
+        ({"kv_starts": None}, ValueError, "'kv_starts' must be given"),
+        ({"kv_starts": ints(0, 4, dtype="i8")}, TypeError, "'kv_starts' is i64, but .* takes i32"),
+        ({"kv_start": ints(0, 4)}, TypeError, "no argument called 'kv_start'"),
+    ],
+)
+def test_storage_in_a_kernel_call(wrong, error, message):
+    with pytest.raises(error, match=message):
+        fa_mlir.compile(**PADDED)(**PADDED | wrong)
+
+
+OUT, LSE = GOOD["q"], zeros(2, 4, 5, dtype="f4")
+
+
+@pytest.mark.parametrize(
+    ("outs", "lses", "error", "message"),
+    [
+        (None, [LSE], TypeError, "'outs' is a NoneType"),
+        ([], [], ValueError, "'outs' has 0 parts, but must have 1 to 32"),
+        ([OUT] * 33, [LSE] * 33, ValueError, "'outs' has 33 parts"),
+        ([OUT, OUT], [LSE], ValueError, "'lses' has 1 parts, but 'outs' has 2"),
+        ([OUT, OUT[:1]], [LSE, LSE], ValueError, r"'outs\[1\]' has shape \(1, 5, 4, 64\)"),
+        ([OUT], [LSE.astype("f2")], TypeError, r"'lses\[0\]' is f16, but must be f32"),
+        ([OUT[0]], [LSE], ValueError, r"'lses\[0\]' has shape .* must have \(4, 5\)"),
+    ],
+)
+def test_lse_combine(outs, lses, error, message):
+    with pytest.raises(error, match=message):
+        fa_mlir.lse_combine(outs, lses)
 
 
 def test_unknown_level():
