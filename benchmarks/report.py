@@ -4,9 +4,11 @@ import argparse
 import json
 import statistics
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
+NAME_WIDTH = 20
 OURS = "fa-mlir"
+PAGED = "pages of "
 PEER_TITLES = {"cudnn": "cuDNN", "flash2": "FlashAttention-2", "flex": "FlexAttention"}
 
 
@@ -14,7 +16,11 @@ class Outcome(TypedDict, total=False):
     microseconds: float
     range: list[float]
     tflops: float
+    terabytes_per_second: float
+    """Of Q, K and V, if the workload is bound by memory."""
     rms_error: float
+    note: str
+    """Our plan, or how a peer departs from the workload."""
     failure: str
 
 
@@ -22,8 +28,15 @@ class Results(TypedDict):
     machine: dict[str, str]
     rounds: int
     peers: list[str]
-    workloads: dict[str, dict[str, Outcome]]
-    """By contender: `OURS`, the peers, and extra schedules under their text."""
+    plain_read: NotRequired[float]
+    """In TB/s."""
+    groups: dict[str, dict[str, dict[str, Outcome]]]
+    """By group, workload and contender: `OURS`, the peers, and our other variants."""
+
+
+def rows(results: Results) -> dict[str, dict[str, Outcome]]:
+    """Returns the workloads of every group."""
+    return {name: row for group in results["groups"].values() for name, row in group.items()}
 
 
 def speedup(outcomes: dict[str, Outcome], name: str = OURS) -> float | None:
@@ -37,66 +50,94 @@ def _cell(value: float | None, digits: int, width: int = 10) -> str:
     return f"{'-' if value is None else f'{value:.{digits}f}':>{width}}"
 
 
-def format_header(peers: list[str]) -> str:
-    columns = "".join(f"{name:>10}" for name in [*peers, OURS, "TFLOP/s", "peer/ours"])
-    return f"{'median, us':<16}{columns}"
+def format_header(results: Results) -> str:
+    titles = [*results["peers"], OURS, "TFLOP/s", "TB/s", "of a read", "peer/ours"]
+    return f"{'median, us':<{NAME_WIDTH}}" + "".join(f"{title:>10}" for title in titles)
 
 
-def format_workload(name: str, outcomes: dict[str, Outcome], peers: list[str]) -> str:
-    """Returns a row, then one for each extra schedule from the fastest, then the failures."""
+def format_workload(name: str, outcomes: dict[str, Outcome], results: Results) -> str:
+    """Returns a row, then one for each of our other variants, then the notes and failures."""
+    peers, default = results["peers"], outcomes[OURS].get("microseconds")
 
     def our_cells(contender: str) -> str:
         outcome = outcomes[contender]
-        times = _cell(outcome.get("microseconds"), 1) + _cell(outcome.get("tflops"), 0)
-        return times + _cell(speedup(outcomes, contender), 3)
+        rate = outcome.get("terabytes_per_second")
+        cells = (
+            _cell(outcome.get("microseconds"), 1),
+            _cell(outcome.get("tflops"), 0),
+            _cell(rate, 2),
+            _cell(None if rate is None else rate / results["plain_read"], 3),
+            _cell(speedup(outcomes, contender), 3),
+        )
+        return f"{''.join(cells)}  {outcome.get('note', '')}"
 
-    peer_cells = "".join(_cell(outcomes[peer].get("microseconds"), 1) for peer in peers)
-    lines = [f"{name:<16}{peer_cells}{our_cells(OURS)}"]
-    extras = [key for key in outcomes if key not in (OURS, *peers) and "tflops" in outcomes[key]]
-    for extra in sorted(extras, key=lambda key: outcomes[key]["microseconds"]):
-        lines.append(f"{'':<{16 + len(peer_cells)}}{our_cells(extra)}  {extra}")
+    def order(contender: str) -> float:
+        """Keeps the page sizes as they come, and puts the rest after them from the fastest."""
+        return 0 if contender.startswith(PAGED) else outcomes[contender]["microseconds"]
+
+    peer_cells = "".join(_cell(outcomes.get(peer, {}).get("microseconds"), 1) for peer in peers)
+    lines = [f"{name:<{NAME_WIDTH}}{peer_cells}{our_cells(OURS)}"]
+    others = [key for key in outcomes if key not in (OURS, *peers) and "tflops" in outcomes[key]]
+    for other in sorted(others, key=order):
+        time = outcomes[other]["microseconds"]
+        change = f" ({time / default - 1:+.1%}, {time - default:+.1f} us)" if default else ""
+        lines.append(f"{'':<{NAME_WIDTH + len(peer_cells)}}{our_cells(other)}: {other}{change}")
     for contender, outcome in outcomes.items():
         if "failure" in outcome:
             reason = outcome["failure"].partition("\n")[0]
             lines.append(f"  {contender} was not timed: {reason}")
+        elif contender in peers and "note" in outcome:
+            lines.append(f"  {contender} {outcome['note']}")
     return "\n".join(lines)
 
 
-def format_summary(results: Results) -> str:
-    workloads = results["workloads"]
+def _format_group(group: str, workloads: dict[str, dict[str, Outcome]]) -> str:
     ratios = {name: ratio for name in workloads if (ratio := speedup(workloads[name]))}
     if not ratios:
-        return "no workload has a time both for us and for a peer"
+        return f"  {group}: no workload has a time both for us and for a peer"
     lowest = min(ratios, key=ratios.__getitem__)
     return (
-        f"fastest peer / ours on {results['machine']['gpu']}, {len(ratios)} of {len(workloads)} "
-        f"workloads: geometric mean {statistics.geometric_mean(ratios.values()):.3f}, "
+        f"  {group}, {len(ratios)} of {len(workloads)} workloads: "
+        f"geometric mean {statistics.geometric_mean(ratios.values()):.3f}, "
         f"lowest {ratios[lowest]:.3f} ({lowest})"
     )
 
 
+def format_summary(results: Results) -> str:
+    lines = [f"fastest peer / ours on {results['machine']['gpu']}"]
+    lines += [_format_group(*group) for group in results["groups"].items()]
+    if "plain_read" in results:
+        lines.append(f"a plain read of 2 GiB runs at {results['plain_read']:.2f} TB/s")
+    return "\n".join(lines)
+
+
 def plot(results: Results, path: Path) -> None:
-    """Draws each contender's throughput on each workload."""
+    """Draws each contender's throughput on each workload, with a panel for each group."""
     from matplotlib.figure import Figure
 
-    workloads = results["workloads"]
+    groups = results["groups"]
     contenders = [OURS, *results["peers"]]
     colours = {OURS: "#d55e00", "cudnn": "#0072b2", "flash2": "#56b4e9", "flex": "#999999"}
-    figure = Figure(figsize=(max(6, 0.6 * len(workloads)), 4.2), layout="constrained")
-    axes = figure.subplots()
+    widths = [len(workloads) + 1 for workloads in groups.values()]
+    figure = Figure(figsize=(max(6, 0.6 * sum(widths)), 4.2), layout="constrained")
+    panels = figure.subplots(1, len(groups), width_ratios=widths, squeeze=False)[0]
     width = 0.8 / len(contenders)
-    for index, name in enumerate(contenders):
-        offset = (index + 0.5) * width - 0.4
-        axes.bar(
-            [position + offset for position in range(len(workloads))],
-            [outcomes[name].get("tflops", 0) for outcomes in workloads.values()],
-            width,
-            label=PEER_TITLES.get(name, name),
-            color=colours[name],
-        )
-    axes.set_xticks(range(len(workloads)), list(workloads), rotation=40, ha="right")
-    axes.set(ylabel="TFLOP/s", title=f"Attention forward on {results['machine']['gpu']}")
-    axes.spines[["top", "right"]].set_visible(False)
+    for axes, (group, workloads) in zip(panels, groups.items(), strict=True):
+        in_bytes = any("terabytes_per_second" in row[OURS] for row in workloads.values())
+        rate = "terabytes_per_second" if in_bytes else "tflops"
+        for index, name in enumerate(contenders):
+            offset = (index + 0.5) * width - 0.4
+            axes.bar(
+                [position + offset for position in range(len(workloads))],
+                [outcomes.get(name, {}).get(rate, 0) for outcomes in workloads.values()],
+                width,
+                label=PEER_TITLES.get(name, name) if axes is panels[0] else None,
+                color=colours[name],
+            )
+        axes.set_xticks(range(len(workloads)), list(workloads), rotation=40, ha="right")
+        axes.set(ylabel="TB/s" if in_bytes else "TFLOP/s", title=group)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(f"Attention forward on {results['machine']['gpu']}")
     figure.legend(loc="outside lower center", ncols=len(contenders), frameon=False)
     figure.savefig(path, dpi=110)
 
@@ -107,9 +148,9 @@ def main() -> None:
     parser.add_argument("plot", type=Path, nargs="?")
     arguments = parser.parse_args()
     results: Results = json.load(arguments.results)
-    print(format_header(results["peers"]))
-    for name, outcomes in results["workloads"].items():
-        print(format_workload(name, outcomes, results["peers"]))
+    print(format_header(results))
+    for name, outcomes in rows(results).items():
+        print(format_workload(name, outcomes, results))
     print(format_summary(results))
     if arguments.plot:
         plot(results, arguments.plot)

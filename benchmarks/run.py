@@ -9,28 +9,31 @@ import functools
 import json
 import sys
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-import fa_mlir
+import ours
 import report
 import workloads
+from contender import Contender
+from ours import Variant
 from workloads import Workload
 
-TARGET = "sm_90a"
+SELECTION_HELP = """groups (prefill, decode, extend, ragged, mixed), depths of prefill, or globs
+such as 'd128-*-causal'"""
+EXTRAS_HELP = """extra contenders, as JSON: {"<group, depth or glob>": [contender]}, where each is
+a schedule or an object with any of "schedule", "splits" and "page_size" """
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="*", default=["*"], help="depths, or globs such as 'd128-*-causal'")
+    add("workloads", nargs="*", default=["*"], help=SELECTION_HELP)
     peers = list(report.PEER_TITLES)
     add("--peers", nargs="*", choices=peers, default=peers, help="all by default")
     add("--schedule", action="append", default=[], help="an extra contender in every workload")
-    add("--schedules", type=Path, help='extra contenders, as JSON: {"<depth or glob>": [schedule]}')
+    add("--splits", type=int, action="append", default=[], help="the same, with forced splits")
+    add("--schedules", type=Path, help=EXTRAS_HELP)
     add("--head-major", action="store_true", help="store inputs as [batch, heads, length, depth]")
     add("--rounds", type=int, default=20, help="timed replays of each graph")
     add("--output", type=Path, default=Path("build/benchmarks"), help="folder for the results")
@@ -40,72 +43,73 @@ def parse_arguments() -> argparse.Namespace:
         if arguments.rounds < 1:
             raise ValueError("--rounds must be at least 1")
         arguments.workloads = workloads.load(arguments.workloads)
-        arguments.schedules = load_schedules(arguments.schedules) if arguments.schedules else {}
-        arguments.schedules.setdefault("*", []).extend(arguments.schedule)
+        arguments.extras = load_extras(arguments.schedules) if arguments.schedules else {}
+        everywhere = arguments.extras.setdefault("*", [])
+        everywhere += [Variant(schedule) for schedule in arguments.schedule]
+        everywhere += [Variant(splits=splits) for splits in arguments.splits]
     except (OSError, ValueError) as error:
         parser.error(str(error))
     return arguments
 
 
-def load_schedules(path: Path) -> dict[str, list[str]]:
-    schedules = json.loads(path.read_text())
-    if not isinstance(schedules, dict) or not all(
-        isinstance(texts, list) and all(isinstance(text, str) for text in texts)
-        for texts in schedules.values()
-    ):
-        raise ValueError(f"{path} must map depths or globs to lists of schedules")
-    workloads.load(list(schedules))
-    return schedules
+def load_extras(path: Path) -> dict[str, list[Variant]]:
+    def parse(extra: object) -> Variant:
+        if isinstance(extra, str):
+            return Variant(extra)
+        if (
+            isinstance(extra, dict)
+            and extra
+            and extra.keys() <= {"schedule", "splits", "page_size"}
+        ):
+            return Variant(**extra)
+        raise ValueError(f"{path} has {extra!r}, but must have {EXTRAS_HELP}")
+
+    extras = json.loads(path.read_text())
+    if not isinstance(extras, dict) or not all(isinstance(each, list) for each in extras.values()):
+        raise ValueError(f"{path} must have {EXTRAS_HELP}")
+    workloads.load(list(extras))
+    return {pattern: list(map(parse, each)) for pattern, each in extras.items()}
 
 
 def start_compiling(
-    chosen: list[Workload], schedules: dict[str, list[str]], pool: ThreadPoolExecutor
-) -> dict[Workload, dict[str, Future[fa_mlir.Kernel]]]:
-    """Returns our contenders in each workload. Those that differ only in lengths are shared."""
-
-    @functools.cache
-    def submit(
-        heads: tuple[tuple[int, ...], ...], dtype: str, **options: Any
-    ) -> Future[fa_mlir.Kernel]:
-        examples = [np.empty((0, 0, *shape), dtype) for shape in heads]
-        return pool.submit(fa_mlir.compile, *examples, target=TARGET, **options)
-
-    kernels = {}
-    for workload in chosen:
-        texts: dict[str, str | None] = {report.OURS: None}
-        for pattern in filter(workload.matches, schedules):
-            texts |= {text: text for text in schedules[pattern]}
-        heads = tuple(shape[2:] for shape in workload.shapes)
-        kernels[workload] = {
-            name: submit(heads, workload.long_dtype, mask=workload.mask, schedule=text)
-            for name, text in texts.items()
-        }
-    return kernels
+    workload: Workload, extras: dict[str, list[Variant]], compiler: ours.Compiler
+) -> dict[str, Callable[[], Contender]]:
+    matching = [extra for pattern in filter(workload.matches, extras) for extra in extras[pattern]]
+    variants = ours.variants(workload, matching)
+    return {name: compiler.start(workload, variant) for name, variant in variants.items()}
 
 
 def main() -> int:
     arguments = parse_arguments()
     pool = ThreadPoolExecutor()
     try:
-        kernels = start_compiling(arguments.workloads, arguments.schedules, pool)
+        compiler = ours.Compiler(pool)
+        kernels = {
+            workload: start_compiling(workload, arguments.extras, compiler)
+            for workload in arguments.workloads
+        }
         # PyTorch takes seconds to import, during which the kernels compile.
+        import peers
         import timing
-        from peers import PEERS
 
         machine = timing.describe_machine()
         arguments.output.mkdir(parents=True, exist_ok=True)
         results = report.Results(
-            machine=machine, rounds=arguments.rounds, peers=arguments.peers, workloads={}
+            machine=machine, rounds=arguments.rounds, peers=arguments.peers, groups={}
         )
-        print(report.format_header(arguments.peers), flush=True)
-        for workload, ours in kernels.items():
-            contenders: dict[str, Callable[[], Any]] = {
-                name: functools.partial(PEERS[name], workload) for name in arguments.peers
+        if any(workload.memory_bound for workload in kernels):
+            results["plain_read"] = timing.measure_plain_read(arguments.rounds)
+        print(report.format_header(results), flush=True)
+        for workload, variants in kernels.items():
+            contenders: dict[str, Callable[[], Contender]] = {
+                name: functools.partial(build, workload)
+                for name, build in peers.available(workload).items()
+                if name in arguments.peers
             }
-            contenders |= {name: kernel.result for name, kernel in ours.items()}
+            contenders |= variants
             outcomes = timing.race(workload, contenders, arguments.rounds, arguments.head_major)
-            results["workloads"][workload.name] = outcomes
-            print(report.format_workload(workload.name, outcomes, arguments.peers), flush=True)
+            results["groups"].setdefault(workload.group, {})[workload.name] = outcomes
+            print(report.format_workload(workload.name, outcomes, results), flush=True)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -113,7 +117,7 @@ def main() -> int:
     (arguments.output / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     if not arguments.no_plot:
         report.plot(results, arguments.output / "results.png")
-    return any("failure" in outcomes[report.OURS] for outcomes in results["workloads"].values())
+    return any("failure" in outcomes[report.OURS] for outcomes in report.rows(results).values())
 
 
 if __name__ == "__main__":

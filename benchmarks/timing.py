@@ -1,5 +1,7 @@
 """Checks and times the contenders of one workload."""
 
+import functools
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -7,15 +9,18 @@ from typing import Any
 
 import torch
 
+from contender import Call, Contender, offsets
 from fa_mlir import testing
-from peers import Attention
 from report import Outcome
 from workloads import Workload
 
 CHECKED_ROWS = 48
 WARM_UP_ROUNDS = 3
-# A graph repeats its calls up to this much work (about 2 ms), to dwarf its own launch.
-GRAPH_FLOPS = 1e12
+# A graph repeats its calls for about this long, to dwarf its own launch.
+GRAPH_SECONDS = 2e-3
+# Rough figures for an H100, which only size the graphs.
+FLOPS_PER_SECOND, BYTES_PER_SECOND, SHORTEST_CALL_SECONDS = 5e14, 3e12, 8e-6
+PLAIN_READ_BYTES = 1 << 31
 
 
 def describe_machine() -> dict[str, str]:
@@ -28,29 +33,49 @@ def describe_machine() -> dict[str, str]:
     }
 
 
-def _make_calls(workload: Workload, head_major: bool) -> list[list[Any]]:
-    """Returns the Q, K and V of each call of a graph: sets that together are thrice L2."""
+def _make_inputs(workload: Workload, head_major: bool) -> list[list[Any]]:
+    """Returns sets of Q, K and V that together are thrice L2."""
     dtype = getattr(torch, workload.long_dtype)
-    set_bytes = sum(map(math.prod, workload.shapes)) * dtype.itemsize
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     torch.manual_seed(0)
     sets = [
         [torch.randn(shape, dtype=dtype, device="cuda") for shape in workload.shapes]
-        for _ in range(max(2, math.ceil(3 * l2_bytes / set_bytes)))
+        for _ in range(max(2, math.ceil(3 * l2_bytes / workload.bytes_read)))
     ]
     if head_major:
-        sets = [[x.transpose(1, 2).contiguous().transpose(1, 2) for x in each] for each in sets]
-    return sets * math.ceil(GRAPH_FLOPS / (len(sets) * workload.flops))
+        return [[x.transpose(-3, -2).contiguous().transpose(-3, -2) for x in each] for each in sets]
+    return sets
 
 
-def _capture(attend: Attention, calls: Sequence[Sequence[Any]]) -> tuple[Any, Any]:
+def _count_repeats(workload: Workload, sets: int) -> int:
+    seconds = max(
+        workload.flops / FLOPS_PER_SECOND,
+        workload.bytes_read / BYTES_PER_SECOND,
+        SHORTEST_CALL_SECONDS,
+    )
+    return math.ceil(GRAPH_SECONDS / (sets * seconds))
+
+
+def _make_checker(workload: Workload, inputs: Sequence[Any], unmasked: bool) -> testing.Checker:
+    q = inputs[0]
+    indices: dict[str, Any] = {}
+    rows = testing.sample_rows(q.shape[-3], CHECKED_ROWS)
+    if workload.ragged:
+        indices["q_offsets"] = offsets(workload.q_lens, q)
+        indices["kv_offsets"] = offsets(workload.kv_lens, q)
+        # A random sample would miss the short sequences, so add each one's last row.
+        rows = sorted({*rows, *(end - 1 for end in itertools.accumulate(workload.q_lens))})
+    return testing.Checker(*inputs, mask=None if unmasked else workload.mask, rows=rows, **indices)
+
+
+def _capture(calls: Sequence[Callable[[], Any]]) -> tuple[Any, Any]:
     """Returns a graph of the calls, and what replaying it gave for the last."""
-    attend(*calls[0])  # Compilation and planning cannot be captured.
+    calls[0]()  # Compilation and planning cannot be captured.
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
     try:
         for call in calls:
-            out = attend(*call)
+            out = call()
     finally:
         graph.capture_end()
     out.fill_(math.nan)
@@ -82,9 +107,24 @@ def _time(graphs: Mapping[str, Any], rounds: int) -> dict[str, list[float]]:
     }
 
 
+def measure_plain_read(rounds: int) -> float:
+    """Returns the TB/s of the fastest of PyTorch's ways to read 2 GiB and write next to nothing."""
+    with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
+        data = torch.randn(PLAIN_READ_BYTES // 4, dtype=torch.float32, device="cuda")
+        reads = {
+            "sum": data.sum,
+            "short rows": lambda: data.view(-1, 1 << 12).sum(1),
+            "long rows": lambda: data.view(-1, 1 << 16).sum(1),
+        }
+        repeats = 2
+        graphs = {name: _capture([read] * repeats)[0] for name, read in reads.items()}
+        milliseconds = min(map(statistics.median, _time(graphs, rounds).values())) / repeats
+    return round(PLAIN_READ_BYTES / milliseconds / 1e9, 3)
+
+
 def race(
     workload: Workload,
-    contenders: Mapping[str, Callable[[], Attention]],
+    contenders: Mapping[str, Callable[[], Contender]],
     rounds: int,
     head_major: bool,
 ) -> dict[str, Outcome]:
@@ -92,21 +132,25 @@ def race(
     torch.cuda.empty_cache()
     # The default stream cannot be captured.
     with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
-        calls = _make_calls(workload, head_major)
-        rows = testing.sample_rows(workload.q_len, CHECKED_ROWS)
-        checker = testing.Checker(*calls[-1], mask=workload.mask, rows=rows)
+        sets = _make_inputs(workload, head_major)
+        repeats = _count_repeats(workload, len(sets))
+        checkers = functools.cache(functools.partial(_make_checker, workload, sets[-1]))
 
         outcomes: dict[str, Outcome] = {name: {} for name in contenders}
-        graphs, keep_alive = {}, []
+        graphs = {}
+        calls: dict[str, list[Call]] = {}  # They own memory that the graphs read.
         for name, build in contenders.items():
             try:
-                attend = build()
-                graph, out = _capture(attend, calls)
+                prepare = build()
+                calls[name] = [prepare(*inputs) for inputs in sets]
+                graph, out = _capture([call.run for call in calls[name]] * repeats)
             except (RuntimeError, ValueError) as error:
                 outcomes[name]["failure"] = str(error).strip()
                 continue
-            keep_alive.append(attend)  # It may own memory that its graph reads.
-            accuracy = checker.measure(out)
+            last = calls[name][-1]
+            if last.note:
+                outcomes[name]["note"] = last.note
+            accuracy = checkers(last.unmasked).measure(out)
             if accuracy.ok:
                 graphs[name] = graph
                 outcomes[name]["rms_error"] = accuracy.rms
@@ -114,9 +158,13 @@ def race(
                 outcomes[name]["failure"] = f"wrong result: {accuracy}"
 
         for name, milliseconds in _time(graphs, rounds).items():
-            samples = [1e3 * time / len(calls) for time in milliseconds]
+            samples = [1e3 * time / (len(sets) * repeats) for time in milliseconds]
             median = statistics.median(samples)
             outcomes[name]["microseconds"] = round(median, 2)
             outcomes[name]["range"] = [round(min(samples), 2), round(max(samples), 2)]
             outcomes[name]["tflops"] = round(workload.flops / median / 1e6, 1)
+            if workload.memory_bound:
+                outcomes[name]["terabytes_per_second"] = round(
+                    workload.bytes_read / median / 1e6, 3
+                )
     return outcomes

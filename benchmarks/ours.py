@@ -1,0 +1,163 @@
+"""The ways in which fa-mlir runs a workload."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fa_mlir
+from contender import Call, Contender, integers, offsets
+from report import OURS, PAGED
+from workloads import Workload
+
+TARGET = "sm_90a"
+PAGE_SIZES = (1, 16, 64, 256)
+SPLIT_SCHEDULE = (
+    "#fa.schedule<queries = 64, keys = 64, groups = 1, heads = {heads}, residents = 2, "
+    "staging = 0, reduce = {reduce}>"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    schedule: str | None = None
+    splits: int | None = None
+    page_size: int | None = None
+    in_parts: bool = False
+    """Whether each run of equal query lengths gets a call of its own, with a dense Q."""
+
+    def __str__(self) -> str:
+        """Returns the options that are set."""
+        sizes = {"splits": self.splits, "page_size": self.page_size}
+        words = [f"{name}={size}" for name, size in sizes.items() if size]
+        return " ".join([self.schedule, *words] if self.schedule else words)
+
+
+def variants(workload: Workload, extras: Sequence[Variant]) -> dict[str, Variant]:
+    """Returns the default, what the workload's group compares it with, and `extras`."""
+    chosen = {OURS: Variant(page_size=workload.page_size)}
+    if workload.group in ("decode", "extend"):
+        chosen |= {f"{PAGED}{size}": Variant(page_size=size) for size in PAGE_SIZES}
+        for reduce in ("cluster", "workspace"):
+            text = SPLIT_SCHEDULE.format(heads=workload.heads // workload.kv_heads, reduce=reduce)
+            chosen[f"reduce = {reduce}"] = Variant(text)
+    if workload.group == "mixed":
+        chosen["prefill, then decode"] = Variant(page_size=workload.page_size, in_parts=True)
+    for extra in extras:
+        page_size = extra.page_size or workload.page_size
+        chosen[str(extra)] = dataclasses.replace(extra, page_size=page_size)
+    return chosen
+
+
+class _Signature(NamedTuple):
+    """What a kernel is compiled for."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    dtype: str
+    mask: fa_mlir.masks.Mask | None
+    indices: tuple[str, ...]
+    schedule: str | None
+    splits: int | None
+
+    def compile(self) -> fa_mlir.Kernel:
+        q, k, v = (np.empty(shape, self.dtype) for shape in self.shapes)
+        indices: dict[str, Any] = {
+            name: np.empty((0, 0) if name == "page_table" else 0, np.int32) for name in self.indices
+        }
+        options: dict[str, Any] = {"schedule": self.schedule, "splits": self.splits}
+        return fa_mlir.compile(q, k, v, mask=self.mask, target=TARGET, **options, **indices)
+
+
+def _signature(workload: Workload, variant: Variant) -> _Signature:
+    ragged_q = workload.ragged and not variant.in_parts
+    ragged_keys = workload.ragged and not variant.page_size
+    indices = ["q_offsets"] * ragged_q + ["kv_offsets"] * ragged_keys
+    if variant.page_size:
+        indices += ["kv_lengths", "page_table"]
+    forms = zip(workload.shapes, (ragged_q, ragged_keys, ragged_keys), strict=True)
+    shapes = tuple((*((0,) if ragged else (0, 0)), *shape[-2:]) for shape, ragged in forms)
+    return _Signature(
+        shapes, workload.long_dtype, workload.mask, tuple(indices), variant.schedule, variant.splits
+    )
+
+
+class Compiler:
+    """Compiles in the background. Workloads that differ only in lengths share a kernel."""
+
+    def __init__(self, pool: Executor) -> None:
+        self._pool = pool
+        self._kernels: dict[_Signature, Future[fa_mlir.Kernel]] = {}
+
+    def start(self, workload: Workload, variant: Variant) -> Callable[[], Contender]:
+        """Returns a function that waits for the contender."""
+        signature = _signature(workload, variant)
+        if signature not in self._kernels:
+            self._kernels[signature] = self._pool.submit(signature.compile)
+        kernel = self._kernels[signature]
+        return lambda: functools.partial(_prepare, kernel.result(), workload, variant)
+
+
+def _paginate(k: Any, v: Any, lengths: Sequence[int], page_size: int) -> tuple[Any, Any, Any]:
+    """Returns K and V in shuffled pages, and the page table."""
+    import torch
+
+    counts = [math.ceil(length / page_size) for length in lengths]
+    shuffled = torch.randperm(sum(counts), device=k.device).split(counts)
+    table = torch.nn.utils.rnn.pad_sequence(list(shuffled), batch_first=True)
+    slots = (table[..., None] * page_size + torch.arange(page_size, device=k.device)).flatten(1)
+    slots = torch.cat([row[:length] for row, length in zip(slots, lengths, strict=True)])
+
+    def scatter(x: Any) -> Any:
+        pool = x.new_zeros((sum(counts), page_size, *x.shape[-2:]))
+        pool.flatten(0, 1)[slots] = x.reshape(-1, *x.shape[-2:])
+        return pool
+
+    return scatter(k), scatter(v), table.to(torch.int32).contiguous()
+
+
+def _runs(q_lens: Sequence[int]) -> Iterator[tuple[slice, slice, int]]:
+    """Yields the sequences, the rows and the length of each run of equal query lengths."""
+    sequence = row = 0
+    for length, run in itertools.groupby(q_lens):
+        count = len(list(run))
+        yield slice(sequence, sequence + count), slice(row, row + count * length), length
+        sequence, row = sequence + count, row + count * length
+
+
+def _prepare(
+    kernel: fa_mlir.Kernel, workload: Workload, variant: Variant, q: Any, k: Any, v: Any
+) -> Call:
+    indices: dict[str, Any] = {}
+    if variant.page_size:
+        k, v, indices["page_table"] = _paginate(k, v, workload.kv_lens, variant.page_size)
+        indices["kv_lengths"] = integers(workload.kv_lens, q)
+    elif workload.ragged:
+        indices["kv_offsets"] = offsets(workload.kv_lens, q)
+    if variant.in_parts:
+        return _prepare_parts(kernel, workload, q, k, v, indices)
+    if workload.ragged:
+        indices["q_offsets"] = offsets(workload.q_lens, q)
+    return Call(lambda: kernel(q, k, v, **indices), kernel.plan(q, k, v, **indices))
+
+
+def _prepare_parts(
+    kernel: fa_mlir.Kernel, workload: Workload, q: Any, k: Any, v: Any, indices: dict[str, Any]
+) -> Call:
+    out = q.new_empty(q.shape)
+    parts = []
+    for sequences, rows, length in _runs(workload.q_lens):
+        queries, results = (x[rows].unflatten(0, (-1, length)) for x in (q, out))
+        options = {name: index[sequences] for name, index in indices.items()}
+        parts.append((queries, options | {"out": results}))
+
+    def run() -> Any:
+        for queries, options in parts:
+            kernel(queries, k, v, **options)
+        return out
+
+    return Call(run, ", ".join(kernel.plan(queries, k, v, **options) for queries, options in parts))
