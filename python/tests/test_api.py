@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fa_mlir
+from devices import FAST_PLANS
 from fa_mlir import _compiler, _library, masks, testing
 
 BF16 = ml_dtypes.bfloat16
@@ -116,9 +117,9 @@ def test_plans_and_the_one_warning():
     q, k, v = operands()
     # An emulator of its own, as no other test may have used up the warning.
     kernel = fa_mlir.compile(q, k, v, target="sm_90a", emulator=fa_mlir.Emulator(seed=77))
-    assert kernel.plan(q, k, v) == "tiled"
+    assert kernel.plan(q, k, v) in FAST_PLANS
     assert kernel.plan(*operands(batch=0)) == "empty"
-    assert kernel.plan(misaligned(q), k, v) not in ("tiled", "empty")
+    assert kernel.plan(misaligned(q), k, v) == "naive"
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(2):

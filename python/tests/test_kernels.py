@@ -7,15 +7,21 @@ import numpy as np
 import pytest
 
 import fa_mlir
-from devices import BF16, CAUSAL, F16, F32, Emulated, Hardware, normal, ramp
-
-NAIVE = "#fa.schedule<queries = 4, keys = 32, groups = 4, naive = true>"
+from devices import (
+    BF16,
+    CAUSAL,
+    F16,
+    F32,
+    FAST_PLANS,
+    Emulated,
+    Hardware,
+    each_kernel,
+    normal,
+    ramp,
+)
 
 each_mask = pytest.mark.parametrize("mask", [None, CAUSAL], ids=["full", "causal"])
 each_depth = pytest.mark.parametrize("depth", [64, 128, 256])
-each_kernel = pytest.mark.parametrize(
-    "kernel", [{}, {"schedule": NAIVE, "plan": "naive"}], ids=["tiled", "naive"]
-)
 
 
 @each_mask
@@ -175,7 +181,7 @@ def test_bits_depend_on_neither_timing_nor_the_number_of_blocks(device, mask):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "plan"), [(BF16, "tiled"), (F16, "tiled"), (F32, "naive")])
+@pytest.mark.parametrize(("dtype", "plan"), [(BF16, FAST_PLANS), (F16, FAST_PLANS), (F32, "naive")])
 def test_128k_keys(device, dtype, plan):
     device.check(*normal(4, 128 * 1024, dtype=dtype), plan=plan)
 
