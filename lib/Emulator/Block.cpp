@@ -6,22 +6,34 @@
 
 #include "Block.h"
 
+#include "Cluster.h"
+
 using namespace fa_mlir::emulator;
 using llvm::Twine;
 
 void Thread::fail(const Twine &message) const {
-  block->scheduler.fail("thread " + Twine(index) + ", " + site->text + ": " +
-                        message);
+  block->scheduler.fail("thread " + Twine(index) + describeRank(*this, rank) +
+                        ", " + site->text + ": " + message);
 }
 
-Block::Block(const Grid &grid, std::array<uint32_t, 3> index,
-             Scheduler &scheduler)
-    : grid(grid), index(index), scheduler(scheduler),
+std::string fa_mlir::emulator::describeRank(const Thread &thread,
+                                            unsigned rank) {
+  return thread.block->grid.getClusterBlocks() == 1
+             ? ""
+             : " of rank " + std::to_string(rank);
+}
+
+Block::Block(Cluster &cluster, unsigned rank)
+    : cluster(cluster), grid(cluster.grid), index(cluster.locate(rank)),
+      scheduler(cluster.scheduler),
       shared(grid.sharedBegin, grid.sharedEnd, grid.waveSize),
       threads(grid.getBlockThreads()) {
   for (Thread &thread : threads) {
     thread.block = this;
     thread.index = &thread - threads.data();
+    thread.rank = rank;
+    thread.agent = createAgent();
+    thread.tick();
   }
 }
 
@@ -34,6 +46,8 @@ std::byte *Block::access(Thread &thread, Space space, uint64_t address,
   if (space == Space::Shared)
     return shared.access({&thread, 1}, uint32_t(address), bytes,
                          Access::by(thread, kind));
+  if (space == Space::Cluster)
+    return cluster.access(thread, uint32_t(address), bytes, kind);
 
   runtime::MemoryRange stack = {uint64_t(thread.stack.data()),
                                 thread.stack.size(), true};

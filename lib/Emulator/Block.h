@@ -15,12 +15,16 @@
 
 namespace fa_mlir::emulator {
 
-enum class Space : uint8_t { Generic, Global, Shared };
+class Cluster;
+
+/// `Cluster` is the shared memory of all the blocks of a cluster.
+enum class Space : uint8_t { Generic, Global, Shared, Cluster };
 
 /// What the blocks of one launch have in common.
 struct Grid {
   std::array<uint32_t, 3> size;
   std::array<uint32_t, 3> blockSize;
+  std::array<uint32_t, 3> clusterSize;
   unsigned waveSize;
   uint32_t sharedBegin;
   uint32_t sharedEnd;
@@ -28,6 +32,9 @@ struct Grid {
 
   unsigned getBlockThreads() const {
     return blockSize[0] * blockSize[1] * blockSize[2];
+  }
+  unsigned getClusterBlocks() const {
+    return clusterSize[0] * clusterSize[1] * clusterSize[2];
   }
 };
 
@@ -37,9 +44,13 @@ public:
   /// A shared address is a small integer and is also its own generic address:
   /// the host maps nothing this low.
   static constexpr uint64_t kSharedWindow = 256 * 1024;
+  /// The agent whose time counts the phases of the cluster's barrier.
+  static constexpr Agent kClusterAgent = 0;
 
-  Block(const Grid &grid, std::array<uint32_t, 3> index, Scheduler &scheduler);
+  Block(Cluster &cluster, unsigned rank);
   virtual ~Block() = default;
+
+  Agent createAgent() { return agents++; }
 
   /// Called when `thread` has returned from the kernel.
   virtual void onExit(Thread &thread) = 0;
@@ -50,11 +61,15 @@ public:
   std::byte *access(Thread &thread, Space space, uint64_t address,
                     uint64_t bytes, uint64_t alignment, Access::Kind kind);
 
+  Cluster &cluster;
   const Grid &grid;
   const std::array<uint32_t, 3> index;
   Scheduler &scheduler;
   SharedMemory shared;
   std::vector<Thread> threads;
+
+private:
+  Agent agents = kClusterAgent + 1;
 };
 
 } // namespace fa_mlir::emulator

@@ -1,12 +1,14 @@
 # The tests of every other part spend their time in these files.
 set(FA_EMULATOR_HOT_SOURCES
   Block.cpp
+  Cluster.cpp
   GlobalMemory.cpp
   Hooks.cpp
   MatrixProduct.cpp
   Rendezvous.cpp
   Scheduler.cpp
   SharedMemory.cpp
+  NVIDIA/AsyncCopy.cpp
   NVIDIA/MBarrier.cpp
   NVIDIA/MatrixDescriptor.cpp
   NVIDIA/Memory.cpp
@@ -27,6 +29,7 @@ fa_add_library(FAEmulator
   NVIDIA/Arithmetic.cpp
   NVIDIA/Assembly.cpp
   NVIDIA/CTA.cpp
+  NVIDIA/ClusterInstructions.cpp
   NVIDIA/Hopper.cpp
   NVIDIA/Intrinsics.cpp
   NVIDIA/PTX.cpp

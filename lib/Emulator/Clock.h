@@ -14,7 +14,8 @@
 namespace fa_mlir::emulator {
 
 /// Something whose actions are in order: a thread, or a queue of asynchronous
-/// work, such as the matrix products of one warp group.
+/// work, such as the matrix products of one warp group. Each block numbers its
+/// own.
 using Agent = uint32_t;
 
 /// A moment of an agent. Times start at 1.
@@ -42,6 +43,14 @@ public:
   bool followsThroughFence(Stamp stamp) const {
     return stamp.agent < entries.size() &&
            entries[stamp.agent].fenced >= int32_t(stamp.time);
+  }
+
+  uint32_t getTime(Agent agent) const {
+    return agent < entries.size() ? entries[agent].seen : 0;
+  }
+
+  uint32_t getFencedTime(Agent agent) const {
+    return agent < entries.size() ? entries[agent].fenced : 0;
   }
 
   void advance(Stamp stamp) {

@@ -6,6 +6,7 @@
 
 #include "fa/Emulator/Emulator.h"
 
+#include "Cluster.h"
 #include "Program.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -50,8 +51,8 @@ public:
 
 private:
   Status check(const LaunchConfig &config) const;
-  Status runBlock(const Grid &grid, std::array<uint32_t, 3> index,
-                  uint64_t seed, const Parameters &parameters) const;
+  Status runCluster(const Grid &grid, std::array<uint32_t, 3> index,
+                    uint64_t seed, const Parameters &parameters) const;
   Error report(Error::Kind kind, const Twine &message) const {
     return {kind, ("kernel '" + name + "'" + message).str()};
   }
@@ -68,6 +69,7 @@ public:
       : target(target), options(options) {}
 
   unsigned getProcessorCount() const override { return options.processors; }
+  unsigned getMaxClusterSize() const override { return options.clusterSize; }
   Result<std::unique_ptr<Kernel>> load(const Module &module,
                                        const Launch &launch) override;
   Status encode(const TensorMapDescription &tensor, TensorMap &map) override {
@@ -94,8 +96,16 @@ Status EmulatedKernel::check(const LaunchConfig &config) const {
     return report(Error::Kind::InvalidArgument, ": " + message);
   };
 
-  if (getVolume(config.cluster) != 1)
-    return report(Error::Kind::Unsupported, ": clusters are not emulated");
+  if (uint64_t blocks = getVolume(config.cluster);
+      !blocks || blocks > options.clusterSize)
+    return reject("a cluster has " + Twine(blocks) +
+                  " blocks, but must have from 1 to " +
+                  Twine(options.clusterSize));
+  for (auto [size, members] : llvm::zip_equal(config.grid, config.cluster))
+    if (size % members)
+      return reject("a grid dimension is " + Twine(size) +
+                    ", but must be a multiple of the cluster's " +
+                    Twine(members));
   for (auto [size, limit] : llvm::zip_equal(config.grid, kMaxGrid))
     if (!size || size > limit)
       return reject("a grid dimension is " + Twine(size) +
@@ -118,63 +128,80 @@ Status EmulatedKernel::check(const LaunchConfig &config) const {
   return {};
 }
 
-Status EmulatedKernel::runBlock(const Grid &grid, std::array<uint32_t, 3> index,
-                                uint64_t seed,
-                                const Parameters &parameters) const {
+Status EmulatedKernel::runCluster(const Grid &grid,
+                                  std::array<uint32_t, 3> index, uint64_t seed,
+                                  const Parameters &parameters) const {
   static const Site kExit = {"at exit"};
   static thread_local StackPool stacks;
-  if (!stacks.reserve(grid.getBlockThreads(), program->info.stackBytes))
+  unsigned blocks = grid.getClusterBlocks();
+  if (!stacks.reserve(size_t(blocks) * grid.getBlockThreads(),
+                      program->info.stackBytes))
     return report(Error::Kind::Device, ": the host has no memory for stacks");
 
-  Scheduler scheduler(seed, options.stepLimit);
-  std::unique_ptr<Block> block = target.createBlock(grid, index, scheduler);
-  std::span<Thread> threads = block->threads;
-  for (Thread &thread : threads)
-    thread.stack = stacks[thread.index];
-  for (size_t first = 0; first < threads.size(); first += grid.waveSize)
-    scheduler.addWave(threads.subspan(
-        first, std::min<size_t>(grid.waveSize, threads.size() - first)));
+  Scheduler scheduler(
+      seed, llvm::SaturatingMultiply<uint64_t>(options.stepLimit, blocks));
+  Cluster cluster(grid, index, scheduler);
+  for (unsigned rank = 0; rank < blocks; ++rank) {
+    std::span<Thread> threads =
+        cluster.blocks.emplace_back(target.createBlock(cluster, rank))->threads;
+    for (Thread &thread : threads)
+      thread.stack = stacks[rank * threads.size() + thread.index];
+    for (size_t first = 0; first < threads.size(); first += grid.waveSize)
+      scheduler.addWave(threads.subspan(
+          first, std::min<size_t>(grid.waveSize, threads.size() - first)));
+  }
 
   std::optional<std::string> error = scheduler.run(
       [&](Thread &thread) {
         program->entry(parameters.addresses.data());
         thread.site = &kExit;
         thread.exited = true;
-        block->onExit(thread);
+        thread.block->onExit(thread);
+        cluster.onExit(thread);
       },
-      [&] { block->onEnd(); });
+      [&] {
+        for (const std::unique_ptr<Block> &block : cluster.blocks)
+          block->onEnd();
+      });
   if (!error)
     return {};
-  return report(Error::Kind::Device, ", seed " + Twine(options.seed) +
-                                         ", block (" + Twine(index[0]) + ", " +
-                                         Twine(index[1]) + ", " +
-                                         Twine(index[2]) + "), " + *error);
+  return report(Error::Kind::Device,
+                ", seed " + Twine(options.seed) +
+                    (blocks == 1 ? ", block (" : ", cluster (") +
+                    Twine(index[0]) + ", " + Twine(index[1]) + ", " +
+                    Twine(index[2]) + "), " + *error);
 }
 
 Status EmulatedKernel::launch(const LaunchConfig &config) {
   if (Status status = check(config); !status)
     return status;
   Parameters parameters(config.parameters, program->info.parameterBytes);
-  Grid grid = {config.grid, config.block, target.properties.waveSize,
+  Grid grid = {config.grid,
+               config.block,
+               config.cluster,
+               target.properties.waveSize,
                target.properties.sharedBegin,
                uint32_t(program->info.dynamicShared + config.sharedBytes)};
   grid.global.allow(config.memory);
   grid.global.allow(parameters.ranges);
   grid.global.allow(program->variables);
 
-  // A stride that is coprime to the number of blocks visits each once.
+  // A stride that is coprime to the number of clusters visits each once.
+  std::array<uint32_t, 3> size = grid.size;
+  for (auto [count, members] : llvm::zip_equal(size, grid.clusterSize))
+    count /= members;
   std::mt19937_64 random(options.seed);
-  uint64_t blocks = getVolume(grid.size);
-  uint64_t next = random() % blocks, stride = random() % blocks;
-  while (std::gcd(stride, blocks) != 1)
+  uint64_t clusters = getVolume(size);
+  uint64_t next = random() % clusters, stride = random() % clusters;
+  while (std::gcd(stride, clusters) != 1)
     ++stride;
-  auto [width, height, depth] = grid.size;
-  for (uint64_t done = 0; done < blocks; ++done) {
+  auto [width, height, depth] = size;
+  for (uint64_t done = 0; done < clusters; ++done) {
     std::array index = {uint32_t(next % width), uint32_t(next / width % height),
                         uint32_t(next / width / height)};
-    if (Status status = runBlock(grid, index, random(), parameters); !status)
+    if (Status status = runCluster(grid, index, random(), parameters); !status)
       return status;
-    next = (next + stride) % blocks;
+    next = (next + stride) % clusters;
   }
   return {};
 }
@@ -221,6 +248,12 @@ fa_mlir::emulator::createDriver(std::string_view name, const Options &options) {
     return Error{Error::Kind::Unsupported,
                  ("the emulator has no target '" + Twine(name) + "'; it has " +
                   target.properties.name)
+                     .str()};
+  if (unsigned limit = target.properties.maxClusterBlocks;
+      !options.clusterSize || options.clusterSize > limit)
+    return Error{Error::Kind::InvalidArgument,
+                 ("the cluster size is " + Twine(options.clusterSize) +
+                  ", but must be from 1 to " + Twine(limit))
                      .str()};
   return std::unique_ptr<Driver>(
       std::make_unique<EmulatedDriver>(target, options));

@@ -20,8 +20,6 @@ void Scheduler::addWave(std::span<Thread> lanes) {
   for (Thread &thread : lanes) {
     thread.wave = waves.size();
     thread.lane = &thread - lanes.data();
-    thread.agent = createAgent();
-    thread.tick();
     thread.fiber.start(thread.stack, enterThread);
   }
   liveThreads += lanes.size();
@@ -146,7 +144,8 @@ void Scheduler::reportDeadlock() {
     for (const Thread &thread : wave.lanes) {
       if (thread.exited)
         continue;
-      std::string wait = thread.site->text + ": " + thread.describeWait();
+      std::string wait = describeRank(thread, thread.rank) + ", " +
+                         thread.site->text + ": " + thread.describeWait();
       if (!runs.empty() && runs.back().last + 1 == thread.index &&
           runs.back().wait == wait)
         ++runs.back().last;
@@ -160,7 +159,7 @@ void Scheduler::reportDeadlock() {
     message += first == last
                    ? ("\n  thread " + Twine(first)).str()
                    : ("\n  threads " + Twine(first) + "-" + Twine(last)).str();
-    message += ", " + wait;
+    message += wait;
   }
   fail(message);
 }

@@ -34,7 +34,6 @@ public:
 
   /// Adds a wave whose threads have their stacks.
   void addWave(std::span<Thread> lanes);
-  Agent createAgent() { return agents++; }
 
   /// Runs `body` on every thread and then `epilogue`; returns the error if any.
   std::optional<std::string> run(llvm::function_ref<void(Thread &)> body,
@@ -77,7 +76,6 @@ private:
   std::mt19937_64 random;
   uint64_t stepsLeft;
   uint64_t turn = 0;
-  Agent agents = 0;
   unsigned liveThreads = 0;
   std::vector<Wave> waves;
   /// Asynchronous work by the turn at which it lands.

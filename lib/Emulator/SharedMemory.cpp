@@ -6,7 +6,7 @@
 
 #include "SharedMemory.h"
 
-#include "GlobalMemory.h"
+#include "Cluster.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -45,7 +45,7 @@ static void forget(llvm::SmallVectorImpl<Access> &accesses, uint16_t mask) {
                      std::countr_zero<uint16_t>(earlier.mask & access.mask);
   thread.fail(Twine(access.kind == Kind::Read ? "reads" : "writes") +
               " shared memory at " + hex(address) + ", which thread " +
-              Twine(earlier.thread) +
+              Twine(earlier.thread) + describeRank(thread, earlier.rank) +
               (earlier.kind == Kind::Read ? " read" : " wrote") + " in " +
               earlier.site->text + ": " + problem);
 }
@@ -82,7 +82,8 @@ void SharedMemory::visit(std::span<const Thread> issuers, uint32_t cell,
   if (access.kind == Kind::Read) {
     // Whatever follows an agent's latest read follows its earlier ones.
     for (Access &read : reads) {
-      if (read.end.agent == access.end.agent && read.mask == access.mask) {
+      if (read.end.agent == access.end.agent && read.mask == access.mask &&
+          read.rank == access.rank) {
         read = access;
         return;
       }
@@ -108,20 +109,23 @@ void SharedMemory::checkOrder(std::span<const Thread> issuers, uint32_t cell,
   if (earlier.kind == Kind::Atomic && access.kind == Kind::Atomic)
     return;
 
+  bool remote = earlier.rank != access.rank;
   bool needsFence = access.asynchronous && !earlier.asynchronous &&
                     earlier.kind != Kind::Read;
   for (size_t first = 0; first < issuers.size(); first += waveSize) {
     auto wave = issuers.subspan(
         first, std::min<size_t>(waveSize, issuers.size() - first));
     if (llvm::none_of(wave, [&](const Thread &lane) {
-          return lane.clock.follows(earlier.end);
+          return remote ? lane.block->cluster.follows(lane, earlier)
+                        : lane.clock.follows(earlier.end);
         }))
       failConflict(wave.front(), cell, earlier, access,
                    earlier.asynchronous
                        ? "a race, since no wait shows that work to have ended"
                        : "a race, since no barrier orders the two");
     if (needsFence && llvm::none_of(wave, [&](const Thread &lane) {
-          return lane.clock.followsThroughFence(earlier.end);
+          return remote ? lane.block->cluster.followsThroughFence(lane, earlier)
+                        : lane.clock.followsThroughFence(earlier.end);
         }))
       failConflict(wave.front(), cell, earlier, access,
                    "no proxy fence shows that write to asynchronous work");

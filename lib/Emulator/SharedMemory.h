@@ -25,13 +25,16 @@ struct Access {
 
   /// An ordinary access by `thread`, now.
   static Access by(const Thread &thread, Kind kind) {
-    return {thread.site, thread.now(), uint16_t(thread.index), kind};
+    return {thread.site, thread.now(), uint16_t(thread.index), thread.rank,
+            kind};
   }
 
   const Site *site;
   /// A clock that follows this stamp follows the end of the access.
   Stamp end;
   uint16_t thread;
+  /// The block of that thread, and of the agent in `end`.
+  uint8_t rank;
   Kind kind;
   /// Made by a copy engine or a tensor core rather than by the thread.
   bool asynchronous = false;

@@ -47,6 +47,7 @@ public:
     llvm::StringRef architecture;
     unsigned waveSize;
     unsigned maxBlockThreads;
+    unsigned maxClusterBlocks;
     /// The address of a block's first byte of shared memory.
     uint32_t sharedBegin;
     uint32_t maxSharedBytes;
@@ -62,9 +63,8 @@ public:
   decode(const llvm::CallInst &call, llvm::StringRef location) const = 0;
   virtual bool isToken(uint32_t bits) const = 0;
 
-  virtual std::unique_ptr<Block> createBlock(const Grid &grid,
-                                             std::array<uint32_t, 3> index,
-                                             Scheduler &scheduler) const = 0;
+  virtual std::unique_ptr<Block> createBlock(Cluster &cluster,
+                                             unsigned rank) const = 0;
   virtual runtime::Status encode(const runtime::TensorMapDescription &tensor,
                                  runtime::TensorMap &map) const = 0;
 

@@ -40,7 +40,12 @@ struct Thread {
   Block *block = nullptr;
   /// The linear index in the block.
   unsigned index = 0;
+  /// The block's linear index in its cluster.
+  uint8_t rank = 0;
   bool exited = false;
+  /// The phase of the cluster's barrier that the thread has arrived in and has
+  /// yet to wait for, or 0.
+  uint32_t clusterPhase = 0;
 
   /// The instruction being run, and the values of its operands.
   const Site *site = nullptr;
@@ -58,6 +63,9 @@ struct Thread {
   unsigned iterations = 0;
   llvm::function_ref<std::string()> describeWait;
 };
+
+/// Says " of rank N" for a message, unless `thread`'s cluster has one block.
+std::string describeRank(const Thread &thread, unsigned rank);
 
 /// Formats an address for a message.
 inline std::string hex(uint64_t address) {

@@ -1,5 +1,7 @@
 fa_add_unittest(FAEmulatorTests
+  AsyncCopyTest.cpp
   BarrierTest.cpp
+  ClusterTest.cpp
   InstructionTest.cpp
   KernelTest.cpp
   LaunchTest.cpp

@@ -133,8 +133,8 @@ TEST_F(LaunchTest, RejectsWhatItDoesNotKnow) {
   expectError("ptx bar.sync 0, 32, 1;", "unknown instruction");
   expectError("ptx bar.sync [0;", "cannot parse PTX");
   expectError("ptx bra nowhere;", "label 'nowhere'");
-  expectError("call void @llvm.nvvm.barrier.cluster.wait()",
-              "barrier.cluster.wait' is not emulated");
+  expectError("call void @llvm.nvvm.membar.sys()",
+              "membar.sys' is not emulated");
   expectError("nonsense", "not LLVM IR");
   definitions = "declare void @abort()";
   expectError("call void @abort()", "'abort' is not emulated");
@@ -151,8 +151,6 @@ TEST_F(LaunchTest, RejectsLaunchesBeyondTheDevice) {
   expectError("", "1025 threads");
   grid[1] = 0;
   expectError("", "grid dimension is 0");
-  cluster[0] = 2;
-  expectError("", "clusters");
 }
 
 TEST(DriverTest, RejectsOtherTargetsAndForms) {

@@ -78,6 +78,32 @@ TEST_F(TensorCopyTest, LoadFillsWithZeros) {
   });
 }
 
+TEST_F(TensorCopyTest, AMapMayStartOutsideItsTensor) {
+  // With two dimensions of one stride, the first clips at any chosen row.
+  constexpr uint64_t kRows = 1 << 30, kStride = 16;
+  auto in = addBuffer<uint16_t>("in", 40);
+  std::iota(in.begin(), in.end(), 1);
+  TensorMap map;
+  ASSERT_TRUE((*createDriver("sm_90a"))
+                  ->encode({ElementType::F16,
+                            uint64_t(in.data()) - kRows * kStride,
+                            3,
+                            {8, kRows, kRows},
+                            {kStride, kStride},
+                            {8, 4, 1}},
+                           map));
+  addParameter("ptr byval([128 x i8]) align 64 %map", &map, sizeof(map));
+  auto loadLastTwoBefore = [](unsigned end) {
+    return load(3, llvm::formatv("i32 0, i32 {0}, i32 {1}", kRows - 2, end),
+                64);
+  };
+  expectSuccess(loadLastTwoBefore(5), [&] {
+    for (unsigned i = 0; i < 32; ++i)
+      ASSERT_EQ(out[i], i < 16 ? in[24 + i] : 0) << i;
+  });
+  expectError(loadLastTwoBefore(1), "out-of-bounds");
+}
+
 TEST_F(TensorCopyTest, ChecksLoads) {
   addTensor("map", {16, 4}, {16, 4}, 0);
   std::string body = load(2, "i32 0, i32 0", 128);

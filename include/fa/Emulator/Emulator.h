@@ -24,6 +24,8 @@ struct Options {
   /// A block is taken to be stuck once its threads have run this many loop
   /// iterations and emulated instructions between them.
   uint64_t stepLimit = uint64_t(1) << 30;
+  /// The most blocks that a cluster may have, up to the target's own limit.
+  unsigned clusterSize = 16;
 };
 
 /// Creates a driver that emulates `target`, such as "sm_90a". It loads a

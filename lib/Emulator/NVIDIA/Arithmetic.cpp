@@ -51,7 +51,7 @@ static float flush(float value) {
                                                 : value;
 }
 
-/// PTX ISA 10. A block is a cluster by itself.
+/// PTX ISA 10
 static Action decodeSpecialRegister(const Operand &result, StringRef name) {
   using Getter = uint32_t (*)(const Thread &, unsigned axis);
   auto [base, suffix] = name.split('.');
@@ -62,6 +62,14 @@ static Action decodeSpecialRegister(const Operand &result, StringRef name) {
   else if (name == "WARP_SZ" || name == "%warpsize")
     get = [](const Thread &thread, unsigned) {
       return thread.block->grid.waveSize;
+    };
+  else if (name == "%cluster_ctarank")
+    get = [](const Thread &thread, unsigned) -> uint32_t {
+      return thread.rank;
+    };
+  else if (name == "%cluster_nctarank")
+    get = [](const Thread &thread, unsigned) {
+      return thread.block->grid.getClusterBlocks();
     };
   else if (axis >= 3)
     return nullptr;
@@ -84,6 +92,23 @@ static Action decodeSpecialRegister(const Operand &result, StringRef name) {
   else if (base == "%nctaid")
     get = [](const Thread &thread, unsigned axis) {
       return thread.block->grid.size[axis];
+    };
+  else if (base == "%cluster_ctaid")
+    get = [](const Thread &thread, unsigned axis) {
+      return thread.block->index[axis] % thread.block->grid.clusterSize[axis];
+    };
+  else if (base == "%cluster_nctaid")
+    get = [](const Thread &thread, unsigned axis) {
+      return thread.block->grid.clusterSize[axis];
+    };
+  else if (base == "%clusterid")
+    get = [](const Thread &thread, unsigned axis) {
+      return thread.block->index[axis] / thread.block->grid.clusterSize[axis];
+    };
+  else if (base == "%nclusterid")
+    get = [](const Thread &thread, unsigned axis) {
+      const Grid &grid = thread.block->grid;
+      return grid.size[axis] / grid.clusterSize[axis];
     };
   else
     return nullptr;

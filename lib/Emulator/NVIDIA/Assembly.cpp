@@ -73,6 +73,8 @@ static Decoder *findDecoder(StringRef opcode) {
       .Case("setmaxnreg", decodeRegisterLimit)
       .Cases({"bar", "barrier"}, decodeBarrier)
       .Case("mbarrier", decodeMBarrier)
+      .Case("mapa", decodeMapAddress)
+      .Case("griddepcontrol", decodeGridDependency)
       .Case("cp", decodeCopy)
       .Case("prefetch", decodePrefetch)
       .Case("wgmma", decodeWGMMA)

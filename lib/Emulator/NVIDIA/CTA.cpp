@@ -14,8 +14,7 @@ using namespace fa_mlir::emulator;
 using namespace fa_mlir::emulator::nvidia;
 using llvm::Twine;
 
-CTA::CTA(const Grid &grid, std::array<uint32_t, 3> index, Scheduler &scheduler)
-    : Block(grid, index, scheduler) {
+CTA::CTA(Cluster &cluster, unsigned rank) : Block(cluster, rank) {
   auto slice = [&](size_t first, size_t size) {
     return std::span(threads).subspan(first,
                                       std::min(size, threads.size() - first));
@@ -32,7 +31,7 @@ CTA::CTA(const Grid &grid, std::array<uint32_t, 3> index, Scheduler &scheduler)
   for (size_t first = 0; first < threads.size(); first += kWarpGroupSize) {
     WarpGroup &group = warpGroups.emplace_back(slice(first, kWarpGroupSize));
     group.registers = std::min(share, 256u);
-    group.products.agent = scheduler.createAgent();
+    group.products.agent = createAgent();
   }
 }
 
@@ -68,6 +67,8 @@ void CTA::onExit(Thread &thread) {
   group.products.checkDrained(thread);
   if (auto queue = stores.find(thread.index); queue != stores.end())
     queue->second.checkDrained(thread);
+  if (auto queue = copies.find(thread.index); queue != copies.end())
+    queue->second.checkDrained();
 
   group.rendezvous.leave(scheduler);
   Warp &warp = getWarp(thread);

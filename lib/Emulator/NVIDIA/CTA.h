@@ -9,6 +9,7 @@
 
 #include "../Block.h"
 #include "../Rendezvous.h"
+#include "AsyncCopy.h"
 #include "MBarrier.h"
 #include "NamedBarrier.h"
 #include "TensorCopy.h"
@@ -55,7 +56,7 @@ struct WarpGroup {
 
 class CTA final : public Block {
 public:
-  CTA(const Grid &grid, std::array<uint32_t, 3> index, Scheduler &scheduler);
+  CTA(Cluster &cluster, unsigned rank);
 
   static CTA &of(const Thread &thread) {
     return static_cast<CTA &>(*thread.block);
@@ -86,6 +87,8 @@ public:
   std::map<uint32_t, MBarrier> mbarriers;
   /// By thread, for those that have used bulk groups.
   std::map<unsigned, StoreQueue> stores;
+  /// By thread, for those that have used `cp.async`.
+  std::map<unsigned, CopyQueue> copies;
 
   /// The registers that `setmaxnreg` has freed, in units of one per thread of
   /// a warp group.

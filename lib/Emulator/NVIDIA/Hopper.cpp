@@ -23,6 +23,7 @@ public:
                 .architecture = "nvptx64",
                 .waveSize = nvidia::kWarpSize,
                 .maxBlockThreads = 1024,
+                .maxClusterBlocks = 16,
                 // The system keeps the first KiB for itself.
                 .sharedBegin = 1024,
                 .maxSharedBytes = 227 * 1024}) {}
@@ -32,8 +33,9 @@ public:
     case llvm::NVPTXAS::ADDRESS_SPACE_GLOBAL:
       return Space::Global;
     case llvm::NVPTXAS::ADDRESS_SPACE_SHARED:
-    case llvm::NVPTXAS::ADDRESS_SPACE_SHARED_CLUSTER:
       return Space::Shared;
+    case llvm::NVPTXAS::ADDRESS_SPACE_SHARED_CLUSTER:
+      return Space::Cluster;
     default:
       return Space::Generic;
     }
@@ -52,10 +54,9 @@ public:
     return nvidia::Token::matches(bits);
   }
 
-  std::unique_ptr<Block> createBlock(const Grid &grid,
-                                     std::array<uint32_t, 3> index,
-                                     Scheduler &scheduler) const override {
-    return std::make_unique<nvidia::CTA>(grid, index, scheduler);
+  std::unique_ptr<Block> createBlock(Cluster &cluster,
+                                     unsigned rank) const override {
+    return std::make_unique<nvidia::CTA>(cluster, rank);
   }
 
   runtime::Status encode(const runtime::TensorMapDescription &tensor,

@@ -32,6 +32,10 @@ Decoder decodeShuffle, decodeVote, decodeElect, decodeWarpBarrier,
     decodeRegisterLimit;
 // NamedBarrier.cpp, MBarrier.cpp
 Decoder decodeBarrier, decodeMBarrier;
+// ClusterInstructions.cpp
+Decoder decodeClusterBarrier, decodeMapAddress, decodeGridDependency;
+// AsyncCopy.cpp
+Decoder decodeAsyncCopy;
 // TensorCopy.cpp
 Decoder decodeCopy, decodePrefetch;
 // WGMMA.cpp

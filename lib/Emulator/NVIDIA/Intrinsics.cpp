@@ -24,6 +24,7 @@ struct Spelling {
 
 // clang-format off
 static constexpr Spelling kSpellings[] = {
+    {R"(read\.ptx\.sreg\.cluster\.(.*))", R"(mov.u32 $0, %cluster_\1;)"},
     {R"(read\.ptx\.sreg\.(.*))", R"(mov.u32 $0, %\1;)"},
     {R"(internal\.addrspace\.wrap\..*)", "mov.b64 $0, $1;"},
 
@@ -43,6 +44,11 @@ static constexpr Spelling kSpellings[] = {
     {R"(barrier\.cta\.sync(\.aligned)?\.all)", "barrier.sync $0;"},
     {R"(barrier\.cta\.(sync|arrive)(\.aligned)?\.count)", R"(barrier.\1 $0, $1;)"},
 
+    {R"(barrier\.cluster\..*)", R"(\0;)"},
+    {R"(mapa\.shared\.cluster)", "mapa.shared::cluster.u32 $0, $1, $2;"},
+    {R"(griddepcontrol\.wait)", "griddepcontrol.wait;"},
+    {R"(griddepcontrol\.launch.dependents)", "griddepcontrol.launch_dependents;"},
+
     {R"(mbarrier\.init(\.shared)?)", "mbarrier.init [$0], $1;"},
     {R"(mbarrier\.inval(\.shared)?)", "mbarrier.inval [$0];"},
     {R"(mbarrier\.arrive(\.shared)?)", "mbarrier.arrive $0, [$1];"},
@@ -57,6 +63,13 @@ static constexpr Spelling kSpellings[] = {
     {R"(prefetch\.tensormap\.p[0-9]+)", "prefetch.tensormap [$0];"},
     {R"(cp\.async\.bulk\.commit\.group)", "cp.async.bulk.commit_group;"},
     {R"(cp\.async\.bulk\.wait\.group(\.read)?)", R"(cp.async.bulk.wait_group\1 $0;)"},
+
+    {R"((cp\.async\.c[ag]\.shared\.global)\.([0-9]+))", R"(\1 [$0], [$1], \2;)"},
+    {R"((cp\.async\.c[ag]\.shared\.global)\.([0-9]+)\.s)", R"(\1 [$0], [$1], \2, $2;)"},
+    {R"(cp\.async\.mbarrier\.arrive.*)", R"(\0.b64 [$0];)"},
+    {R"(cp\.async\.commit\.group)", "cp.async.commit_group;"},
+    {R"(cp\.async\.wait\.group)", "cp.async.wait_group $0;"},
+    {R"(cp\.async\.wait\.all)", "cp.async.wait_all;"},
 
     {R"(wgmma\.(fence|commit_group)\.sync\.aligned)", R"(\0;)"},
     {R"(wgmma\.wait_group\.sync\.aligned)", R"(\0 $0;)"},

@@ -19,7 +19,7 @@ static constexpr uint32_t kMaxCount = (1 << 20) - 1;
 
 MBarrier::MBarrier(Thread &thread, uint32_t address, uint32_t count)
     : address(address), expectedArrivals(count), pendingArrivals(count),
-      initialized(thread.now()), agent(thread.block->scheduler.createAgent()) {}
+      initialized(thread.now()), agent(thread.block->createAgent()) {}
 
 MBarrier &MBarrier::find(const Thread &thread, uint32_t address) {
   auto &barriers = CTA::of(thread).mbarriers;
@@ -93,6 +93,14 @@ Stamp MBarrier::completeCopy(Scheduler &scheduler, uint32_t bytes) {
   pendingBytes -= bytes;
   completePhaseIfDone(scheduler);
   return {agent, phasesWithCopies};
+}
+
+void MBarrier::arriveAfterCopies(Scheduler &scheduler, Stamp copies) {
+  if (!pendingArrivals)
+    scheduler.fail(lastCopy->text + ": arrives, but " + describe());
+  --pendingArrivals;
+  arrived.advance(copies);
+  completeCopy(scheduler, 0);
 }
 
 void MBarrier::checkDrained(Scheduler &scheduler) const {

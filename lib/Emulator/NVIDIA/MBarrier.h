@@ -26,6 +26,7 @@ public:
   /// Returns the phase in which the thread arrived.
   uint32_t arrive(Thread &thread, uint32_t count);
   void expectBytes(const Thread &thread, uint32_t bytes);
+  void expectArrival() { ++pendingArrivals; }
 
   /// Whether the phase of this parity is the one before the current one.
   bool test(Thread &thread, uint32_t parity);
@@ -35,6 +36,8 @@ public:
   void beginCopy(const Thread &thread);
   /// Counts a copy's bytes; returns the stamp that a wait for them gives.
   Stamp completeCopy(Scheduler &scheduler, uint32_t bytes);
+  /// Ends a `beginCopy` with one arrival, which releases only `copies`.
+  void arriveAfterCopies(Scheduler &scheduler, Stamp copies);
   Agent getAgent() const { return agent; }
 
   /// Fails if no thread has waited for some copy.

@@ -16,10 +16,12 @@ using llvm::StringRef;
 /// PTX ISA 9.7.9.8 and 9.7.9.11
 Action nvidia::decodeLoadStore(Statement &s) {
   bool loads = s.opcode == "ld";
-  StringRef where = s.takeOneOf({"global", "shared", "shared::cta"});
-  Space space = where.empty()       ? Space::Generic
-                : where == "global" ? Space::Global
-                                    : Space::Shared;
+  StringRef where =
+      s.takeOneOf({"global", "shared", "shared::cta", "shared::cluster"});
+  Space space = where.empty()                ? Space::Generic
+                : where == "global"          ? Space::Global
+                : where == "shared::cluster" ? Space::Cluster
+                                             : Space::Shared;
   s.takeOneOf({"ca", "cg", "cs", "wb", "wt"});
   s.take("nc");
   StringRef type = s.takeOneOf(

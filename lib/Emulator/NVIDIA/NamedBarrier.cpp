@@ -71,6 +71,8 @@ void NamedBarrier::completeIfFull(CTA &cta) {
 Action nvidia::decodeBarrier(Statement &s) {
   if (s.opcode == "bar" && s.take("warp"))
     return decodeWarpBarrier(s);
+  if (s.opcode == "barrier" && s.take("cluster"))
+    return decodeClusterBarrier(s);
   s.take("cta");
   s.take("aligned");
   bool waits = s.take("sync");

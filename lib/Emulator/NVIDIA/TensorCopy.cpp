@@ -11,6 +11,8 @@
 #include "Swizzle.h"
 #include "TensorMap.h"
 
+#include "fa/Runtime/ElementType.h"
+
 #include <cstring>
 
 using namespace fa_mlir::emulator;
@@ -73,7 +75,7 @@ Box::Box(Thread &thread, const Operand &tile, uint32_t shared, bool stores) {
     rows *= axis ? tensor.box[axis] : 1;
   }
 
-  int64_t elementBytes = getElementBytes(tensor.type);
+  int64_t elementBytes = getTypeBytes(tensor.type);
   int64_t rowBytes = tensor.box[0] * elementBytes;
   int64_t start = corner[0] * elementBytes;
   int64_t limit = tensor.sizes[0] * elementBytes;
@@ -134,7 +136,7 @@ static StoreQueue &getStores(const Thread &thread) {
   CTA &cta = CTA::of(thread);
   auto [entry, isNew] = cta.stores.try_emplace(thread.index);
   if (isNew)
-    entry->second.agent = cta.scheduler.createAgent();
+    entry->second.agent = cta.createAgent();
   return entry->second;
 }
 
@@ -205,8 +207,10 @@ static Action decodeTensorCopy(Statement &s) {
 }
 
 Action nvidia::decodeCopy(Statement &s) {
-  if (!s.take("async") || !s.take("bulk"))
+  if (!s.take("async"))
     return nullptr;
+  if (!s.take("bulk"))
+    return decodeAsyncCopy(s);
   if (s.take("tensor"))
     return decodeTensorCopy(s);
   if (s.hasOperands("") && s.take("commit_group"))

@@ -7,6 +7,7 @@
 #include "TensorMap.h"
 
 #include "../Block.h"
+#include "fa/Runtime/ElementType.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -26,20 +27,6 @@ struct Encoding {
 static_assert(sizeof(Encoding) <= sizeof(TensorMap));
 } // namespace
 
-unsigned nvidia::getElementBytes(ElementType type) {
-  switch (type) {
-  case ElementType::BF16:
-  case ElementType::F16:
-    return 2;
-  case ElementType::F32:
-  case ElementType::I32:
-    return 4;
-  case ElementType::I64:
-    return 8;
-  }
-  return 0;
-}
-
 static Status validate(const TensorMapDescription &tensor) {
   auto reject = [](const Twine &what, uint64_t value, const Twine &rule) {
     return Error{Error::Kind::InvalidArgument,
@@ -47,6 +34,8 @@ static Status validate(const TensorMapDescription &tensor) {
                   ", but must be " + rule)
                      .str()};
   };
+  if (size_t(tensor.type) >= kElementTypeNames.size())
+    return reject("type", size_t(tensor.type), "a known one");
   if (tensor.rank < 1 || tensor.rank > TensorMapDescription::kMaxRank)
     return reject("rank", tensor.rank, "from 1 to 5");
   if (tensor.address % 16)
@@ -63,7 +52,7 @@ static Status validate(const TensorMapDescription &tensor) {
   }
   if (!llvm::is_contained({0u, 32u, 64u, 128u}, tensor.swizzleBytes))
     return reject("swizzle", tensor.swizzleBytes, "0, 32, 64 or 128");
-  unsigned rowBytes = tensor.box[0] * nvidia::getElementBytes(tensor.type);
+  unsigned rowBytes = tensor.box[0] * getTypeBytes(tensor.type);
   if (!rowBytes || rowBytes % 16)
     return reject("box row in bytes", rowBytes, "a multiple of 16");
   if (tensor.swizzleBytes && rowBytes > tensor.swizzleBytes)

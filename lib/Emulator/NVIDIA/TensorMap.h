@@ -12,8 +12,6 @@
 
 namespace fa_mlir::emulator::nvidia {
 
-unsigned getElementBytes(runtime::ElementType type);
-
 /// Rejects what `cuTensorMapEncodeTiled` rejects.
 runtime::Status encodeTensorMap(const runtime::TensorMapDescription &tensor,
                                 runtime::TensorMap &map);
