@@ -10,13 +10,18 @@ export PATH := $(PATH):$(CURDIR)/.venv/cuda/bin
 export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CCACHE_SLOPPINESS := pch_defines,time_macros
 
-.PHONY: build demo test test-full lint format setup clean
+.PHONY: build demo docs test test-full lint format setup clean
 
 build: build/build.ninja
 	cmake --build build
 
 demo: build
 	@$(PYTHON) scripts/demo.py
+
+docs: build/build.ninja
+	cmake --build build --target fa-headers
+	mkdir -p docs/reference
+	cp build/include/fa/reference/*.md docs/reference/
 
 test: build
 	@$(PYTHON) scripts/run_tests.py

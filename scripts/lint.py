@@ -26,6 +26,20 @@ def _python(module: str, *arguments: str) -> bool:
     return _passes(sys.executable, "-m", module, *arguments)
 
 
+def _references_are_current() -> bool:
+    """Compares docs/reference with what TableGen has generated."""
+    generated, committed = (
+        {path.name: path.read_bytes() for path in (ROOT / folder).glob("*.md")}
+        for folder in ("build/include/fa/reference", "docs/reference")
+    )
+    for name in sorted(generated.keys() | committed.keys()):
+        if name not in generated:
+            print(f"docs/reference/{name} is not generated; run `make build`, or remove it")
+        elif generated[name] != committed.get(name):
+            print(f"docs/reference/{name} is stale; run `make docs`")
+    return generated == committed
+
+
 def lint() -> list[str]:
     """Returns the names of the linters that found something."""
     linters: dict[str, Callable[[], bool]] = {
@@ -33,6 +47,7 @@ def lint() -> list[str]:
         "ruff format": lambda: _python("ruff", "format", "--check", "--quiet"),
         "ruff check": lambda: _python("ruff", "check", "--quiet"),
         "mypy": lambda: _python("mypy", "--no-error-summary"),
+        "docs/reference": _references_are_current,
         "clang-tidy": lambda: tidy.check(ROOT),
     }
     failed = []
