@@ -35,7 +35,9 @@ fa_dialect(FA fa)
 fa_dialect(Tile fa_tile)
 fa_tablegen(Dialect/FA/IR/FAAttrs.td
   Dialect/FA/IR/FAInterfaces.h.inc -gen-attr-interface-decls
-  Dialect/FA/IR/FAInterfaces.cpp.inc -gen-attr-interface-defs)
+  Dialect/FA/IR/FAInterfaces.cpp.inc -gen-attr-interface-defs
+  Dialect/FA/IR/FAOpInterfaces.h.inc -gen-op-interface-decls
+  Dialect/FA/IR/FAOpInterfaces.cpp.inc -gen-op-interface-defs)
 fa_tablegen(Passes.td
   Passes.h.inc "-gen-pass-decls -name FA"
   reference/passes.md -gen-pass-doc)

@@ -20,9 +20,14 @@ namespace runtime = ::fa_mlir::runtime;
 
 static runtime::ElementType getElementType(Type type) {
   type = getElementTypeOrSelf(type);
+  using enum runtime::ElementType;
+  if (type.isInteger(32))
+    return type.isUnsignedInteger() ? U32 : I32;
+  if (type.isInteger())
+    return type.isUnsignedInteger() ? U64 : I64;
   if (type.isBF16())
-    return runtime::ElementType::BF16;
-  return type.isF16() ? runtime::ElementType::F16 : runtime::ElementType::F32;
+    return BF16;
+  return type.isF16() ? F16 : F32;
 }
 
 static runtime::Argument packArgument(DeclareOp op) {
@@ -38,26 +43,23 @@ static runtime::Argument packArgument(DeclareOp op) {
   return argument;
 }
 
-static runtime::TensorMapParameter packTensorMap(TensorMapAttr map, Type type) {
-  StringRef name = map.getTensor().getValue();
+static runtime::TensorMapParameter packTensorMap(TensorMapAttr map) {
+  auto getFormulas = [](ArrayAttr formulas) {
+    auto texts = formulas.getAsValueRange<StringAttr>();
+    return std::vector<runtime::Formula>(texts.begin(), texts.end());
+  };
   runtime::TensorMapParameter packed = {
-      .type = getElementType(type),
-      .address = formatv("{0}.address", name),
-      .box = {static_cast<uint32_t>(map.getColumns()), 1,
-              static_cast<uint32_t>(map.getRows()), 1},
+      .type = getElementType(map.getElement()),
+      .address = map.getAddress().str(),
+      .sizes = getFormulas(map.getSizes()),
+      .byteStrides = getFormulas(map.getStrides()),
       .swizzleBytes = static_cast<uint32_t>(map.getSwizzle())};
-  for (unsigned dim : {kDepthDim, kHeadDim, kRowDim, kBatchDim}) {
-    packed.sizes.push_back(formatv("{0}.size{1}", name, dim));
-    if (dim != kDepthDim)
-      packed.byteStrides.push_back(
-          formatv("{0}.stride{1} * {2}", name, dim,
-                  getElementTypeOrSelf(type).getIntOrFloatBitWidth() / 8));
-  }
+  for (const APInt &size : map.getBox().getAsValueRange<IntegerAttr>())
+    packed.box.push_back(size.getLimitedValue(UINT32_MAX));
   return packed;
 }
 
-static std::optional<runtime::Parameter> packParameter(Attribute source,
-                                                       EntryOp entry) {
+static std::optional<runtime::Parameter> packParameter(Attribute source) {
   if (auto formula = dyn_cast<StringAttr>(source);
       formula && formula.getType().isInteger())
     return runtime::IntegerParameter{
@@ -65,16 +67,14 @@ static std::optional<runtime::Parameter> packParameter(Attribute source,
   if (auto scalar = dyn_cast<FlatSymbolRefAttr>(source))
     return runtime::ScalarParameter{scalar.getValue().str()};
   if (auto map = dyn_cast<TensorMapAttr>(source))
-    for (auto argument : entry.getOps<DeclareOp>())
-      if (argument.getNameAttr() == map.getTensor())
-        return packTensorMap(map, argument.getType());
+    return packTensorMap(map);
   return std::nullopt;
 }
 
 static LogicalResult packParameters(ArrayAttr sources, fa::LaunchOp op,
-                                    EntryOp entry, runtime::Launch &launch) {
+                                    runtime::Launch &launch) {
   for (Attribute source : sources) {
-    std::optional<runtime::Parameter> parameter = packParameter(source, entry);
+    std::optional<runtime::Parameter> parameter = packParameter(source);
     if (!parameter)
       return op.emitOpError("cannot supply the parameter ") << source;
     launch.parameters.push_back(std::move(*parameter));
@@ -97,7 +97,8 @@ public:
           {rule.getCondition().str(), rule.getMessage().str()});
     for (auto plan : op.getOps<PlanOp>()) {
       entry.plans.push_back({plan.getName().str(), plan.getGuard().str(),
-                             plan.getWarning().str(), "0"});
+                             plan.getWarning().str(),
+                             plan.getWorkspace().str()});
       for (auto launch : plan.getOps<fa::LaunchOp>())
         if (failed(add(launch, op, entry.plans.back())))
           return failure();
@@ -119,7 +120,7 @@ private:
 
   LogicalResult add(fa::LaunchOp op, EntryOp entry, runtime::Plan &plan) {
     if (entry.getTarget() == kHostTarget)
-      return addHostLaunch(op, entry, plan);
+      return addHostLaunch(op, plan);
     auto binary = symbols.lookup<gpu::BinaryOp>(op.getKernel());
     DictionaryAttr properties =
         binary ? cast<gpu::ObjectAttr>(binary.getObjects()[0]).getProperties()
@@ -148,14 +149,13 @@ private:
         .kernel = kernel.str(),
         .grid = {op.getBlocks().str(), "1", "1"},
         .block = {static_cast<uint32_t>(threads.getInt()), 1, 1},
-        .cluster = {"1", "1", "1"},
+        .cluster = {op.getCluster().str(), "1", "1"},
         .sharedBytes = static_cast<uint32_t>(shared.getInt())};
     plan.launches.push_back(std::move(launch));
-    return packParameters(parameters, op, entry, plan.launches.back());
+    return packParameters(parameters, op, plan.launches.back());
   }
 
-  LogicalResult addHostLaunch(fa::LaunchOp op, EntryOp entry,
-                              runtime::Plan &plan) {
+  LogicalResult addHostLaunch(fa::LaunchOp op, runtime::Plan &plan) {
     auto global = symbols.lookup<LLVM::GlobalOp>(op.getKernel());
     auto object = dyn_cast_if_present<StringAttr>(
         global ? global.getValueOrNull() : nullptr);
@@ -177,9 +177,9 @@ private:
                              .kernel = op.getKernel().str(),
                              .grid = {op.getBlocks().str(), "1", "1"},
                              .block = {1, 1, 1},
-                             .cluster = {"1", "1", "1"},
+                             .cluster = {op.getCluster().str(), "1", "1"},
                              .sharedBytes = 0});
-    return packParameters(parameters, op, entry, plan.launches.back());
+    return packParameters(parameters, op, plan.launches.back());
   }
 
   void addModule(gpu::BinaryOp binary) {

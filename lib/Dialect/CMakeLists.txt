@@ -1,4 +1,5 @@
 fa_add_library(FADialects
+  FA/IR/FADescriptionOps.cpp
   FA/IR/FADialect.cpp
   FA/IR/FAOps.cpp
   Tile/IR/TileDialect.cpp
@@ -9,8 +10,10 @@ fa_add_library(FATransforms
   FA/Transforms/Algorithm.cpp
   FA/Transforms/BindParameters.cpp
   FA/Transforms/BuildKernels.cpp
+  FA/Transforms/Combine.cpp
   FA/Transforms/Entry.cpp
   FA/Transforms/ExpandMasks.cpp
+  FA/Transforms/Storage.cpp
   Tile/Transforms/Channels.cpp
   Tile/Transforms/Pipeline.cpp
   Tile/Transforms/SplitRoles.cpp

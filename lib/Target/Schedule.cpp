@@ -7,6 +7,8 @@
 #include "fa/Target/Emitter.h"
 #include "fa/Target/Target.h"
 
+#include "llvm/Support/FormatVariadic.h"
+
 using namespace mlir;
 using namespace mlir::fa;
 
@@ -16,6 +18,44 @@ ScheduleAttr fa::getNaiveSchedule(const Target &target, MLIRContext *context) {
   return ScheduleFields{
       .queries = kRows, .keys = kKeys, .groups = kRows, .naive = true}
       .get(context);
+}
+
+std::string CallSizes::getTiles(ScheduleAttr schedule) const {
+  return llvm::formatv("({0} * ({1} / {2}) * ceildiv({3}, {4}))", batch, heads,
+                       schedule.getHeads(), queries, schedule.getPositions());
+}
+
+std::string fa::getSplits(const Target &target, ScheduleAttr schedule,
+                          const Problem &problem) {
+  if (problem.splits && schedule.getReduce() != Reduction::None)
+    return std::to_string(problem.splits);
+  if (schedule.getReduce() == Reduction::None || problem.batchInvariant)
+    return "1";
+  // As many as fill the device once, unless that leaves each too few keys to
+  // pay for the merge.
+  constexpr int64_t kMinKeys = 128, kMaxSplits = 64;
+  std::string most = schedule.getReduce() == Reduction::Cluster
+                         ? llvm::formatv("min(device.cluster_size, {0})",
+                                         target.getResources().maxCluster)
+                               .str()
+                         : std::to_string(kMaxSplits);
+  return llvm::formatv(
+      "max(1, min(min({0} * device.processors / {1}, {2} / {3}), {4}))",
+      schedule.getResidents(), problem.sizes.getTiles(schedule),
+      problem.sizes.keys, kMinKeys, most);
+}
+
+static LogicalResult verifySplits(const Target &target, ScheduleAttr schedule,
+                                  const Problem &problem, EmitError emitError) {
+  int64_t most = schedule.getReduce() == Reduction::Cluster
+                     ? target.getResources().maxCluster
+                     : 1;
+  if (problem.splits <= most || schedule.getReduce() == Reduction::Workspace)
+    return success();
+  return emitError() << "schedule with reduce = "
+                     << stringifyReduction(schedule.getReduce()) << " takes "
+                     << most << " splits at most, but there are "
+                     << problem.splits << "; use reduce = workspace";
 }
 
 static LogicalResult verifySharedMemory(const Target &target,
@@ -32,8 +72,10 @@ static LogicalResult verifySharedMemory(const Target &target,
       schedule.getQueryStages() *
           (schedule.getQueries() * problem.depth * inputBytes + kSlotBytes) +
       schedule.getQueries() * schedule.getStaging() * outputBytes;
+  if (schedule.getReduce() == Reduction::Cluster)
+    rest += schedule.getQueries() * (problem.valueDepth + 1) * 4;
   int64_t total = schedule.getStages() * stage + rest;
-  int64_t limit = target.getResources().sharedBytes;
+  int64_t limit = target.getResources().getSharedBytes(schedule.getResidents());
   if (total <= limit)
     return success();
 
@@ -63,6 +105,11 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
                        << " threads, but " << target.getName() << " has "
                        << resources.maxThreads << " in a block";
 
+  if (problem.group % schedule.getHeads() != 0)
+    return emitError() << "schedule packs " << schedule.getHeads()
+                       << " heads, but " << problem.group
+                       << " are known to share a key head";
+
   if (schedule.getNaive()) {
     if (schedule.getQueries() == schedule.getGroups() &&
         schedule.getKeys() % resources.lanes == 0)
@@ -79,7 +126,10 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError() << "schedule has staging = " << schedule.getStaging()
                        << ", which does not divide the depth of V, "
                        << problem.valueDepth;
-  if (failed(target.verify(schedule, problem, emitError)))
+  if (problem.paged && !schedule.getProducer())
+    return emitError() << "a schedule for pages needs producer = true";
+  if (failed(verifySplits(target, schedule, problem, emitError)) ||
+      failed(target.verify(schedule, problem, emitError)))
     return failure();
   return verifySharedMemory(target, schedule, problem, emitError);
 }

@@ -21,7 +21,7 @@ Array: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, or anything else with `__dlpack__`."""
 
 # A cache line, so that a result that we allocate never costs a call its fast plan.
-_HOST_ALIGNMENT = 64
+_HOST_ALIGNMENT = 256
 
 
 def is_torch(array: object) -> bool:

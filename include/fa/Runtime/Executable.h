@@ -26,7 +26,7 @@ struct ArgumentValue {
 };
 
 struct Call {
-  static constexpr unsigned kMaxArguments = 32;
+  static constexpr unsigned kMaxArguments = 80;
   static constexpr uint64_t kWorkspaceAlignment = 256;
 
   std::span<const ArgumentValue> arguments;

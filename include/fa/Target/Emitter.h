@@ -15,10 +15,10 @@ namespace mlir::fa {
 enum class Space : uint8_t { Global, Shared };
 enum class Approximation : uint8_t { Exp2, Log2 };
 
-/// A position in an `fa.argument` of rank 4.
+/// A position in a sequence, and a column.
 struct TensorPosition {
-  Value tensor;
-  Value batch, row, head;
+  SequenceOp sequence;
+  Value row;
   int64_t column;
 };
 
@@ -84,13 +84,30 @@ public:
   /// Starts to fill `buffer`; the copy is one arrival at `barrier`.
   virtual void copyIn(IRBuilder &b, const TensorPosition &source, Value buffer,
                       tile::BufferType type, Value barrier) const = 0;
-  /// Makes the calling thread's stores to shared memory known to the engine.
+  /// Makes the writes to shared memory that the calling thread knows of known
+  /// to the engine and the matrix unit.
   virtual void publishStores(IRBuilder &b) const = 0;
   /// Starts to copy `rows` rows of a buffer, of which the first is at `start`.
   virtual void copyOut(IRBuilder &b, Value start, tile::BufferType type,
                        int64_t rows, const TensorPosition &target) const = 0;
   /// Waits until the calling thread's copies have read their buffers.
   virtual void awaitCopiesOut(IRBuilder &b) const = 0;
+
+  // Copies by every thread, for rows that lie anywhere.
+
+  /// Starts to copy 16 bytes from global to shared memory.
+  virtual void gather(IRBuilder &b, Value source, Value target) const = 0;
+  /// Makes the thread arrive once its copies so far have landed.
+  virtual void arriveAfterGathers(IRBuilder &b, Value barrier) const = 0;
+  virtual void awaitGathers(IRBuilder &b) const = 0;
+
+  // Clusters.
+
+  /// Waits for all warps of the cluster that have not exited.
+  virtual void syncCluster(IRBuilder &b) const = 0;
+  /// Loads from the shared memory of block number `peer` of the cluster.
+  virtual Value loadFromPeer(IRBuilder &b, Value peer, Value address,
+                             Type type) const = 0;
 
   // The matrix unit.
 

@@ -17,20 +17,42 @@ namespace mlir::fa {
 
 class Emitter;
 
+/// Formulas for the sizes of a call. Where sequences differ, the lengths are
+/// the host's best guess: their mean, or the room that they have.
+struct CallSizes {
+  std::string batch, heads, queries, keys;
+
+  /// Returns the formula for the query tiles of such a call.
+  std::string getTiles(ScheduleAttr schedule) const;
+};
+
 /// What a schedule is chosen for, and checked against.
 struct Problem {
   int64_t depth, valueDepth;
   Type input, output;
+  /// The query heads that are known to share a key head.
+  int64_t group;
+  bool paged, ragged = false;
   /// Whether the mask gives query tiles unequal numbers of keys.
-  bool triangular;
+  bool triangular = false;
+  /// The number of partitions of the keys, or 0 to choose.
+  int64_t splits = 0;
+  bool batchInvariant = false;
+  CallSizes sizes = {};
 };
 
 struct Resources {
   int64_t lanes;
   /// Warps in a softmax warp group.
   int64_t groupWarps;
-  int64_t sharedBytes;
+  /// The shared memory of a processor, and what of it each block cannot use.
+  int64_t sharedBytes, reservedBytes;
   int64_t maxThreads;
+  int64_t maxCluster;
+
+  int64_t getSharedBytes(int64_t residents) const {
+    return sharedBytes / residents - reservedBytes;
+  }
 };
 
 /// A schedule, and the formula that says for which calls it is the best.
@@ -74,9 +96,11 @@ public:
   virtual LogicalResult verify(ScheduleAttr schedule, const Problem &problem,
                                EmitError emitError) const = 0;
   /// Returns the formula under which a tiled kernel can move `tensor`.
-  virtual std::string getCopyGuard(StringRef tensor, Type element) const = 0;
+  virtual std::string getCopyGuard(StringRef tensor,
+                                   RankedTensorType type) const = 0;
 
-  virtual RegisterBudget getRegisterBudget(ScheduleAttr schedule) const = 0;
+  virtual RegisterBudget getRegisterBudget(ScheduleAttr schedule,
+                                           const Problem &problem) const = 0;
   /// Returns the layout of a product of the matrix unit. A left operand in
   /// registers has the same.
   virtual Layout getAccumulatorLayout(Point shape, int64_t groups) const = 0;
@@ -107,6 +131,9 @@ forEachKernel(gpu::GPUModuleOp module,
 
 /// Returns the schedule that every target has.
 ScheduleAttr getNaiveSchedule(const Target &target, MLIRContext *context);
+/// Returns the formula for the number of partitions of the keys.
+std::string getSplits(const Target &target, ScheduleAttr schedule,
+                      const Problem &problem);
 /// Checks any schedule against the target's resources.
 LogicalResult verifySchedule(const Target &target, ScheduleAttr schedule,
                              const Problem &problem, EmitError emitError);

@@ -6,6 +6,7 @@
 
 #include "Patterns.h"
 
+#include "fa/Dialect/FA/IR/Parameters.h"
 #include "fa/Passes.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -21,7 +22,7 @@ using namespace mlir;
 using namespace mlir::fa;
 
 namespace {
-/// Gives each tile its layout. An argument's tensor has a higher rank.
+/// Gives each tile its layout.
 struct LayoutConverter : TypeConverter {
   explicit LayoutConverter(const Placement &placement) {
     addConversion([](Type type) { return type; });
@@ -63,55 +64,57 @@ struct RetypeElementwise : ConversionPattern {
 };
 } // namespace
 
-/// Checks the schedule again, since level 2 may have been edited.
-static LogicalResult verifyKernelSchedule(gpu::GPUFuncOp kernel,
-                                          const Target &target,
-                                          ScheduleAttr schedule) {
-  llvm::StringMap<RankedTensorType> tensors;
-  kernel.walk([&](ArgumentOp op) {
-    auto type = dyn_cast<RankedTensorType>(op.getType());
-    if (type && type.getRank() == 4 && !type.isDynamicDim(kDepthDim) &&
-        type.getElementType().isFloat())
-      tensors[op.getName()] = type;
+/// Reads off a kernel what its schedule must suit, since level 2 may have been
+/// edited. A kernel that only merges has its output in the place of Q.
+static std::optional<Problem> getProblem(gpu::GPUFuncOp kernel,
+                                         ScheduleAttr schedule) {
+  SequenceOp first, last;
+  bool paged = false;
+  kernel.walk([&](SequenceOp op) {
+    paged |= !!op.getPageTable();
+    if (!HostTensor(op.getTensor()).getDims().depth)
+      return;
+    first = first ? first : op;
+    last = op;
   });
-  RankedTensorType q = tensors["q"], out = tensors["out"];
-  if (!schedule || !q || !out)
-    return kernel.emitOpError("needs an ")
-           << kScheduleAttrName << ", and the arguments q and out";
-  Problem problem = {q.getDimSize(kDepthDim), out.getDimSize(kDepthDim),
-                     q.getElementType(), out.getElementType(), false};
-  return verifySchedule(target, schedule, problem,
-                        [&] { return kernel.emitError(); });
+  if (!schedule || !first)
+    return std::nullopt;
+  return Problem{.depth = first.getTensor().getType().getShape().back(),
+                 .valueDepth = last.getTensor().getType().getShape().back(),
+                 .input = first.getElementType(),
+                 .output = last.getElementType(),
+                 .group = first.getHeads(),
+                 .paged = paged};
 }
 
-/// Checks that loaded tiles go straight into products, and that the schedule's
-/// threads can share all others.
+/// Checks that the factors of products come straight from loads, and that the
+/// schedule's threads can share all other tiles.
 static LogicalResult verifyTiles(Operation *op,
                                  const TypeConverter &converter) {
-  for (OpOperand &operand : op->getOpOperands()) {
-    bool isFactor = isa<ScoresOp>(op) ||
-                    (isa<AccumulateOp>(op) && operand.getOperandNumber() == 2);
-    if (isFactor != isa_and_present<LoadOp>(operand.get().getDefiningOp()))
+  for (OpOperand &operand : op->getOpOperands())
+    if (isFactor(operand) && (!operand.get().getDefiningOp<LoadOp>() ||
+                              !llvm::all_of(operand.get().getUses(), isFactor)))
       return op->emitOpError(
           "is not supported: Q, K and V go straight from 'fa.load' into the "
           "products, so change the scores or the weights instead");
-  }
   SmallVector<Type> converted;
-  if (!isa<LoadOp>(op) &&
+  if (!isa<ArgumentOp>(op) && llvm::none_of(op->getUses(), isFactor) &&
       failed(converter.convertTypes(op->getResultTypes(), converted)))
     return op->emitOpError("makes a tile that does not fit the schedule");
   return success();
 }
 
 /// Moves the kernel's body into the region that all roles share.
-static void wrapInRoles(gpu::GPUFuncOp kernel, const Placement &placement) {
+static void wrapInRoles(gpu::GPUFuncOp kernel, const Placement &placement,
+                        const Problem &problem) {
   ScheduleAttr schedule = placement.schedule;
   int64_t groupWarps =
       schedule.getNaive() ? 1 : placement.target.getResources().groupWarps;
   SmallVector<int64_t> warps = {schedule.getGroups() * groupWarps};
   SmallVector<int64_t> registers = {0};
   if (placement.hasProducer()) {
-    RegisterBudget budget = placement.target.getRegisterBudget(schedule);
+    RegisterBudget budget =
+        placement.target.getRegisterBudget(schedule, problem);
     warps.push_back(groupWarps);
     registers = {budget.softmax, budget.producer};
   }
@@ -137,7 +140,12 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   if (loops.empty())
     return success();
   auto schedule = kernel->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
-  if (failed(verifyKernelSchedule(kernel, target, schedule)))
+  std::optional<Problem> problem = getProblem(kernel, schedule);
+  if (!problem)
+    return kernel.emitOpError("needs an ")
+           << kScheduleAttrName << ", and a sequence to work on";
+  if (failed(verifySchedule(target, schedule, *problem,
+                            [&] { return kernel.emitError(); })))
     return failure();
 
   Placement placement(target, schedule);
@@ -149,7 +157,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
           .wasInterrupted())
     return failure();
 
-  wrapInRoles(kernel, placement);
+  wrapInRoles(kernel, placement, *problem);
   for (WorkLoopOp loop : loops)
     lowerWorkLoop(loop, schedule.getOrder());
 
@@ -158,6 +166,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   legal.markUnknownOpDynamicallyLegal(
       [&](Operation *op) { return converter.isLegal(op); });
   legal.addLegalDialect<tile::TileDialect>();
+  legal.addLegalOp<ArgumentOp, LookupOp, SequenceOp>();
   RewritePatternSet patterns(context);
   patterns.add<RetypeElementwise>(converter, context);
   populateSoftmaxPatterns(patterns, placement);

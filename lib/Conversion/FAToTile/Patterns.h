@@ -16,6 +16,12 @@ namespace mlir::fa {
 /// Replaces `op` with this block's share of the work.
 void lowerWorkLoop(WorkLoopOp op, WorkOrder order);
 
+/// Returns whether a product reads `use` from memory.
+inline bool isFactor(OpOperand &use) {
+  return isa<ScoresOp>(use.getOwner()) ||
+         (isa<AccumulateOp>(use.getOwner()) && use.getOperandNumber() == 2);
+}
+
 /// The softmax, the mask, and what is done to a partial result.
 void populateSoftmaxPatterns(RewritePatternSet &patterns,
                              const Placement &placement);

@@ -22,17 +22,20 @@ static Step getFetchStep(LoadOp op) {
 static Value lowerLoad(IRBuilder &b, const Placement &placement, LoadOp op,
                        Operands<LoadOp>) {
   ScheduleAttr schedule = placement.schedule;
+  if (llvm::none_of(op->getUses(), isFactor))
+    return tile::LoadOp::create(b, placement.getFragmentType(op.getType()),
+                                op.getSequence(), op.getRow());
   if (schedule.getNaive())
     return tile::ViewOp::create(
-        b, tile::ViewType::get(b.getContext(), op.getType()), op.getTensor(),
-        op.getBatch(), op.getRow(), op.getHead());
+        b, tile::ViewType::get(b.getContext(), op.getType()), op.getSequence(),
+        op.getRow());
 
   Step step = getFetchStep(op);
   bool isQueries = step == Step::FetchQueries;
   Value buffer = placement.place(
       step, tile::FetchOp::create(
-                b, placement.target.getBufferType(op.getType()), op.getTensor(),
-                op.getBatch(), op.getRow(), op.getHead(),
+                b, placement.target.getBufferType(op.getType()),
+                op.getSequence(), op.getRow(),
                 isQueries ? schedule.getQueryStages() : schedule.getStages()));
   if (isQueries && schedule.getQueryInRegisters())
     return tile::ReadOp::create(b, placement.getFragmentType(op.getType()),
@@ -92,8 +95,8 @@ static void lowerStore(IRBuilder &b, const Placement &placement, StoreOp op,
         b, placement.target.getBufferType(
                type.clone({schedule.getQueries(), schedule.getStaging()})));
   }
-  tile::StoreOp::create(b, only(operands.getTile()), op.getTensor(),
-                        op.getBatch(), op.getRow(), op.getHead(), staging);
+  tile::StoreOp::create(b, only(operands.getTile()), op.getSequence(),
+                        op.getRow(), staging);
 }
 
 void fa::populateProductPatterns(RewritePatternSet &patterns,

@@ -53,22 +53,27 @@ private:
 
 void fa::lowerWorkLoop(WorkLoopOp op, WorkOrder order) {
   IRBuilder b(op.getLoc(), op);
-  Int heads(b, op.getHeads()), tiles(b, op.getTiles());
-  Dealer dealer(b, heads * tiles * op.getBatch(), order);
-  buildFor(b, Int::constant(b, 0), dealer.getCount(), {},
-           [&](Int index, ValueRange) {
-             // The tiles of a head are neighbours, so its K and V are read from
-             // memory once and then found in the cache.
-             Int item = dealer.getItem(index);
-             Int head = item / tiles, tile = item % tiles;
-             // Last, first, last but one, second: under a triangular mask, any
-             // two neighbours add up to about the same work.
-             if (order == WorkOrder::Folded)
-               tile = (tile % 2 == 0).select(tiles - 1 - tile / 2, tile / 2);
-             SmallVector<Value> position = {head / heads, head % heads, tile};
-             IRRewriter(b).mergeBlocks(op.getBody(), b.getInsertionBlock(),
-                                       position);
-             return SmallVector<Value>();
-           });
+  Int total = Int::constant(b, 1);
+  for (Value bound : op.getBounds())
+    total = total * bound;
+  Dealer dealer(b, total, order);
+  buildFor(b, total.like(0), dealer.getCount(), {}, [&](Int index, ValueRange) {
+    Int item = dealer.getItem(index);
+    SmallVector<Value> position;
+    for (Value bound : llvm::reverse(op.getBounds().drop_front())) {
+      position.insert(position.begin(), item % bound);
+      item = item / bound;
+    }
+    position.insert(position.begin(), item);
+    // Last, first, last but one, second: under a triangular mask, any two
+    // neighbours add up to about the same work.
+    if (order == WorkOrder::Folded) {
+      Int tile(b, position.back()), tiles(b, op.getBounds().back());
+      Int fromEnd = tiles - 1 - tile / 2;
+      position.back() = (tile % 2 == 0).select(fromEnd, tile / 2);
+    }
+    IRRewriter(b).mergeBlocks(op.getBody(), b.getInsertionBlock(), position);
+    return SmallVector<Value>();
+  });
   op.erase();
 }

@@ -18,25 +18,6 @@ static Value pick(IRBuilder &b, Value elements, ArrayRef<int64_t> indices) {
   return vector::ShuffleOp::create(b, elements, elements, indices);
 }
 
-/// Builds the vector of `fn` of each element.
-static Value mapElements(IRBuilder &b, Value elements,
-                         function_ref<Value(Value)> fn) {
-  ValueRange scalars = vector::ToElementsOp::create(b, elements).getResults();
-  return vector::FromElementsOp::create(b, elements.getType(),
-                                        llvm::map_to_vector(scalars, fn));
-}
-
-/// Returns for each register of `layout` the one of `reduced` in its line.
-static SmallVector<int64_t> getLines(const Layout &layout,
-                                     const Layout &reduced, unsigned axis) {
-  return llvm::map_to_vector(llvm::seq(layout.registers.getCount()),
-                             [&](int64_t index) {
-                               Point point = layout.registers.locate(index);
-                               point[axis] = 0;
-                               return reduced.registers.find(point).value_or(0);
-                             });
-}
-
 /// Returns the two terms of an iota: the thread's, and each register's.
 static std::pair<Int, Int> splitIota(IRBuilder &b, const Thread &thread,
                                      IotaOp op) {

@@ -21,6 +21,10 @@ static void buildForWarp(IRBuilder &b, const Thread &thread, int64_t warp,
   buildIf(b, Int(b, thread.warp) == warp, body);
 }
 
+static ChannelOp getChannel(Value channel) {
+  return channel.getDefiningOp<ChannelOp>();
+}
+
 static void moveOps(IRBuilder &b, Block &from) {
   b.getInsertionBlock()->getOperations().splice(b.getInsertionPoint(),
                                                 from.getOperations());
@@ -28,7 +32,8 @@ static void moveOps(IRBuilder &b, Block &from) {
 
 /// One warp drives the copy engine, and a role that does nothing else runs on
 /// that warp alone. Its lanes stay together up to each copy, which lets the
-/// back end keep their counters in registers that the warp shares.
+/// back end keep their counters in registers that the warp shares. A gather
+/// takes all the role's warps.
 static void buildRole(IRBuilder &b, const Thread &thread, RolesOp op,
                       size_t role) {
   if (int64_t registers = op.getRegisters()[role])
@@ -37,18 +42,22 @@ static void buildRole(IRBuilder &b, const Thread &thread, RolesOp op,
 
   Block &body = op.getBodies()[role].front();
   SmallVector<Operation *> copies;
-  bool onlyCopies = true;
+  bool onlyCopies = true, gathers = false;
   body.walk([&](Operation *inner) {
-    if (isa<AcquireOp, CommitOp>(inner))
+    if (!isa<AcquireOp, CommitOp>(inner))
+      onlyCopies &= !isa_and_present<TileDialect>(inner->getDialect());
+    else if (getChannel(inner->getOperands().back()).getGatherers())
+      gathers = true;
+    else
       copies.push_back(inner);
-    else if (isa_and_present<TileDialect>(inner->getDialect()))
-      onlyCopies = false;
   });
   int64_t warp = op.getFirstWarp(role);
-  if (onlyCopies)
+  if (onlyCopies && !gathers)
     return buildForWarp(b, thread, warp, [&] { moveOps(b, body); });
 
   moveOps(b, body);
+  if (gathers)
+    thread.emitter.awaitGathers(b);
   for (Operation *copy : copies) {
     b.setInsertionPoint(copy);
     buildForWarp(b, thread, warp, [&] {
@@ -86,8 +95,7 @@ public:
   template <typename Op>
   Slot(IRBuilder &b, const Thread &thread, Op op, Operands<Op> operands,
        Cursor cursor)
-      : b(b), thread(thread),
-        channel(op.getChannel().template getDefiningOp<ChannelOp>()),
+      : b(b), thread(thread), channel(getChannel(op.getChannel())),
         cursors(only(operands.getChannel())),
         which(arith::ConstantIndexOp::create(b, cursor)),
         count(b, memref::LoadOp::create(b, cursors, which)),
@@ -133,10 +141,12 @@ static Value lowerChannel(IRBuilder &b, const Thread &thread, ChannelOp op,
   auto initialize = [&] {
     Int barriers = Int(b, thread.sharedBase) + thread.barrierOffsets.at(op);
     int64_t slots = op.getType().getSlots();
+    int64_t writers = std::max<int64_t>(
+        1, thread.lanes * static_cast<int64_t>(op.getGatherers()));
     for (int64_t index : llvm::seq(2 * slots))
       thread.emitter.initBarrier(
           b, barriers + index * Emitter::kBarrierBytes,
-          index < slots ? 1 : static_cast<int64_t>(op.getReaders()));
+          index < slots ? writers : static_cast<int64_t>(op.getReaders()));
     thread.emitter.publishBarriers(b);
   };
   buildForWarp(b, thread, static_cast<int64_t>(op.getWriter()),
@@ -163,11 +173,16 @@ static void lowerCommit(IRBuilder &b, const Thread &thread, CommitOp op,
                         Operands<CommitOp> operands) {
   Slot slot(b, thread, op, operands, Committed);
   Int buffer = slot.getBuffer(), barrier = slot.getFullBarrier();
-  buildIf(b, thread.emitter.electLane(b), [&] {
-    thread.emitter.copyIn(
-        b, {op.getTensor(), op.getBatch(), op.getRow(), op.getHead(), 0},
-        buffer, op.getChannel().getType().getBuffer(), barrier);
-  });
+  if (getChannel(op.getChannel()).getGatherers()) {
+    gatherRows(b, thread, op, buffer);
+    thread.emitter.arriveAfterGathers(b, barrier);
+  } else {
+    buildIf(b, thread.emitter.electLane(b), [&] {
+      thread.emitter.copyIn(
+          b, {op.getSequence().getDefiningOp<SequenceOp>(), op.getRow(), 0},
+          buffer, op.getChannel().getType().getBuffer(), barrier);
+    });
+  }
   slot.advance();
 }
 
@@ -176,6 +191,8 @@ static Value lowerWait(IRBuilder &b, const Thread &thread, WaitOp op,
   Slot slot(b, thread, op, operands, Waited);
   Int barrier = slot.getFullBarrier();
   thread.emitter.waitForPhase(b, barrier, slot.getParity());
+  if (getChannel(op.getChannel()).getGatherers())
+    thread.emitter.publishStores(b);
   slot.advance();
   return slot.getBuffer();
 }

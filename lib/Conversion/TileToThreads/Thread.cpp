@@ -64,3 +64,20 @@ Value fa::pack(IRBuilder &b, Value elements, Type fragment) {
   return b.createOrFold<vector::BitCastOp>(getRegistersType(fragment),
                                            elements);
 }
+
+Value fa::mapElements(IRBuilder &b, Value elements,
+                      function_ref<Value(Value)> fn) {
+  ValueRange scalars = vector::ToElementsOp::create(b, elements).getResults();
+  return vector::FromElementsOp::create(b, elements.getType(),
+                                        llvm::map_to_vector(scalars, fn));
+}
+
+SmallVector<int64_t> fa::getLines(const Layout &layout, const Layout &reduced,
+                                  unsigned axis) {
+  return llvm::map_to_vector(llvm::seq(layout.registers.getCount()),
+                             [&](int64_t index) {
+                               Point point = layout.registers.locate(index);
+                               point[axis] = 0;
+                               return reduced.registers.find(point).value_or(0);
+                             });
+}

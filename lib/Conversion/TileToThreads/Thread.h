@@ -41,6 +41,19 @@ VectorType getRegistersType(Type fragment);
 Value unpack(IRBuilder &b, Value registers, Type fragment);
 Value pack(IRBuilder &b, Value elements, Type fragment);
 
+/// Builds the vector of `fn` of each element.
+Value mapElements(IRBuilder &b, Value elements, function_ref<Value(Value)> fn);
+/// Returns for each register of `layout` the one of `reduced` in its line.
+SmallVector<int64_t> getLines(const Layout &layout, const Layout &reduced,
+                              unsigned axis);
+
+/// Starts this thread's copies of the rows of `op` into `buffer`.
+void gatherRows(IRBuilder &b, const Thread &thread, tile::CommitOp op,
+                Int buffer);
+
+void populateDotPatterns(RewritePatternSet &patterns, const Thread &thread);
+void populateReduceScatterPatterns(RewritePatternSet &patterns,
+                                   const Thread &thread);
 void populateFragmentPatterns(RewritePatternSet &patterns,
                               const TypeConverter &converter,
                               const Thread &thread);

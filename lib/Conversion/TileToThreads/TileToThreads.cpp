@@ -24,8 +24,7 @@ using namespace mlir::fa::tile;
 namespace {
 struct RegisterConverter : TypeConverter {
   explicit RegisterConverter(MLIRContext *context) {
-    Type i32 = IntegerType::get(context, 32),
-         i64 = IntegerType::get(context, 64);
+    Type i32 = IntegerType::get(context, 32);
     addConversion([](Type type) -> Type {
       return isFragment(type) ? getRegistersType(type) : type;
     });
@@ -33,10 +32,7 @@ struct RegisterConverter : TypeConverter {
         [this](PendingType type) { return convertType(type.getFragment()); });
     addConversion([=](BufferType) { return i32; });
     addConversion([=](ChannelType) { return getCursorsType(context); });
-    addConversion([=](ViewType, SmallVectorImpl<Type> &parts) {
-      parts.append({i64, i64, i32, i32});
-      return success();
-    });
+    addConversion([=](ViewType) { return i32; });
   }
 };
 } // namespace
@@ -54,6 +50,10 @@ static int64_t allocateShared(gpu::GPUFuncOp kernel, Thread &thread) {
   kernel.walk([&](AllocOp op) { place(op, op.getType(), 1); });
   kernel.walk([&](ChannelOp op) {
     place(op, op.getType().getBuffer(), op.getType().getSlots());
+  });
+  kernel.walk([&](ReduceScatterOp op) {
+    thread.bufferOffsets[op] = end;
+    end += op.getStagingBytes();
   });
   kernel.walk([&](ChannelOp op) {
     thread.barrierOffsets[op] = end;
@@ -97,11 +97,12 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
 
   int64_t threads = llvm::sum_of(roles.getWarps()) * resources.lanes;
   int64_t sharedBytes = allocateShared(kernel, thread);
-  if (threads > resources.maxThreads || sharedBytes > resources.sharedBytes)
+  if (threads > resources.maxThreads ||
+      sharedBytes > resources.getSharedBytes(1))
     return kernel.emitOpError("needs ")
            << threads << " threads and " << sharedBytes
            << " bytes of shared memory, but " << target.getName() << " has "
-           << resources.maxThreads << " and " << resources.sharedBytes;
+           << resources.maxThreads << " and " << resources.getSharedBytes(1);
   kernel->setAttr(kThreadsAttrName, b.getI64IntegerAttr(threads));
   kernel->setAttr(kSharedBytesAttrName, b.getI64IntegerAttr(sharedBytes));
   kernel.setKnownBlockSize(
@@ -114,9 +115,12 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   legal.markUnknownOpDynamicallyLegal(
       [&](Operation *op) { return converter.isLegal(op); });
   legal.addIllegalDialect<TileDialect>();
+  legal.addIllegalOp<LookupOp>();
   RewritePatternSet patterns(context);
   populateFragmentPatterns(patterns, converter, thread);
   populateMemoryPatterns(patterns, thread);
+  populateDotPatterns(patterns, thread);
+  populateReduceScatterPatterns(patterns, thread);
   populateSyncPatterns(patterns, thread);
   scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
                                                        legal);

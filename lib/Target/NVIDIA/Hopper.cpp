@@ -17,11 +17,14 @@ using namespace mlir::fa::nvidia;
 constexpr Chip kChip = {"sm_90a", "+ptx80"};
 constexpr Resources kResources = {.lanes = kLanes,
                                   .groupWarps = kGroupWarps,
-                                  .sharedBytes = int64_t{227} * 1024,
-                                  .maxThreads = 1024};
+                                  .sharedBytes = int64_t{228} * 1024,
+                                  .reservedBytes = 1024,
+                                  .maxThreads = 1024,
+                                  .maxCluster = 16};
 constexpr int64_t kBlockRegisters = 65536, kMaxRegisters = 255;
 /// The limits of `setmaxnreg`.
 constexpr int64_t kRegisterStep = 8, kMinRegisters = 24;
+constexpr int64_t kGatherRegisters = 40;
 /// The limits of a tensor map.
 constexpr int64_t kMaxBoxRows = 256, kCopyAlignment = 16, kMaxStrideBits = 40;
 
@@ -29,8 +32,8 @@ constexpr int64_t kSwizzleBytes = 128, kPanelDepth = 64;
 
 /// Returns the registers that each thread of a block starts with.
 static int64_t getLaunchRegisters(ScheduleAttr schedule) {
-  int64_t threads =
-      (schedule.getGroups() + schedule.getProducer()) * kGroupWarps * kLanes;
+  int64_t threads = (schedule.getGroups() + schedule.getProducer()) *
+                    kGroupWarps * kLanes * schedule.getResidents();
   return std::min(kMaxRegisters,
                   kBlockRegisters / threads / kRegisterStep * kRegisterStep);
 }
@@ -87,11 +90,16 @@ struct Hopper final : Target {
       return emitError() << "schedule has staging = " << schedule.getStaging()
                          << ", but sm_90a needs a multiple of " << panel;
 
+    if (schedule.getStaging() && kWarpRows % schedule.getHeads() != 0)
+      return emitError() << "schedule packs " << schedule.getHeads()
+                         << " heads, so it needs staging = 0 or a divisor of "
+                         << kWarpRows;
+
     // Maxima, sums, counters and addresses take about this many.
     constexpr int64_t kOtherRegisters = 16;
     int64_t needed =
         countFragmentRegisters(schedule, problem) + kOtherRegisters;
-    int64_t budget = getRegisterBudget(schedule).softmax;
+    int64_t budget = getRegisterBudget(schedule, problem).softmax;
     if (budget == 0)
       budget = getLaunchRegisters(schedule);
     if (needed > budget)
@@ -102,11 +110,12 @@ struct Hopper final : Target {
     return success();
   }
 
-  std::string getCopyGuard(StringRef tensor, Type element) const override {
-    int64_t bytes = element.getIntOrFloatBitWidth() / 8;
+  std::string getCopyGuard(StringRef tensor,
+                           RankedTensorType type) const override {
+    int64_t bytes = type.getElementTypeBitWidth() / 8;
     std::string guard =
         llvm::formatv("{0}.address % {1} == 0", tensor, kCopyAlignment);
-    for (unsigned dim : {kBatchDim, kRowDim, kHeadDim})
+    for (int64_t dim : llvm::seq(type.getRank() - 1))
       guard += llvm::formatv(" && {0}.stride{1} % {2} == 0 && "
                              "{0}.stride{1} >= 0 && {0}.stride{1} < {3}",
                              tensor, dim, kCopyAlignment / bytes,
@@ -115,14 +124,17 @@ struct Hopper final : Target {
   }
 
   /// The producer gives up all the registers that the softmax groups can use.
-  RegisterBudget getRegisterBudget(ScheduleAttr schedule) const override {
+  RegisterBudget getRegisterBudget(ScheduleAttr schedule,
+                                   const Problem &problem) const override {
     int64_t launch = getLaunchRegisters(schedule),
             groups = schedule.getGroups();
     if (!schedule.getProducer() || launch == kMaxRegisters)
       return {};
     int64_t pool = launch * (groups + 1);
+    // Gathering pages takes addresses in every lane.
+    int64_t producer = problem.paged ? kGatherRegisters : kMinRegisters;
     int64_t softmax =
-        (pool - kMinRegisters) / groups / kRegisterStep * kRegisterStep;
+        (pool - producer) / groups / kRegisterStep * kRegisterStep;
     return {softmax, pool - groups * softmax};
   }
 

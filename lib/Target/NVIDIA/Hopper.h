@@ -15,7 +15,8 @@ namespace mlir::fa::nvidia {
 constexpr int64_t kLanes = 32, kGroupWarps = 4;
 
 /// `wgmma` multiplies 64 x 16 by 16 x N (PTX ISA 9.7.15.2).
-constexpr int64_t kMmaRows = 64, kMmaDepth = 16;
+constexpr int64_t kMmaRows = 64, kMmaDepth = 16,
+                  kWarpRows = kMmaRows / kGroupWarps;
 constexpr int64_t kMmaColumnStep = 8, kMaxMmaColumns = 256;
 
 const Target &getHopper();

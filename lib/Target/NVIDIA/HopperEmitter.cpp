@@ -36,19 +36,55 @@ static Value toPointer(IRBuilder &b, Value address, Space space) {
 static Value getAllLanes(IRBuilder &b) { return Int::constant(b, -1); }
 
 /// Calls `copy` with the tensor map, the coordinates and the address of each
-/// panel of a buffer. A box may be no wider than its swizzle.
-static void forEachPanel(IRBuilder &b, const TensorPosition &position,
-                         Value start, tile::BufferType type, int64_t rows,
+/// panel of `rows` rows of a buffer. A box may be no wider than its swizzle.
+static void forEachPanel(IRBuilder &b, TensorPosition position, Value start,
+                         tile::BufferType type, int64_t rows,
                          function_ref<void(Value, ValueRange, Value)> copy) {
+  SequenceOp sequence = position.sequence;
+  HostTensor tensor(sequence.getTensor());
+  Dims dims = tensor.getDims();
+  std::string address = tensor.getAddress();
+  SmallVector<Attribute> sizes = {b.getStringAttr(
+                             tensor.getSize(dims.depth.value_or(0)))},
+                         strides;
+  SmallVector<int64_t> box = {type.getPanelColumns()};
+  SmallVector<Value> coordinates(1);
+  auto addDimension = [&](unsigned dim, int64_t count, Value index,
+                          StringRef extra = "") {
+    sizes.push_back(b.getStringAttr(tensor.getSize(dim) + extra));
+    strides.push_back(b.getStringAttr(tensor.getByteStride(dim)));
+    box.push_back(count);
+    coordinates.push_back(index);
+  };
+
+  int64_t heads = sequence.getHeads();
+  addDimension(dims.head, heads, sequence.getHead());
+  if (sequence.getLength()) {
+    // The engine clips only at the end of a dimension. So the rows appear
+    // twice: the first coordinate counts up to that end just as the sequence
+    // does to its own, and the second is where the sequence ends. Their sum is
+    // too large by the size, which the address makes up for.
+    Int length(b, sequence.getLength());
+    addDimension(dims.row, rows / heads,
+                 tensor.buildSize(b, dims.row) - length + position.row);
+    addDimension(dims.row, 1, length + sequence.getStart(), " + 1");
+    address += " - " + tensor.getSize(dims.row) + " * " +
+               tensor.getByteStride(dims.row);
+  } else {
+    addDimension(dims.row, rows / heads, position.row);
+  }
+  if (dims.batch)
+    addDimension(*dims.batch, 1, sequence.getBatch());
+
   Value map = ParameterOp::create(
       b, getPointerType(b, NVVMMemorySpace::Generic),
-      TensorMapAttr::get(b.getContext(),
-                         b.getStringAttr(getArgumentName(position.tensor)),
-                         rows, type.getPanelColumns(), type.getSwizzle()));
+      TensorMapAttr::get(b.getContext(), sequence.getElementType(),
+                         b.getStringAttr(address), b.getArrayAttr(sizes),
+                         b.getArrayAttr(strides), b.getI64ArrayAttr(box),
+                         type.getSwizzle()));
   for (int64_t panel : llvm::seq(type.getColumns() / type.getPanelColumns())) {
-    Value coordinates[] = {
-        Int::constant(b, position.column + panel * type.getPanelColumns()),
-        position.head, position.row, position.batch};
+    coordinates.front() =
+        Int::constant(b, position.column + panel * type.getPanelColumns());
     copy(map, coordinates,
          Int(b, start) + panel * type.getLayout().getPanelStride());
   }
@@ -168,9 +204,13 @@ struct HopperEmitter final : Emitter {
 
   void copyIn(IRBuilder &b, const TensorPosition &source, Value buffer,
               tile::BufferType type, Value barrier) const override {
+    // Rows that hold no whole position are left as they are.
+    int64_t rows = type.getRows() -
+                   type.getRows() % SequenceOp(source.sequence).getHeads();
     Value full = toPointer(b, barrier);
     NVVM::MBarrierArriveExpectTxOp::create(
-        b, Type(), full, Int::constant(b, type.getBytes()),
+        b, Type(), full,
+        Int::constant(b, type.getBytes() / type.getRows() * rows),
         NVVM::MemScopeKind::CTA, /*relaxed=*/false, Value());
     forEachPanel(b, source, buffer, type, type.getRows(),
                  [&](Value map, ValueRange coordinates, Value address) {
@@ -202,6 +242,36 @@ struct HopperEmitter final : Emitter {
 
   void awaitCopiesOut(IRBuilder &b) const override {
     NVVM::CpAsyncBulkWaitGroupOp::create(b, 0, /*read=*/b.getUnitAttr());
+  }
+
+  void gather(IRBuilder &b, Value source, Value target) const override {
+    Value from = toPointer(b, source, Space::Global);
+    NVVM::CpAsyncOp::create(b, toPointer(b, target), from,
+                            SwizzledLayout::kChunkBytes,
+                            NVVM::LoadCacheModifierKind::CG, Value());
+  }
+
+  void arriveAfterGathers(IRBuilder &b, Value barrier) const override {
+    NVVM::CpAsyncMBarrierArriveOp::create(b, toPointer(b, barrier),
+                                          /*noinc=*/true);
+  }
+
+  void awaitGathers(IRBuilder &b) const override {
+    NVVM::CpAsyncCommitGroupOp::create(b);
+    NVVM::CpAsyncWaitGroupOp::create(b, 0);
+  }
+
+  void syncCluster(IRBuilder &b) const override {
+    NVVM::ClusterArriveOp::create(b, UnitAttr());
+    NVVM::ClusterWaitOp::create(b, UnitAttr());
+  }
+
+  Value loadFromPeer(IRBuilder &b, Value peer, Value address,
+                     Type type) const override {
+    Value pointer = NVVM::MapaOp::create(
+        b, getPointerType(b, NVVMMemorySpace::SharedCluster),
+        toPointer(b, address), peer);
+    return LLVM::LoadOp::create(b, type, pointer);
   }
 
   Value mma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,

@@ -4,35 +4,56 @@
 //
 //===----------------------------------------------------------------------===//
 
+// The figures behind these choices are in docs/performance.md.
+
 #include "Hopper.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::fa;
+using namespace mlir::fa::nvidia;
+using llvm::formatv;
 
-/// The figures behind these choices are in docs/performance.md.
-SmallVector<Proposal> nvidia::proposeHopperSchedules(const Problem &problem) {
+static int64_t getDepth(const Problem &problem) {
+  return std::max(problem.depth, problem.valueDepth);
+}
+
+/// Returns the most heads of a group that fit into `rows`.
+static int64_t getPackedHeads(const Problem &problem, int64_t rows) {
+  int64_t heads = std::min(problem.group, rows);
+  while (problem.group % heads != 0)
+    --heads;
+  return heads;
+}
+
+/// Two groups in turns, for calls that the tensor cores bound.
+static ScheduleFields getWide(const Problem &problem) {
+  bool isDeep = getDepth(problem) > 128;
+  return {.queries = 128,
+          .keys = isDeep ? 64 : 128,
+          .groups = 2,
+          .lateRescale = getDepth(problem) > 64,
+          .rescaleThreshold = 8};
+}
+
+static SmallVector<Proposal> proposePrefill(const Problem &problem) {
   MLIRContext *context = problem.input.getContext();
-  ScheduleFields fields = {.queries = 128,
-                           .keys = 128,
-                           .groups = 2,
-                           .rescaleThreshold = 8,
-                           .order = problem.triangular ? WorkOrder::Folded
-                                                       : WorkOrder::Linear};
+  ScheduleFields fields = getWide(problem);
+  fields.queryStages = getDepth(problem) > 128 ? 1 : 2;
   // O is staged in one or two panels a row.
   int64_t panel = problem.output.isF32() ? 32 : 64;
   fields.staging = problem.valueDepth % (2 * panel) == 0 ? 2 * panel : panel;
-
-  int64_t depth = std::max(problem.depth, problem.valueDepth);
-  if (depth > 128) {
-    fields.keys = 64;
-    fields.lateRescale = true;
+  // Packed heads make tiles short, so that a batch's short sequences fill them.
+  if (problem.ragged || problem.paged)
+    fields.heads = std::gcd(problem.group, kWarpRows);
+  if (problem.triangular && !problem.ragged)
+    fields.order = WorkOrder::Folded;
+  if (getDepth(problem) > 64 || problem.ragged || problem.paged ||
+      problem.batchInvariant)
     return {{fields.get(context)}};
-  }
-  fields.queryStages = 2;
-  if (depth > 64) {
-    fields.lateRescale = true;
-    return {{fields.get(context)}};
-  }
 
   // At depth 64 the softmax takes longer than the products, and it takes more
   // groups to keep the tensor cores busy. Three are best where the rows that
@@ -44,6 +65,59 @@ SmallVector<Proposal> nvidia::proposeHopperSchedules(const Problem &problem) {
   four.groups = 4;
   four.keys = 64;
   four.stages = 4;
-  return {{three.get(context), "q.size1 > 2048 || q.size1 <= 192"},
+  return {{three.get(context),
+           formatv("{0} > 2048 || {0} <= 192", problem.sizes.queries)},
           {four.get(context)}};
+}
+
+/// One group, for calls that memory bounds. Two such blocks on a processor
+/// cover each other's start and end.
+static ScheduleAttr getDecode(const Problem &problem) {
+  return ScheduleFields{.queries = kMmaRows,
+                        .keys = getDepth(problem) > 64 ? 64 : 128,
+                        .groups = 1,
+                        .heads = getPackedHeads(problem, kMmaRows),
+                        .residents = getDepth(problem) > 128 ? 1 : 2,
+                        .overlap = false,
+                        .rescaleThreshold = 8,
+                        .staging = 0,
+                        .reduce = Reduction::Cluster}
+      .get(problem.input.getContext());
+}
+
+static ScheduleAttr getWideSplit(const Problem &problem) {
+  ScheduleFields fields = getWide(problem);
+  fields.heads = getPackedHeads(problem, fields.queries);
+  fields.staging = 0;
+  fields.reduce = Reduction::Workspace;
+  return fields.get(problem.input.getContext());
+}
+
+SmallVector<Proposal> nvidia::proposeHopperSchedules(const Problem &problem) {
+  ScheduleAttr decode = getDecode(problem), wideSplit = getWideSplit(problem);
+  if (problem.splits > 1) {
+    if (problem.batchInvariant ||
+        problem.splits > getHopper().getResources().maxCluster)
+      return {{wideSplit}};
+    return {{decode, formatv("device.cluster_size >= {0}", problem.splits)},
+            {wideSplit}};
+  }
+  if (problem.batchInvariant)
+    return proposePrefill(problem);
+
+  const CallSizes &sizes = problem.sizes;
+  SmallVector<Proposal> proposals;
+  std::string isShort =
+      formatv("{0} <= {1}", sizes.queries, decode.getPositions());
+  // Long sequences whose tiles, or clusters, would leave most processors idle.
+  if (problem.splits == 0)
+    proposals.push_back(
+        {wideSplit,
+         formatv("{0} >= 2048 && 2 * {1} <= device.processors && (!({2}) || "
+                 "{0} >= 16384 && 2 * {1} * device.cluster_size <= "
+                 "device.processors)",
+                 sizes.keys, sizes.getTiles(wideSplit), isShort)});
+  proposals.push_back({decode, isShort});
+  llvm::append_range(proposals, proposePrefill(problem));
+  return proposals;
 }

@@ -53,16 +53,19 @@ Attribute nvidia::getNvvmTarget(MLIRContext *context, const Chip &chip) {
                                    chip.features);
 }
 
-/// Passes tensor maps by value, and lets a block have a whole processor's
-/// registers, without which ptxas ignores `setmaxnreg`.
+/// Passes tensor maps by value, and says what share of a processor's registers
+/// a block has, without which ptxas ignores `setmaxnreg`.
 static void setKernelAbi(LLVM::LLVMFuncOp kernel) {
   constexpr int64_t kTensorMapBytes = 128, kTensorMapAlignment = 64;
   auto parameters = kernel->getAttrOfType<ArrayAttr>(kParametersAttrName);
   if (!parameters)
     return;
   Builder b(kernel);
-  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                  b.getI32IntegerAttr(1));
+  if (auto schedule = kernel->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
+      schedule && !schedule.getNaive())
+    kernel->setAttr(
+        NVVM::NVVMDialect::getMinctasmAttrName(),
+        b.getI32IntegerAttr(static_cast<int32_t>(schedule.getResidents())));
   for (auto [index, source] : llvm::enumerate(parameters)) {
     if (!isa<TensorMapAttr>(source) || index >= kernel.getNumArguments())
       continue;

@@ -27,7 +27,7 @@ Layout nvidia::getWgmmaLayout(Point shape, int64_t groups) {
            {shape[kColumnAxis] / kMmaColumnStep, {0, kMmaColumnStep}},
            {blocks, {kMmaRows, 0}}},
           {{4, {0, 2}}, {8, {1, 0}}},
-          {{kGroupWarps, {16, 0}}, {groups, {blocks * kMmaRows, 0}}}};
+          {{kGroupWarps, {kWarpRows, 0}}, {groups, {blocks * kMmaRows, 0}}}};
 }
 
 namespace {

@@ -16,6 +16,7 @@ using namespace mlir::fa;
 #include "fa/Dialect/FA/IR/FADialect.cpp.inc"
 #include "fa/Dialect/FA/IR/FAEnums.cpp.inc"
 #include "fa/Dialect/FA/IR/FAInterfaces.cpp.inc"
+#include "fa/Dialect/FA/IR/FAOpInterfaces.cpp.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "fa/Dialect/FA/IR/FAAttrs.cpp.inc"
@@ -44,13 +45,12 @@ Value CausalAttr::buildCondition(ImplicitLocOpBuilder &b, Value query,
   return arith::CmpIOp::create(b, arith::CmpIPredicate::sle, key, query);
 }
 
-LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                   int64_t queries, int64_t keys,
-                                   int64_t groups, bool naive, int64_t stages,
-                                   int64_t queryStages, bool queryInRegisters,
-                                   bool producer, bool overlap, bool turns,
-                                   bool lateRescale, int64_t rescaleThreshold,
-                                   int64_t staging, WorkOrder order) {
+LogicalResult ScheduleAttr::verify(
+    function_ref<InFlightDiagnostic()> emitError, int64_t queries, int64_t keys,
+    int64_t groups, int64_t heads, int64_t residents, bool naive,
+    int64_t stages, int64_t queryStages, bool queryInRegisters, bool producer,
+    bool overlap, bool turns, bool lateRescale, int64_t rescaleThreshold,
+    int64_t staging, WorkOrder order, Reduction reduce) {
   struct Bounded {
     StringRef name;
     int64_t value, least, most;
@@ -59,6 +59,8 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   const Bounded fields[] = {{"queries", queries, 1, 1024},
                             {"keys", keys, 1, 1024},
                             {"groups", groups, 1, 32},
+                            {"heads", heads, 1, queries},
+                            {"residents", residents, 1, 4},
                             {"stages", stages, 1, 16},
                             {"query_stages", queryStages, 1, 16},
                             {"rescale_threshold", rescaleThreshold, 0, 15},
@@ -71,5 +73,24 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   if (queries % groups != 0)
     return emitError() << "schedule has " << queries << " queries, which its "
                        << groups << " groups cannot share equally";
+  if (reduce != Reduction::None &&
+      (naive || staging != 0 || order != WorkOrder::Linear))
+    return emitError() << "a schedule that splits the keys is tiled, and has "
+                          "staging = 0 and order = linear";
+  return success();
+}
+
+LogicalResult
+TensorMapAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                      Type element, StringAttr, ArrayAttr sizes,
+                      ArrayAttr strides, ArrayAttr box, int64_t) {
+  if (!element.isFloat() || box.size() != sizes.size() ||
+      strides.size() + 1 != sizes.size() ||
+      !llvm::all_of(box, llvm::IsaPred<IntegerAttr>) ||
+      !llvm::all_of(llvm::concat<const Attribute>(sizes, strides),
+                    llvm::IsaPred<StringAttr>))
+    return emitError()
+           << "expected floats, and a size, a stride and an integer "
+              "box for each dimension";
   return success();
 }

@@ -25,106 +25,6 @@ static LogicalResult verifyMaskRegion(Operation *op, Region &region,
   return success();
 }
 
-//===----------------------------------------------------------------------===//
-// Level 1
-//===----------------------------------------------------------------------===//
-
-LogicalResult AttentionOp::inferReturnTypes(MLIRContext *,
-                                            std::optional<Location>,
-                                            Adaptor adaptor,
-                                            SmallVectorImpl<Type> &types) {
-  types.push_back(adaptor.getOutput().getType());
-  if (adaptor.getLse())
-    types.push_back(adaptor.getLse().getType());
-  return success();
-}
-
-SmallVector<NamedOperand> AttentionOp::getNamedOperands() {
-  SmallVector<NamedOperand> operands = {{"q", getQuery(), false},
-                                        {"k", getKey(), false},
-                                        {"v", getValue(), false},
-                                        {"out", getOutput(), true}};
-  if (getLse())
-    operands.push_back({"lse", getLse(), true});
-  if (getScale())
-    operands.push_back({"scale", getScale(), false});
-  return operands;
-}
-
-SmallVector<SizeRule> AttentionOp::getSizeRules() {
-  SmallVector<NamedOperand> all = getNamedOperands();
-  NamedOperand q = all[0], k = all[1], v = all[2], out = all[3];
-  SmallVector<SizeRule> rules = {{"batch size", k, kBatchDim, q, kBatchDim},
-                                 {"depth", k, kDepthDim, q, kDepthDim},
-                                 {"batch size", v, kBatchDim, q, kBatchDim},
-                                 {"length", v, kRowDim, k, kRowDim},
-                                 {"head count", v, kHeadDim, k, kHeadDim},
-                                 {"batch size", out, kBatchDim, q, kBatchDim},
-                                 {"length", out, kRowDim, q, kRowDim},
-                                 {"head count", out, kHeadDim, q, kHeadDim},
-                                 {"depth", out, kDepthDim, v, kDepthDim}};
-  if (getLse())
-    rules.append({{"batch size", all[4], kBatchDim, q, kBatchDim},
-                  {"head count", all[4], kLseHeadDim, q, kHeadDim},
-                  {"length", all[4], kLseRowDim, q, kRowDim}});
-  return rules;
-}
-
-static LogicalResult verifyTensor(AttentionOp op, const NamedOperand &operand) {
-  auto type = cast<RankedTensorType>(operand.value.getType());
-  Type element = type.getElementType();
-  auto error = [&] { return op.emitOpError() << operand.name << " "; };
-  if (operand.name == "lse") {
-    if (type.getRank() != 3 || !element.isF32())
-      return error() << "must be [batch, heads, length] of f32, but is "
-                     << type;
-    return success();
-  }
-  if (type.getRank() != 4)
-    return error() << "must be [batch, length, heads, depth], but has rank "
-                   << type.getRank();
-  if (!isa<BFloat16Type, Float16Type, Float32Type>(element))
-    return error() << "must hold bf16, f16 or f32, but holds " << element;
-  if (!operand.isOutput && element != op.getInputType())
-    return error() << "holds " << element << ", but q holds "
-                   << op.getInputType();
-  if (type.isDynamicDim(kDepthDim))
-    return error() << "must have a static depth";
-  if (int64_t depth = type.getDimSize(kDepthDim);
-      depth < 1 || depth > kMaxDepth)
-    return error() << "has depth " << depth << ", but it must be from 1 to "
-                   << kMaxDepth;
-  return success();
-}
-
-LogicalResult AttentionOp::verify() {
-  for (const NamedOperand &operand : getNamedOperands())
-    if (operand.name != "scale" && failed(verifyTensor(*this, operand)))
-      return failure();
-
-  for (const SizeRule &rule : getSizeRules()) {
-    int64_t lhs =
-        cast<ShapedType>(rule.lhs.value.getType()).getDimSize(rule.lhsDim);
-    int64_t rhs =
-        cast<ShapedType>(rule.rhs.value.getType()).getDimSize(rule.rhsDim);
-    if (failed(verifyCompatibleDims({lhs, rhs})))
-      return emitOpError() << rule.lhs.name << " has " << rule.what << " "
-                           << lhs << ", but " << rule.rhs.name << " has "
-                           << rhs;
-  }
-
-  int64_t heads = getQuery().getType().getDimSize(kHeadDim);
-  int64_t keyHeads = getKey().getType().getDimSize(kHeadDim);
-  if (keyHeads == 0)
-    return emitOpError("needs at least one key head");
-  if (ShapedType::isStatic(heads) && ShapedType::isStatic(keyHeads) &&
-      heads % keyHeads != 0)
-    return emitOpError("has ")
-           << heads << " query heads, which is not a multiple of its "
-           << keyHeads << " key heads";
-  return success();
-}
-
 LogicalResult AttentionOp::verifyRegions() {
   if (getMask().empty())
     return success();
@@ -180,21 +80,76 @@ LogicalResult ParameterOp::verify() {
   return success();
 }
 
-LogicalResult WorkLoopOp::verify() {
-  if (!llvm::equal(getRegion().getArgumentTypes(), getOperandTypes()))
-    return emitOpError("expects its body to take 3 i32 arguments "
-                       "(batch, head, tile)");
+LogicalResult SplitKReduceScatterOp::verify() {
+  RankedTensorType partial = getPartial().getType();
+  auto output = getOutput().getDefiningOp<SequenceOp>();
+  if (failed(verifyRows(*this, getPartial(), getStats())) ||
+      failed(verifySequence(*this, getOutput(),
+                            output ? partial.clone(output.getElementType())
+                                   : partial)))
+    return failure();
+  if (getLse())
+    return verifySequence(*this, getLse(),
+                          partial.clone(ArrayRef{getRows(getPartial())}));
+  if (getWorkspace())
+    return emitOpError("needs a slot for the LSE in the workspace");
   return success();
 }
 
-LogicalResult LoadOp::verify() { return verifyIsArgument(*this, getTensor()); }
+LogicalResult ArgumentOp::verify() {
+  if (!getWorkspace())
+    return success();
+  auto type = dyn_cast<RankedTensorType>(getType());
+  return verifySize(*this, "formulas", type ? type.getRank() + 1 : 0,
+                    std::ssize(getWorkspaceAttr()));
+}
+
+LogicalResult LookupOp::verify() {
+  return verifyIsArgument(*this, getTensor());
+}
+
+LogicalResult SequenceOp::verify() {
+  if (failed(verifyIsArgument(*this, getTensor())) ||
+      (getPageTable() && failed(verifyIsArgument(*this, getPageTable()))))
+    return failure();
+  RankedTensorType type = getTensor().getType();
+  std::optional<Dims> dims = Dims::get(
+      getTensor().getDefiningOp<ArgumentOp>().getName(), type.getRank());
+  if (!dims || (dims->depth && type.isDynamicDim(*dims->depth)))
+    return emitOpError("expects a dense or ragged tensor with a static depth");
+  if (!getStart() != !getLength() ||
+      (getPageTable() &&
+       (!getLength() || type.getRank() != 4 || getHeads() != 1)))
+    return emitOpError("expects a start and a length together, and both with "
+                       "pages, which hold one head of a tensor of rank 4");
+  return success();
+}
+
+LogicalResult fa::verifySequence(Operation *op, Value sequence,
+                                 ShapedType tile) {
+  auto source = sequence.getDefiningOp<SequenceOp>();
+  if (!source)
+    return op->emitOpError("expects its sequence to come from 'fa.sequence'");
+  if (source.getElementType() != tile.getElementType())
+    return op->emitOpError("has a tile of ")
+           << tile.getElementType() << " and a sequence of "
+           << source.getElementType();
+  return success();
+}
+
+LogicalResult WorkLoopOp::verify() {
+  if (getBounds().empty() ||
+      !llvm::equal(getRegion().getArgumentTypes(), getOperandTypes()))
+    return emitOpError("expects bounds, and an i32 argument for each");
+  return success();
+}
+
+LogicalResult LoadOp::verify() {
+  return verifySequence(*this, getSequence(), getType());
+}
 
 LogicalResult StoreOp::verify() {
-  if (failed(verifySize(*this, "dimensions in its tensor",
-                        getTile().getType().getRank() + 2,
-                        getTensor().getType().getRank())))
-    return failure();
-  return verifyIsArgument(*this, getTensor());
+  return verifySequence(*this, getSequence(), getTile().getType());
 }
 
 LogicalResult ScoresOp::verify() {

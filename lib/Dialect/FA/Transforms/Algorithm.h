@@ -1,4 +1,4 @@
-//===- Algorithm.h - Attention as steps on tiles --------------------------===//
+//===- Algorithm.h - Kernels as steps on tiles ----------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -7,17 +7,47 @@
 #ifndef FA_DIALECT_FA_TRANSFORMS_ALGORITHM_H
 #define FA_DIALECT_FA_TRANSFORMS_ALGORITHM_H
 
+#include "Storage.h"
+
 #include "fa/Analysis/MaskAnalysis.h"
-#include "fa/Dialect/FA/IR/FA.h"
 
 namespace mlir::fa {
 
-/// Returns the formula for the number of query tiles of one head.
-std::string getTileCount(ScheduleAttr schedule);
+/// What a kernel is built for.
+struct Tiling {
+  ScheduleAttr schedule;
+  int64_t lanes;
+  /// The formula for the number of partitions of the keys.
+  std::string splits = "1";
 
-/// Builds the body of a kernel that computes `op` with the schedule's tiles.
-void buildAlgorithm(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
-                    ScheduleAttr schedule, int64_t lanes);
+  RankedTensorType getTileType(int64_t columns, Type element) const {
+    return RankedTensorType::get({schedule.getQueries(), columns}, element);
+  }
+  RankedTensorType getColumnType() const {
+    return RankedTensorType::get({schedule.getQueries()},
+                                 Float32Type::get(schedule.getContext()));
+  }
+  /// The naive schedule spreads the columns of O over the lanes.
+  int64_t padColumns(int64_t depth) const {
+    return static_cast<int64_t>(
+        llvm::alignTo(depth, schedule.getNaive() ? lanes : 1));
+  }
+};
+
+/// Builds the body of a kernel that computes `op`.
+void buildAttention(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
+                    const Tiling &tiling);
+
+/// Builds the body of a kernel that merges the parts of an `fa.lse_combine`,
+/// or those that an `fa.attention` left in the workspace.
+void buildCombine(IRBuilder &b, DescriptionOpInterface op,
+                  const Tiling &tiling);
+/// Returns the formula for the trips of that kernel's work loop.
+std::string getCombineCount(DescriptionOpInterface op, ScheduleAttr schedule);
+
+/// Stores a tile of O in the type of `out`, and its LSE if that is wanted.
+void storeResult(IRBuilder &b, const Storage &storage, Value output, Value lse,
+                 function_ref<Value(StringRef)> getSequence, Value row);
 
 } // namespace mlir::fa
 

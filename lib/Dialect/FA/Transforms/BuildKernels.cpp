@@ -23,14 +23,78 @@ using namespace mlir;
 using namespace mlir::fa;
 using llvm::formatv;
 
+/// Adds a module to `symbols` with one kernel, and returns the module's name.
+static StringRef addKernel(EntryOp entry, SymbolTable &symbols, StringRef kind,
+                           ScheduleAttr schedule,
+                           function_ref<void(IRBuilder &)> build) {
+  IRBuilder b(entry.getLoc(), entry.getContext());
+  auto module =
+      gpu::GPUModuleOp::create(b, (entry.getSymName() + "_" + kind).str());
+  module->setAttr(kTargetAttrName, entry.getTargetAttr());
+  symbols.insert(module);
+
+  b.setInsertionPointToEnd(module.getBody());
+  auto kernel =
+      gpu::GPUFuncOp::create(b, module.getName(), b.getFunctionType({}, {}));
+  kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  kernel->setAttr(kScheduleAttrName, schedule);
+  b.setInsertionPointToEnd(&kernel.front());
+  b.setInsertionPoint(gpu::ReturnOp::create(b));
+  build(b);
+  return module.getName();
+}
+
+/// Returns the formula for the blocks that share `items` of work.
+static std::string getBlockCount(ScheduleAttr schedule,
+                                 const std::string &items) {
+  // The blocks of a cluster meet once, so each takes one item.
+  if (schedule.getReduce() == Reduction::Cluster)
+    return items;
+  // Tiled blocks fill a processor and stay. Naive blocks are small, and hide
+  // latency by their number.
+  constexpr int64_t kNaiveResidents = 64;
+  return formatv("min({0}, {1} * device.processors)", items,
+                 schedule.getNaive() ? kNaiveResidents
+                                     : schedule.getResidents());
+}
+
+/// Adds the kernel that merges the parts of `op`, and returns it and its
+/// blocks.
+static std::pair<StringRef, std::string>
+addCombineKernel(DescriptionOpInterface op, EntryOp entry, const Target &target,
+                 SymbolTable &symbols, const std::string &splits) {
+  Tiling tiling = {getNaiveSchedule(target, op.getContext()),
+                   target.getResources().lanes, splits};
+  return {addKernel(entry, symbols, "combine", tiling.schedule,
+                    [&](IRBuilder &b) { buildCombine(b, op, tiling); }),
+          getBlockCount(tiling.schedule, getCombineCount(op, tiling.schedule))};
+}
+
+static Problem getProblem(AttentionOp op, const MaskAnalysis &mask) {
+  auto getHeads = [](Value tensor) {
+    return cast<ShapedType>(tensor.getType()).getShape().drop_back().back();
+  };
+  int64_t heads = getHeads(op.getQuery()), keyHeads = getHeads(op.getKey());
+  return {.depth = op.getDepth(),
+          .valueDepth = op.getValueDepth(),
+          .input = op.getInputType(),
+          .output = op.getOutputType(),
+          .group = heads > 0 && keyHeads > 0 ? heads / keyHeads : 1,
+          .paged = !!op.getPageTable(),
+          .ragged = !!op.getQOffsets(),
+          .triangular = mask.isTriangular(),
+          .splits = static_cast<int64_t>(op.getSplits().value_or(0)),
+          .batchInvariant = op.getBatchInvariant(),
+          .sizes = getCallSizes(op)};
+}
+
 namespace {
 /// Decides which kernels one op gets, and which calls each of them serves.
 class Planner {
 public:
   Planner(AttentionOp op, const Target &target, SymbolTable &symbols)
       : op(op), target(target), symbols(symbols), mask(op.getMask()),
-        problem{op.getDepth(), op.getValueDepth(), op.getInputType(),
-                op.getOutputType(), mask.isTriangular()} {}
+        problem(getProblem(op, mask)) {}
 
   LogicalResult run(ScheduleAttr forced) {
     std::optional<std::string> whyNotTiled = target.whyNotTiled(problem);
@@ -47,12 +111,11 @@ public:
     entry = createEntry(op, target.getName(), symbols);
     ScheduleAttr naive = getNaiveSchedule(target, op.getContext());
     if (forced && forced.getNaive())
-      addPlan(addKernel(forced), "1");
+      addPlan(forced, "1");
     else if (problem.input.isF32())
-      addPlan(addKernel(naive), "1");
+      addPlan(naive, "1");
     else if (whyNotTiled)
-      addPlan(addKernel(naive), "1",
-              *whyNotTiled + ", so the slow naive kernel runs");
+      addPlan(naive, "1", *whyNotTiled + ", so the slow naive kernel runs");
     else
       addTiledPlans(proposals, naive);
     replaceWithDispatch(op, entry);
@@ -60,63 +123,48 @@ public:
   }
 
 private:
-  struct Kernel {
-    gpu::GPUModuleOp module;
-    ScheduleAttr schedule;
-  };
-
   void addTiledPlans(ArrayRef<Proposal> proposals, ScheduleAttr naive) {
-    std::string copyable = "k.size1 > 0";
-    for (const NamedOperand &operand : op.getNamedOperands())
-      if (auto type = dyn_cast<ShapedType>(operand.value.getType());
-          type && type.getRank() == 4)
-        copyable +=
-            " && " + target.getCopyGuard(operand.name, type.getElementType());
+    std::string copyable = problem.sizes.keys + " > 0";
+    SmallVector<NamedOperand> operands = op.getNamedOperands();
+    for (const NamedOperand &operand : ArrayRef(operands).take_front(4))
+      copyable += " && " + target.getCopyGuard(operand.name, operand.getType());
     for (const Proposal &proposal : proposals)
-      addPlan(addKernel(proposal.schedule),
+      addPlan(proposal.schedule,
               proposal.guard.empty()
                   ? copyable
                   : "(" + proposal.guard + ") && " + copyable);
-    Kernel fallback = addKernel(naive);
-    addPlan(fallback, "k.size1 == 0");
-    addPlan(fallback, "1",
+    addPlan(naive, problem.sizes.keys + " == 0");
+    addPlan(naive, "1",
             "the slow naive kernel runs, because q, k, v or out has an address "
             "or a stride that is negative or not a multiple of 16 bytes; "
             "pass a contiguous copy");
   }
 
-  Kernel addKernel(ScheduleAttr schedule) {
-    IRBuilder b(op.getLoc(), op.getContext());
-    auto module = gpu::GPUModuleOp::create(
-        b, (entry.getSymName() + "_" + getKind(schedule)).str());
-    module->setAttr(kTargetAttrName, b.getStringAttr(target.getName()));
-    symbols.insert(module);
+  void addPlan(ScheduleAttr schedule, StringRef guard, StringRef warning = {}) {
+    Reduction reduce = schedule.getReduce();
+    StringRef kind = reduce != Reduction::None ? stringifyReduction(reduce)
+                     : schedule.getNaive()     ? "naive"
+                                               : "tiled";
+    Tiling tiling = {schedule, target.getResources().lanes,
+                     getSplits(target, schedule, problem)};
+    StringRef &kernel = kernels[schedule];
+    if (kernel.empty())
+      kernel = addKernel(entry, symbols, kind, schedule, [&](IRBuilder &b) {
+        buildAttention(b, op, mask, tiling);
+      });
 
-    b.setInsertionPointToEnd(module.getBody());
-    auto kernel =
-        gpu::GPUFuncOp::create(b, module.getName(), b.getFunctionType({}, {}));
-    kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
-    kernel->setAttr(kScheduleAttrName, schedule);
-    b.setInsertionPointToEnd(&kernel.front());
-    buildAlgorithm(b, op, mask, schedule, target.getResources().lanes);
-    gpu::ReturnOp::create(b);
-    return {module, schedule};
-  }
-
-  void addPlan(Kernel kernel, StringRef guard, StringRef warning = {}) {
-    // A tiled block fills a processor and stays. Naive blocks are small, and
-    // hide latency by their number.
-    constexpr int64_t kNaiveBlocksPerProcessor = 64;
-    std::string blocks =
-        formatv("min(q.size0 * q.size2 * {0}, {1} * device.processors)",
-                getTileCount(kernel.schedule),
-                kernel.schedule.getNaive() ? kNaiveBlocksPerProcessor : 1);
-    appendPlan(entry, getKind(kernel.schedule), guard, warning,
-               kernel.module.getName(), blocks);
-  }
-
-  static StringRef getKind(ScheduleAttr schedule) {
-    return schedule.getNaive() ? "naive" : "tiled";
+    std::string items = getWorkCount(op, schedule) + " * " + tiling.splits;
+    PlanOp plan = appendPlan(entry, kind, guard, warning, kernel,
+                             getBlockCount(schedule, items));
+    if (reduce == Reduction::Cluster)
+      cast<fa::LaunchOp>(plan.getBody()->front()).setCluster(tiling.splits);
+    if (reduce == Reduction::Workspace) {
+      plan.setWorkspace(getWorkspaceBytes(op, tiling.splits));
+      auto [combine, blocks] =
+          addCombineKernel(op, entry, target, symbols, tiling.splits);
+      auto b = IRBuilder::atBlockEnd(plan.getLoc(), plan.getBody());
+      fa::LaunchOp::create(b, combine, blocks);
+    }
   }
 
   AttentionOp op;
@@ -125,8 +173,30 @@ private:
   MaskAnalysis mask;
   Problem problem;
   EntryOp entry;
+  DenseMap<Attribute, StringRef> kernels;
 };
 
+} // namespace
+
+static LogicalResult plan(AttentionOp op, const Target &target,
+                          SymbolTable &symbols, ScheduleAttr forced) {
+  if (failed(isolateMask(op)))
+    return failure();
+  return Planner(op, target, symbols).run(op.getSchedule().value_or(forced));
+}
+
+static LogicalResult plan(LseCombineOp op, const Target &target,
+                          SymbolTable &symbols) {
+  if (op.getInits().empty())
+    return op.emitOpError("needs 'outs' outside a kernel");
+  EntryOp entry = createEntry(op, target.getName(), symbols);
+  auto [kernel, blocks] = addCombineKernel(op, entry, target, symbols, "1");
+  appendPlan(entry, "naive", "1", "", kernel, blocks);
+  replaceWithDispatch(op, entry);
+  return success();
+}
+
+namespace {
 struct BuildKernels : fa::impl::BuildKernelsPassBase<BuildKernels> {
   using Base::Base;
 
@@ -139,8 +209,11 @@ struct BuildKernels : fa::impl::BuildKernelsPassBase<BuildKernels> {
     const Target *gpu = lookupTarget(target, module.getLoc());
     if (!gpu)
       return failure();
-    SmallVector<AttentionOp> ops;
-    module.walk([&](AttentionOp op) { ops.push_back(op); });
+    SmallVector<DescriptionOpInterface> ops;
+    module.walk([&](DescriptionOpInterface op) {
+      if (!op->getParentOfType<gpu::GPUModuleOp>())
+        ops.push_back(op);
+    });
 
     ScheduleAttr forced;
     if (!ops.empty() && !schedule.empty()) {
@@ -153,12 +226,12 @@ struct BuildKernels : fa::impl::BuildKernelsPassBase<BuildKernels> {
     }
 
     SymbolTable symbols(module);
-    for (AttentionOp op : ops) {
+    for (DescriptionOpInterface op : ops) {
       if (SymbolTable::getNearestSymbolTable(op) != module)
         return op.emitOpError("is in a nested module; compile that by itself");
-      if (failed(isolateMask(op)) ||
-          failed(Planner(op, *gpu, symbols)
-                     .run(op.getSchedule().value_or(forced))))
+      auto attention = dyn_cast<AttentionOp>(*op);
+      if (failed(attention ? plan(attention, *gpu, symbols, forced)
+                           : plan(cast<LseCombineOp>(*op), *gpu, symbols)))
         return failure();
     }
     if (!ops.empty())

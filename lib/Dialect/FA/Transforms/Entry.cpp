@@ -49,11 +49,18 @@ std::optional<double> fa::getStaticScale(AttentionOp op) {
   return std::nullopt;
 }
 
-SmallVector<NamedOperand> fa::getEntryArguments(AttentionOp op) {
+SmallVector<NamedOperand> fa::getEntryArguments(DescriptionOpInterface op) {
   SmallVector<NamedOperand> arguments = op.getNamedOperands();
-  if (op.getScale() && getStaticScale(op))
-    arguments.pop_back();
+  llvm::erase_if(arguments, [&](const NamedOperand &argument) {
+    return argument.name == "scale" && getStaticScale(cast<AttentionOp>(*op));
+  });
   return arguments;
+}
+
+std::string fa::getRowCount(DescriptionOpInterface op) {
+  return op.getNamedOperands().front().getDims().batch
+             ? "out.size0 * out.size1 * out.size2"
+             : "out.size0 * out.size1";
 }
 
 /// Returns a name that every assembler accepts. The user's is only a label.
@@ -64,35 +71,66 @@ static std::string getSymbolStem(StringRef label) {
   return stem;
 }
 
-static void buildRequirements(ImplicitLocOpBuilder &b, AttentionOp op) {
-  auto require = [&](const std::string &condition, const std::string &message) {
-    RequireOp::create(b, condition, message);
-  };
-  for (const SizeRule &rule : op.getSizeRules()) {
-    if (rule.lhsDim == kDepthDim)
-      continue;
-    std::string lhs = formatv("{0}.size{1}", rule.lhs.name, rule.lhsDim);
-    std::string rhs = formatv("{0}.size{1}", rule.rhs.name, rule.rhsDim);
-    require(formatv("{0} == {1}", lhs, rhs),
-            formatv("{0} has {1} {{{2}}, but {3} has {{{4}}", rule.lhs.name,
-                    rule.what, lhs, rule.rhs.name, rhs));
-  }
-  require("q.size2 % max(k.size2, 1) == 0 && k.size2 > 0",
-          "q has {q.size2} heads, which is not a multiple of the {k.size2} "
-          "heads of k");
-  for (StringRef name : {"q", "k"})
-    require(formatv("{0}.size1 <= {1}", name, kMaxLength),
-            formatv("{0} has length {{{0}.size1}, but the limit is {1}", name,
-                    kMaxLength));
-  // Work items are counted in an i32, with room for one more round.
-  constexpr int64_t kMaxRows = int64_t{1} << 30;
-  require(formatv("q.size0 * q.size1 * q.size2 <= {0}", kMaxRows),
-          formatv("q has {{q.size0 * q.size1 * q.size2} rows in all, but the "
-                  "limit is {0}",
-                  kMaxRows));
+static void require(ImplicitLocOpBuilder &b, const std::string &condition,
+                    const std::string &message) {
+  RequireOp::create(b, condition, message);
 }
 
-EntryOp fa::createEntry(AttentionOp op, StringRef target,
+static void requireAtMost(ImplicitLocOpBuilder &b, const Twine &what,
+                          const std::string &formula, int64_t limit) {
+  require(b, formatv("{0} <= {1}", formula, limit),
+          formatv("{0} {{{1}}, but the limit is {2}", what, formula, limit));
+}
+
+/// Work items are counted in an i32, with room for one more round.
+constexpr int64_t kMaxItems = int64_t{1} << 30;
+
+static void buildRequirements(ImplicitLocOpBuilder &b, AttentionOp op) {
+  SmallVector<NamedOperand> operands = op.getNamedOperands();
+  const NamedOperand &q = operands[0], &k = operands[1];
+  std::string heads = OperandSize{q, q.getDims().head}.getFormula();
+  std::string keyHeads = OperandSize{k, k.getDims().head}.getFormula();
+  require(b, formatv("{0} % max({1}, 1) == 0 && {1} > 0", heads, keyHeads),
+          formatv("q has {{{0}} heads, which is not a multiple of the {{{1}} "
+                  "heads of k",
+                  heads, keyHeads));
+  for (const NamedOperand &operand : {q, k})
+    requireAtMost(b, operand.name + " has length",
+                  OperandSize{operand, operand.getDims().row}.getFormula(),
+                  kMaxLength);
+  if (op.getPageTable()) {
+    requireAtMost(b, "page_table spans length", "page_table.size1 * k.size1",
+                  kMaxLength);
+    requireAtMost(b, "k has a page count of", "k.size0", kMaxItems);
+  }
+  std::string rows = getRowCount(op);
+  if (op.getQOffsets()) {
+    require(b, "q_offsets.size0 > 0", "q_offsets needs at least one entry");
+    rows = formatv("(q.size0 + q_offsets.size0) * {0}", heads);
+  }
+  requireAtMost(b, "the rows of q over all heads number", rows,
+                kMaxItems / static_cast<int64_t>(op.getSplits().value_or(1)));
+}
+
+static void buildRequirements(ImplicitLocOpBuilder &b,
+                              DescriptionOpInterface op) {
+  auto attention = dyn_cast<AttentionOp>(*op);
+  for (const SizeRule &rule : op.getSizeRules())
+    if (rule.what != "depth")
+      require(
+          b,
+          formatv("{0} == {1}", rule.lhs.getFormula(), rule.rhs.getFormula()),
+          formatv("{0} has {1} {{{2}}, but {3} has {{{4}}",
+                  rule.lhs.operand.name, rule.what, rule.lhs.getFormula(),
+                  rule.rhs.operand.name, rule.rhs.getFormula()));
+  if (attention)
+    buildRequirements(b, attention);
+  else
+    requireAtMost(b, "the rows of out over all heads number", getRowCount(op),
+                  kMaxItems);
+}
+
+EntryOp fa::createEntry(DescriptionOpInterface op, StringRef target,
                         SymbolTable &symbols) {
   auto function = op->getParentOfType<FunctionOpInterface>();
   StringRef label = function ? function.getName() : "attention";
@@ -105,27 +143,30 @@ EntryOp fa::createEntry(AttentionOp op, StringRef target,
     DeclareOp::create(b, argument.name, argument.value.getType(),
                       argument.isOutput);
   buildRequirements(b, op);
-  PlanOp::create(b, "empty", "q.size0 * q.size1 * q.size2 == 0")
-      .getRegion()
-      .emplaceBlock();
+  std::string isEmpty = getRowCount(op) + " == 0";
+  if (auto attention = dyn_cast<AttentionOp>(*op);
+      attention && attention.getQOffsets())
+    isEmpty += " || q_offsets.size0 == 1";
+  PlanOp::create(b, "empty", isEmpty).getRegion().emplaceBlock();
   return entry;
 }
 
-void fa::appendPlan(EntryOp entry, StringRef name, StringRef guard,
-                    StringRef warning, StringRef kernel, StringRef blocks) {
+PlanOp fa::appendPlan(EntryOp entry, StringRef name, StringRef guard,
+                      StringRef warning, StringRef kernel, StringRef blocks) {
   auto b = ImplicitLocOpBuilder::atBlockEnd(entry.getLoc(), entry.getBody());
   auto plan = PlanOp::create(b, name, guard);
   if (!warning.empty())
     plan.setWarning(warning);
   b.createBlock(&plan.getRegion());
   fa::LaunchOp::create(b, kernel, blocks);
+  return plan;
 }
 
-void fa::replaceWithDispatch(AttentionOp op, EntryOp entry) {
+void fa::replaceWithDispatch(DescriptionOpInterface op, EntryOp entry) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   SmallVector<Value> arguments = llvm::map_to_vector(
       getEntryArguments(op), [](const NamedOperand &a) { return a.value; });
-  op->replaceAllUsesWith(DispatchOp::create(b, op.getResultTypes(),
+  op->replaceAllUsesWith(DispatchOp::create(b, op->getResultTypes(),
                                             entry.getSymName(), arguments));
   op.erase();
 }

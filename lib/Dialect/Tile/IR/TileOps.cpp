@@ -94,7 +94,9 @@ LogicalResult DotOp::verify() {
   if (failed(verifyProduct(*this)))
     return failure();
   Type lhs = getLhs().getType();
-  if (isa<ViewType>(lhs) && getTransposed())
+  if (!getRhs().getDefiningOp<ViewOp>())
+    return emitOpError("expects its views to come from 'fa_tile.view'");
+  if (getLhs().getDefiningOp<ViewOp>() && getTransposed())
     return success();
   if (isFragment(lhs) && !getTransposed()) {
     const Layout &layout = getLayout(lhs);
@@ -112,24 +114,29 @@ LogicalResult DotOp::verify() {
 // Memory
 //===----------------------------------------------------------------------===//
 
-/// Checks that rows of `tensor` can be moved to or from a `tile`.
-static LogicalResult verifyRows(Operation *op, Value tensor, Type tile) {
-  auto type = cast<RankedTensorType>(tensor.getType());
-  bool isLse = isa<tile::StoreOp>(op) && type.getRank() == 3 &&
-               getTileType(tile).getDimSize(kColumnAxis) == 1;
-  if (!tensor.getDefiningOp<ArgumentOp>() ||
-      (!isLse && (type.getRank() != 4 || type.isDynamicDim(kDepthDim))))
-    return op->emitOpError(
-        "expects an 'fa.argument' of rank 4 with a static depth");
-  return verifyElements(op, tile, type.getElementType());
+template <typename Op>
+static LogicalResult verifyRows(Op op, Type tile) {
+  return verifySequence(op, op.getSequence(), getTileType(tile));
 }
 
-LogicalResult ViewOp::verify() {
-  return verifyRows(*this, getTensor(), getType());
-}
+LogicalResult ViewOp::verify() { return verifyRows(*this, getType()); }
+LogicalResult FetchOp::verify() { return verifyRows(*this, getType()); }
+LogicalResult tile::LoadOp::verify() { return verifyRows(*this, getType()); }
 
-LogicalResult FetchOp::verify() {
-  return verifyRows(*this, getTensor(), getType());
+LogicalResult ReduceScatterOp::verify() {
+  RankedTensorType part = getPart().getType();
+  if (!part.getElementType().isF32() ||
+      getPartLse().getType() !=
+          getFragmentType(getLayout(part).reduce(kColumnAxis),
+                          part.getElementType()))
+    return emitOpError(
+        "expects a part of f32, and an LSE for each of its rows");
+  auto output = getSequence().getDefiningOp<SequenceOp>();
+  return success(
+      succeeded(verifyRows(*this, output ? part.clone(output.getElementType())
+                                         : part)) &&
+      (!getLse() ||
+       succeeded(verifySequence(*this, getLse(), getPartLse().getType()))));
 }
 
 LogicalResult ReadOp::verify() {
@@ -141,11 +148,15 @@ LogicalResult ReadOp::verify() {
 
 LogicalResult tile::StoreOp::verify() {
   RankedTensorType type = getFragment().getType();
-  if (failed(verifyRows(*this, getTensor(), type)))
+  if (failed(verifyRows(*this, type)))
     return failure();
   if (!getStaging())
     return success();
   BufferType buffer = getStaging().getType();
+  if (getLayout(type).getWarpRows() %
+          getSequence().getDefiningOp<SequenceOp>().getHeads() !=
+      0)
+    return emitOpError("expects each warp to hold all heads of its positions");
   if (buffer.getRows() != type.getDimSize(kRowAxis) ||
       type.getDimSize(kColumnAxis) % buffer.getColumns() != 0 ||
       !getLayout(type).getButterflies(kColumnAxis))
@@ -181,5 +192,10 @@ LogicalResult ReleaseOp::verify() { return verifyChannel(*this, getChannel()); }
 LogicalResult CommitOp::verify() {
   if (failed(verifyChannel(*this, getChannel())))
     return failure();
-  return verifyRows(*this, getTensor(), getChannel().getType().getBuffer());
+  if (failed(verifyRows(*this, getChannel().getType().getBuffer())))
+    return failure();
+  if (getSequence().getDefiningOp<SequenceOp>().getPageTable() &&
+      getChannel().getDefiningOp<ChannelOp>().getGatherers() == 0)
+    return emitOpError("reads pages, so its channel needs gatherers");
+  return success();
 }

@@ -59,12 +59,16 @@ static LogicalResult makeChannel(FetchOp fetch, RolesOp roles) {
       static_cast<int64_t>(fetch.getSlots()), fetch.getType());
   if (!type)
     return failure();
-  Value channel = ChannelOp::create(b, type, roles.getFirstWarp(getRole(fetch)),
-                                    roles.getWarps()[getRole(first)]);
+  bool isPaged =
+      !!fetch.getSequence().getDefiningOp<SequenceOp>().getPageTable();
+  Value channel =
+      ChannelOp::create(b, type, roles.getFirstWarp(getRole(fetch)),
+                        roles.getWarps()[getRole(first)],
+                        isPaged ? roles.getWarps()[getRole(fetch)] : 0);
   b.setInsertionPoint(fetch);
   copyPlace(fetch, AcquireOp::create(b, channel));
-  copyPlace(fetch, CommitOp::create(b, fetch.getTensor(), fetch.getBatch(),
-                                    fetch.getRow(), fetch.getHead(), channel));
+  copyPlace(fetch,
+            CommitOp::create(b, fetch.getSequence(), fetch.getRow(), channel));
   b.setInsertionPoint(first);
   auto wait = WaitOp::create(b, channel);
   copyPlace(first, wait);

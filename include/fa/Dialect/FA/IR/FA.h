@@ -19,10 +19,21 @@
 
 namespace mlir::fa {
 
-/// The dimensions of Q, K, V and O.
+/// The dimensions of dense Q, K, V and O.
 constexpr unsigned kBatchDim = 0, kRowDim = 1, kHeadDim = 2, kDepthDim = 3;
-/// Those of LSE that are elsewhere.
+/// Those of a dense LSE that are elsewhere.
 constexpr unsigned kLseHeadDim = 1, kLseRowDim = 2;
+
+/// The dimensions of a tensor in any form. A ragged one has no batch, and LSE
+/// no depth. The pages of a pool are its batch.
+struct Dims {
+  std::optional<unsigned> batch;
+  unsigned row, head;
+  std::optional<unsigned> depth;
+
+  /// Returns nothing if no tensor of that name has that rank.
+  static std::optional<Dims> get(StringRef name, int64_t rank);
+};
 
 constexpr int64_t kMaxDepth = 2048;
 /// Leaves room in an `i32` for sums and small multiples of positions.
@@ -40,18 +51,33 @@ constexpr StringLiteral kThreadsAttrName = "fa.threads";
 constexpr StringLiteral kSharedBytesAttrName = "fa.shared_bytes";
 
 struct NamedOperand {
-  StringRef name;
+  std::string name;
   Value value;
-  bool isOutput;
+  bool isOutput = false;
+
+  RankedTensorType getType() const {
+    return cast<RankedTensorType>(value.getType());
+  }
+  Dims getDims() const {
+    return Dims::get(name, getType().getRank()).value_or(Dims());
+  }
+};
+
+/// A size of an operand, less the one extra entry that offsets have.
+struct OperandSize {
+  NamedOperand operand;
+  unsigned dim;
+  bool isOffsets = false;
+
+  /// Returns the size if it is static, else `ShapedType::kDynamic`.
+  int64_t getStatic() const;
+  std::string getFormula() const;
 };
 
 /// Two sizes that must be equal.
 struct SizeRule {
   StringRef what;
-  NamedOperand lhs;
-  unsigned lhsDim;
-  NamedOperand rhs;
-  unsigned rhsDim;
+  OperandSize lhs, rhs;
 };
 
 } // namespace mlir::fa
@@ -59,6 +85,7 @@ struct SizeRule {
 #include "fa/Dialect/FA/IR/FADialect.h.inc"
 #include "fa/Dialect/FA/IR/FAEnums.h.inc"
 #include "fa/Dialect/FA/IR/FAInterfaces.h.inc"
+#include "fa/Dialect/FA/IR/FAOpInterfaces.h.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "fa/Dialect/FA/IR/FAAttrs.h.inc"
@@ -69,21 +96,29 @@ struct SizeRule {
 
 namespace mlir::fa {
 
+/// Returns the number of sequences of `op`.
+OperandSize getBatchSize(AttentionOp op);
+
+/// Checks that `sequence` comes from `fa.sequence` and can hold a `tile`.
+LogicalResult verifySequence(Operation *op, Value sequence, ShapedType tile);
+
 /// The parameters of a `ScheduleAttr`, by name and with their defaults.
 struct ScheduleFields {
   int64_t queries, keys, groups;
+  int64_t heads = 1, residents = 1;
   bool naive = false;
   int64_t stages = 2, queryStages = 1;
   bool queryInRegisters = false;
   bool producer = true, overlap = true, turns = true, lateRescale = false;
   int64_t rescaleThreshold = 0, staging = 64;
   WorkOrder order = WorkOrder::Linear;
+  Reduction reduce = Reduction::None;
 
   ScheduleAttr get(MLIRContext *context) const {
-    return ScheduleAttr::get(context, queries, keys, groups, naive, stages,
-                             queryStages, queryInRegisters, producer, overlap,
-                             turns, lateRescale, rescaleThreshold, staging,
-                             order);
+    return ScheduleAttr::get(context, queries, keys, groups, heads, residents,
+                             naive, stages, queryStages, queryInRegisters,
+                             producer, overlap, turns, lateRescale,
+                             rescaleThreshold, staging, order, reduce);
   }
 };
 

@@ -54,11 +54,86 @@ def FA_SoftmaxWarpGroupOp : FA_Op<"softmax_warp_group", [Pure,
   let hasVerifier = 1;
 }
 
+def FA_SplitKReduceScatterOp : FA_Op<"splitk_reduce_scatter",
+    [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Merges the partitions of the keys, each writing a band of O";
+  let description = [{
+    `count` blocks each hold a partial result for the same rows; this one is
+    number `partition`. Each ends up merging and writing one band of the depth.
+    A partition may have seen no keys, and `count` need not divide the depth.
+
+    The blocks form a cluster. Each stages the bands of the others in shared
+    memory and keeps its own in registers.
+
+    With `workspace` the blocks may be anywhere. `output` and `lse` are then
+    this partition's slots in the workspace, and the plan's next launch merges
+    the slots with `fa.lse_combine`.
+
+    ```mlir
+    fa.splitk_reduce_scatter %o, %stats partition %p of %count
+        into %out[%row] lse %lse : tensor<64x128xf32>, !fa.row_stats<64>
+    ```
+  }];
+  let arguments = (ins FA_F32Tile:$partial, FA_RowStatsType:$stats,
+    I32:$partition, I32:$count, FA_SequenceType:$output, I32:$row,
+    Optional<FA_SequenceType>:$lse, UnitAttr:$workspace);
+  let assemblyFormat = [{
+    $partial `,` $stats `partition` $partition `of` $count `into`
+    (`workspace` $workspace^)? $output `[` $row `]` (`lse` $lse^)? attr-dict `:`
+    type($partial) `,` qualified(type($stats))
+  }];
+  let hasVerifier = 1;
+}
+
 def FA_ArgumentOp : FA_Op<"argument", [Pure]> {
   let summary = "(internal) A tensor or a scalar that the caller passed";
-  let arguments = (ins StrAttr:$name);
+  let description = [{
+    With `workspace`, a contiguous tensor in the workspace instead: the formulas
+    are its offset in bytes, and then its sizes.
+  }];
+  let arguments = (ins StrAttr:$name, OptionalAttr<StrArrayAttr>:$workspace);
   let results = (outs AnyTypeOf<[AnyRankedTensor, F32]>:$result);
   let assemblyFormat = "$name attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def FA_LookupOp : FA_Op<"lookup", [NoMemoryEffect]> {
+  let summary = "(internal) Reads an offset or a length, at most `limit`";
+  let description = "The entry is taken as unsigned.";
+  let arguments = (ins TensorRankOf<[I32, I64, UI32, UI64], [1]>:$tensor,
+    I32:$index, I32:$limit);
+  let results = (outs I32:$result);
+  let assemblyFormat = [{
+    $tensor `[` $index `]` `limit` $limit attr-dict `:` type($tensor)
+  }];
+  let hasVerifier = 1;
+}
+
+def FA_SequenceOp : FA_Op<"sequence", [Pure, AttrSizedOperandSegments]> {
+  let summary = "(internal) The rows of one sequence in a tensor";
+  let description = [{
+    The sequence is the tensor's entry `batch`, or the `length` rows of it from
+    `start`. With a `page_table` it is `length` rows in pages, and those before
+    `start` are not read.
+
+    With `heads` above 1, row `r` of a tile is position `r / heads` of head
+    `head + r % heads`.
+  }];
+  let arguments = (ins RankedTensorOf<[BF16, F16, F32]>:$tensor, I32:$batch,
+    I32:$head, Optional<I32>:$start, Optional<I32>:$length,
+    Optional<TensorRankOf<[I32, I64, UI32, UI64], [2]>>:$page_table,
+    DefaultValuedOptionalAttr<
+        ConfinedAttr<I32Attr, [IntMinValue<1>, IntMaxValue<1024>]>, "1">:$heads);
+  let results = (outs FA_SequenceType:$sequence);
+  let assemblyFormat = [{
+    $tensor `[` $batch `,` $head `]` (`start` $start^)? (`length` $length^)?
+    (`pages` `(` $page_table^ `:` type($page_table) `)`)? attr-dict `:`
+    type($tensor)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    Type getElementType() { return getTensor().getType().getElementType(); }
+  }];
 }
 
 def FA_ParameterOp : FA_Op<"parameter", [Pure]> {
@@ -80,36 +155,31 @@ def FA_WorkLoopOp : FA_Op<"work_loop", [NoTerminator, SingleBlock,
     RecursiveMemoryEffects]> {
   let summary = "(internal) Shares the query tiles out among the blocks";
   let description = [{
-    Runs its body once, in some block, for each batch index, head and tile.
+    Runs its body once, in some block, for each combination of indices below
+    the bounds. Neighbours in the last index go to neighbouring blocks.
   }];
-  let arguments = (ins I32:$batch, I32:$heads, I32:$tiles);
+  let arguments = (ins Variadic<I32>:$bounds);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$batch `,` $heads `,` $tiles $region attr-dict";
+  let assemblyFormat = "$bounds $region attr-dict";
   let hasVerifier = 1;
 }
 
-def FA_LoadOp : FA_Op<"load", [Pure, AllElementTypesMatch<["tensor", "tile"]>]> {
-  let summary = "(internal) Reads consecutive rows of one head";
-  let description = "What lies past the tensor's end is finite.";
-  let arguments = (ins 4DTensorOf<[AnyType]>:$tensor, I32:$batch, I32:$row,
-    I32:$head);
-  let results = (outs FA_Tile:$tile);
-  let assemblyFormat = [{
-    $tensor `[` $batch `,` $row `,` $head `]` attr-dict `:` type($tensor) `->`
-    type($tile)
-  }];
+def FA_LoadOp : FA_Op<"load", [NoMemoryEffect]> {
+  let summary = "(internal) Reads consecutive rows of a sequence";
+  let description = "Past the sequence's end are zeros, or its own rows again.";
+  let arguments = (ins FA_SequenceType:$sequence, I32:$row);
+  let results = (outs FA_TileOf<[BF16, F16, F32], [1, 2]>:$tile);
+  let assemblyFormat = "$sequence `[` $row `]` attr-dict `:` type($tile)";
   let hasVerifier = 1;
 }
 
-def FA_StoreOp : FA_Op<"store", [MemoryEffects<[MemWrite]>,
-    AllElementTypesMatch<["tensor", "tile"]>]> {
-  let summary = "(internal) Writes consecutive rows of one head of O or LSE";
-  let description = "What lies past the tensor's end is dropped.";
+def FA_StoreOp : FA_Op<"store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "(internal) Writes consecutive rows of a sequence";
+  let description = "What lies past the sequence's end is dropped.";
   let arguments = (ins FA_TileOf<[BF16, F16, F32], [1, 2]>:$tile,
-    AnyRankedTensor:$tensor, I32:$batch, I32:$row, I32:$head);
+    FA_SequenceType:$sequence, I32:$row);
   let assemblyFormat = [{
-    $tile `,` $tensor `[` $batch `,` $row `,` $head `]` attr-dict `:`
-    type($tile) `,` type($tensor)
+    $tile `,` $sequence `[` $row `]` attr-dict `:` type($tile)
   }];
   let hasVerifier = 1;
 }

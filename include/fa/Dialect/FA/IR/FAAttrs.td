@@ -26,6 +26,13 @@ def FA_WorkOrder : I32Enum<"WorkOrder", "the order of the query tiles", [
   let cppNamespace = "::mlir::fa";
 }
 
+def FA_Reduction : I32Enum<"Reduction", "where partitions of the keys meet", [
+    I32EnumCase<"None", 0, "none">,
+    I32EnumCase<"Cluster", 1, "cluster">,
+    I32EnumCase<"Workspace", 2, "workspace">]> {
+  let cppNamespace = "::mlir::fa";
+}
+
 def FA_MaskAttrInterface : AttrInterface<"MaskAttrInterface"> {
   let cppNamespace = "::mlir::fa";
   let description = "A named mask: shorthand for a mask region.";
@@ -34,6 +41,17 @@ def FA_MaskAttrInterface : AttrInterface<"MaskAttrInterface"> {
       "::mlir::Value", "buildCondition",
       (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::Value":$query,
            "::mlir::Value":$key)>
+  ];
+}
+
+def FA_DescriptionOpInterface : OpInterface<"DescriptionOpInterface"> {
+  let cppNamespace = "::mlir::fa";
+  let description = "An op on tensors that compiles to an entry of a bundle.";
+  let methods = [
+    InterfaceMethod<"Returns the operands, in order, with the names that "
+      "bundles use.", "::llvm::SmallVector<NamedOperand>", "getNamedOperands">,
+    InterfaceMethod<"Returns the pairs of sizes that must agree.",
+      "::llvm::SmallVector<SizeRule>", "getSizeRules">
   ];
 }
 
@@ -62,6 +80,9 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
     AttrOrTypeParameter<"int64_t", "keys in a step of the key loop">:$keys,
     AttrOrTypeParameter<"int64_t",
       "softmax warp groups that share the rows of a tile">:$groups,
+    FA_Count<"1", "query heads of one key head that share the rows of a tile "
+      "(default 1)">:$heads,
+    FA_Count<"1", "blocks that share a processor (default 1)">:$residents,
     FA_Switch<"false", "use no matrix unit and no shared memory, but one warp "
       "a row and one lane a key (default false)">:$naive,
     FA_Count<"2", "buffers for K, and for V (default 2)">:$stages,
@@ -82,8 +103,15 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
       "0 stores from registers (default 64)">:$staging,
     DefaultValuedParameter<"WorkOrder", "WorkOrder::Linear",
       "`folded` pairs a head's last query tile with its first, and so on, "
-      "which evens out a triangular mask (default `linear`)">:$order
+      "which evens out a triangular mask (default `linear`)">:$order,
+    DefaultValuedParameter<"Reduction", "Reduction::None",
+      "split the keys among blocks, and merge them within a `cluster` or "
+      "through the `workspace` (default `none`)">:$reduce
   );
+  let extraClassDeclaration = [{
+    /// Returns how many consecutive queries a tile holds.
+    int64_t getPositions() const { return getQueries() / getHeads(); }
+  }];
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }
@@ -91,12 +119,19 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
 def FA_TensorMapAttr : FA_Attr<"TensorMap", "tensor_map"> {
   let summary = "(internal) A tensor's descriptor for a copy engine";
   let description = [{
-    Describes the argument `tensor` for copies of `rows` by `columns` elements
-    of one head.
+    The address, the sizes and the strides in bytes are formulas. Dimensions
+    run from the innermost, which has no stride.
   }];
-  let parameters = (ins "::mlir::StringAttr":$tensor, "int64_t":$rows,
-                        "int64_t":$columns, "int64_t":$swizzle);
+  let parameters = (ins "::mlir::Type":$element, "::mlir::StringAttr":$address,
+    "::mlir::ArrayAttr":$sizes, "::mlir::ArrayAttr":$strides,
+    "::mlir::ArrayAttr":$box, "int64_t":$swizzle);
+  let genVerifyDecl = 1;
   let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def FA_SequenceType : TypeDef<FA_Dialect, "Sequence"> {
+  let mnemonic = "sequence";
+  let summary = "(internal) rows of one sequence, wherever they are stored";
 }
 
 def FA_RowStatsType : TypeDef<FA_Dialect, "RowStats"> {

@@ -12,7 +12,10 @@ include "mlir/Interfaces/DestinationStyleOpInterface.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
+class FA_Indices<int rank> : TensorRankOf<[I32, I64, UI32, UI64], [rank]>;
+
 def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<FA_DescriptionOpInterface>,
     DestinationStyleOpInterface, InferTypeOpAdaptor, RecursiveMemoryEffects]> {
   let summary = "Scaled dot-product attention";
   let description = [{
@@ -34,6 +37,24 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
     The depths are static; any other size may be dynamic. Query head `h` reads
     key head `h / (heads / kv_heads)`. The default scale is `1 / sqrt(depth)`.
 
+    Optional tensors of 32- or 64-bit integers say where the sequences are. Any
+    form of queries goes with any form of keys.
+
+    | Operand | Shape | Meaning |
+    |---|---|---|
+    | `q_offsets` | `[batch + 1]` | Q and O are `[total_q, heads, depth]`, and LSE is `[heads, total_q]` |
+    | `kv_offsets` | `[batch + 1]` | K and V are `[total_kv, kv_heads, depth]` |
+    | `q_lengths` | `[batch]` | Rows past the length are padding, and see no key |
+    | `kv_lengths` | `[batch]` | The number of keys |
+    | `kv_starts` | `[batch]` | The slot of the first key; needs `kv_lengths` |
+    | `page_table` | `[batch, max_pages]` | K and V are `[pages, page_size, kv_heads, depth]`; needs `kv_lengths` |
+
+    A kernel clamps these to its tensors, whatever they hold.
+
+    `splits` forces the number of partitions of the keys in tiled kernels. With
+    `batch_invariant`, a sequence's bits depend neither on the rest of the batch
+    nor on the page size.
+
     Query row `r` has the position `r + kv_len - q_len`, or with
     `align(top_left)` the position `r`.
 
@@ -52,6 +73,12 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
     AnyRankedTensor:$query, AnyRankedTensor:$key, AnyRankedTensor:$value,
     AnyRankedTensor:$output, Optional<AnyRankedTensor>:$lse,
     Optional<F32>:$scale,
+    Optional<FA_Indices<1>>:$q_offsets, Optional<FA_Indices<1>>:$kv_offsets,
+    Optional<FA_Indices<1>>:$q_lengths, Optional<FA_Indices<1>>:$kv_lengths,
+    Optional<FA_Indices<1>>:$kv_starts, Optional<FA_Indices<2>>:$page_table,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<128>]>>
+        :$splits,
+    UnitAttr:$batch_invariant,
     OptionalAttr<FA_MaskAttrInterface>:$named_mask,
     OptionalAttr<FA_AlignmentAttr>:$alignment,
     OptionalAttr<FA_ScheduleAttr>:$schedule);
@@ -62,28 +89,62 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
         type($value) `)`
     `outs` `(` $output (`,` $lse^)? `:` type($output) (`,` type($lse)^)? `)`
     oilist(`scale` `(` $scale `)` | `mask` `(` $named_mask `)`
-         | `align` `(` $alignment `)` | `schedule` `(` qualified($schedule) `)`)
+         | `align` `(` $alignment `)`
+         | `q_offsets` `(` $q_offsets `:` type($q_offsets) `)`
+         | `kv_offsets` `(` $kv_offsets `:` type($kv_offsets) `)`
+         | `q_lengths` `(` $q_lengths `:` type($q_lengths) `)`
+         | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`
+         | `kv_starts` `(` $kv_starts `:` type($kv_starts) `)`
+         | `page_table` `(` $page_table `:` type($page_table) `)`
+         | `splits` `(` $splits `)` | `batch_invariant` $batch_invariant
+         | `schedule` `(` qualified($schedule) `)`)
     (`where` $mask^)? attr-dict
   }];
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
+  let hasCanonicalizer = 1;
   let extraClassDeclaration = [{
     MutableOperandRange getDpsInitsMutable() {
       return MutableOperandRange(*this, getOutputMutable().getOperandNumber(),
                                  getLse() ? 2 : 1);
     }
-    int64_t getDepth() { return getQuery().getType().getDimSize(kDepthDim); }
-    int64_t getValueDepth() {
-      return getValue().getType().getDimSize(kDepthDim);
-    }
+    int64_t getDepth() { return getQuery().getType().getShape().back(); }
+    int64_t getValueDepth() { return getValue().getType().getShape().back(); }
     Type getInputType() { return getQuery().getType().getElementType(); }
     Type getOutputType() { return getOutput().getType().getElementType(); }
-
-    /// Returns the operands, in order, under the names that bundles use.
-    SmallVector<NamedOperand> getNamedOperands();
-    /// Returns the pairs of sizes that must be equal.
-    SmallVector<SizeRule> getSizeRules();
   }];
+}
+
+def FA_LseCombineOp : FA_Op<"lse_combine", [AttrSizedOperandSegments, Pure,
+    DeclareOpInterfaceMethods<FA_DescriptionOpInterface>,
+    InferTypeOpAdaptor]> {
+  let summary = "Merges partial results over disjoint sets of keys";
+  let description = [{
+    For each row, from normalised parts:
+
+        LSE = ln(sum(exp(LSE_p)))      O = sum(exp(LSE_p - LSE) * O_p)
+
+    A part whose LSE is `-inf` counts for nothing, whatever its O holds. There
+    are from 1 to 32 parts.
+
+    With `outs`, the parts are outputs of `fa.attention`, dense or ragged.
+    Without, they are tiles of a kernel.
+
+    ```mlir
+    %o, %lse = fa.lse_combine ins(%o0, %o1 : !o, !o) lses(%l0, %l1 : !l, !l)
+        outs(%o_init, %lse_init : !o, !l)
+    ```
+  }];
+  let arguments = (ins Variadic<RankedTensorOf<[BF16, F16, F32]>>:$parts,
+    Variadic<RankedTensorOf<[F32]>>:$part_lses,
+    Variadic<RankedTensorOf<[BF16, F16, F32]>>:$inits);
+  let results = (outs AnyRankedTensor:$output, AnyRankedTensor:$lse);
+  let assemblyFormat = [{
+    `ins` `(` $parts `:` type($parts) `)`
+    `lses` `(` $part_lses `:` type($part_lses) `)`
+    (`outs` `(` $inits^ `:` type($inits) `)`)? attr-dict
+  }];
+  let hasVerifier = 1;
 }
 
 def FA_YieldOp : FA_Op<"yield", [Pure, Terminator,

@@ -40,7 +40,8 @@ def FA_PlanOp : FA_Op<"plan", [HasParent<"EntryOp">, NoTerminator,
     SingleBlock]> {
   let summary = "(internal) Launches that serve the calls that meet a guard";
   let arguments = (ins StrAttr:$name, StrAttr:$guard,
-    DefaultValuedOptionalStrAttr<StrAttr, "">:$warning);
+    DefaultValuedOptionalStrAttr<StrAttr, "">:$warning,
+    DefaultValuedOptionalStrAttr<StrAttr, "0">:$workspace);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $name `if` $guard (`warn` $warning^)? $region attr-dict
@@ -50,7 +51,8 @@ def FA_PlanOp : FA_Op<"plan", [HasParent<"EntryOp">, NoTerminator,
 def FA_LaunchOp : FA_Op<"launch", [HasParent<"PlanOp">,
     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "(internal) Launches the kernel of a module or a binary";
-  let arguments = (ins FlatSymbolRefAttr:$kernel, StrAttr:$blocks);
+  let arguments = (ins FlatSymbolRefAttr:$kernel, StrAttr:$blocks,
+    DefaultValuedOptionalStrAttr<StrAttr, "1">:$cluster);
   let assemblyFormat = "$kernel `blocks` $blocks attr-dict";
 }
 

@@ -19,17 +19,60 @@ inline Int buildFormula(IRBuilder &b, const Twine &formula,
                                  b.getStringAttr(formula))};
 }
 
-inline StringRef getArgumentName(Value argument) {
-  return argument.getDefiningOp<ArgumentOp>().getName();
-}
+/// The formulas that describe the tensor of an `fa.argument`.
+class HostTensor {
+public:
+  explicit HostTensor(Value argument)
+      : op(argument.getDefiningOp<ArgumentOp>()),
+        type(cast<RankedTensorType>(argument.getType())), name(op.getName()) {}
 
-/// Builds a size of an `fa.argument`.
-inline Int buildSize(IRBuilder &b, Value tensor, unsigned dim) {
-  auto type = cast<RankedTensorType>(tensor.getType());
-  if (!type.isDynamicDim(dim))
-    return Int::constant(b, type.getDimSize(dim));
-  return buildFormula(b, getArgumentName(tensor) + ".size" + Twine(dim));
-}
+  Dims getDims() const {
+    return Dims::get(name, type.getRank()).value_or(Dims());
+  }
+  int64_t getElementBytes() const { return type.getElementTypeBitWidth() / 8; }
+
+  std::string getAddress() const {
+    return getWorkspace() ? "workspace.address + " + getWorkspaceFormula(0)
+                          : name + ".address";
+  }
+
+  std::string getSize(unsigned dim) const {
+    return getWorkspace() ? getWorkspaceFormula(dim + 1)
+                          : name + ".size" + std::to_string(dim);
+  }
+
+  std::string getByteStride(unsigned dim) const {
+    std::string stride = std::to_string(getElementBytes());
+    if (!getWorkspace())
+      return name + ".stride" + std::to_string(dim) + " * " + stride;
+    for (unsigned inner = dim + 1; inner < type.getRank(); ++inner)
+      stride += " * " + getSize(inner);
+    return stride;
+  }
+
+  Int buildSize(IRBuilder &b, unsigned dim) const {
+    return type.isDynamicDim(dim) ? buildFormula(b, getSize(dim))
+                                  : Int::constant(b, type.getDimSize(dim));
+  }
+
+  /// Builds the bytes from the start of the tensor to `index` along `dim`.
+  Int buildOffset(IRBuilder &b, unsigned dim, Int index) const {
+    Int stride = dim + 1 == type.getRank()
+                     ? Int::constant(b, getElementBytes(), 64)
+                     : buildFormula(b, getByteStride(dim), 64);
+    return stride * index.widen();
+  }
+
+private:
+  ArrayAttr getWorkspace() const { return ArgumentOp(op).getWorkspaceAttr(); }
+  std::string getWorkspaceFormula(unsigned index) const {
+    return "(" + cast<StringAttr>(getWorkspace()[index]).str() + ")";
+  }
+
+  ArgumentOp op;
+  RankedTensorType type;
+  std::string name;
+};
 
 } // namespace mlir::fa
 

@@ -19,18 +19,22 @@ LogicalResult isolateMask(AttentionOp op);
 std::optional<double> getStaticScale(AttentionOp op);
 
 /// Returns the operands that the caller of the compiled op passes.
-SmallVector<NamedOperand> getEntryArguments(AttentionOp op);
+SmallVector<NamedOperand> getEntryArguments(DescriptionOpInterface op);
+
+/// Returns the formula for the rows of the output, over all heads.
+std::string getRowCount(DescriptionOpInterface op);
 
 /// Adds an entry for `op` to the module of `symbols`. It has the arguments, the
 /// requirements, and a plan for calls that have nothing to compute.
-EntryOp createEntry(AttentionOp op, StringRef target, SymbolTable &symbols);
+EntryOp createEntry(DescriptionOpInterface op, StringRef target,
+                    SymbolTable &symbols);
 
 /// Appends a plan to `entry` that launches the kernel in the symbol `kernel`.
-void appendPlan(EntryOp entry, StringRef name, StringRef guard,
-                StringRef warning, StringRef kernel, StringRef blocks);
+PlanOp appendPlan(EntryOp entry, StringRef name, StringRef guard,
+                  StringRef warning, StringRef kernel, StringRef blocks);
 
 /// Replaces `op` with a call of `entry`.
-void replaceWithDispatch(AttentionOp op, EntryOp entry);
+void replaceWithDispatch(DescriptionOpInterface op, EntryOp entry);
 
 } // namespace mlir::fa
 

@@ -17,10 +17,12 @@ class Tile_Op<string mnemonic, list<Trait> traits = []>
 def Tile_Axis : ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<1>]>;
 def Tile_Count : ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<65536>]>;
 
-// Consecutive rows of one head of an `fa.argument`.
-defvar Tile_Rows = (ins AnyRankedTensor:$tensor, I32:$batch, I32:$row,
-                        I32:$head);
-defvar Tile_RowsFormat = " $tensor `[` $batch `,` $row `,` $head `]` ";
+// Consecutive rows of a sequence.
+def Tile_Sequence
+    : Type<CPred<"::llvm::isa<::mlir::fa::SequenceType>($_self)">, "sequence">,
+      BuildableType<"$_builder.getType<::mlir::fa::SequenceType>()">;
+defvar Tile_Rows = (ins Tile_Sequence:$sequence, I32:$row);
+defvar Tile_RowsFormat = " $sequence `[` $row `]` ";
 
 class Tile_RowsOp<string mnemonic, list<Trait> traits = []>
     : Tile_Op<mnemonic, traits> {
@@ -112,8 +114,7 @@ def Tile_ViewOp : Tile_RowsOp<"view", [Pure]> {
   let summary = "Names rows of a tensor, for `fa_tile.dot`";
   let arguments = Tile_Rows;
   let results = (outs Tile_ViewType:$view);
-  let assemblyFormat = Tile_RowsFormat #
-    "attr-dict `:` type($tensor) `->` qualified(type($view))";
+  let assemblyFormat = Tile_RowsFormat # "attr-dict `:` qualified(type($view))";
 }
 
 def Tile_DotOp : Tile_ProductOp<"dot", Tile_ViewType, Tile_Fragment,
@@ -138,7 +139,7 @@ def Tile_FetchOp : Tile_RowsOp<"fetch"> {
     (ins ConfinedAttr<Tile_Count, [IntPositive]>:$slots));
   let results = (outs Tile_BufferType:$buffer);
   let assemblyFormat = Tile_RowsFormat # [{
-    `slots` $slots attr-dict `:` type($tensor) `->` qualified(type($buffer))
+    `slots` $slots attr-dict `:` qualified(type($buffer))
   }];
 }
 
@@ -158,6 +159,35 @@ def Tile_ReadOp : Tile_Op<"read"> {
   let hasVerifier = 1;
 }
 
+def Tile_LoadOp : Tile_RowsOp<"load", [NoMemoryEffect]> {
+  let summary = "Reads rows of a sequence straight into registers";
+  let arguments = Tile_Rows;
+  let results = (outs Tile_Fragment:$result);
+  let assemblyFormat = Tile_RowsFormat # "attr-dict `:` type($result)";
+}
+
+def Tile_ReduceScatterOp : Tile_RowsOp<"reduce_scatter"> {
+  let summary = "Merges a cluster's normalised parts, and stores a band";
+  let description = [{
+    The cluster has `count` blocks, at least 2, and this is number `partition`.
+    Every warp of the cluster must run this op once, or exit.
+  }];
+  let arguments = !con((ins Tile_Fragment:$part, Tile_Fragment:$part_lse,
+    I32:$partition, I32:$count), Tile_Rows, (ins Optional<Tile_Sequence>:$lse));
+  let assemblyFormat = [{
+    $part `,` $part_lse `partition` $partition `of` $count `into`
+    $sequence `[` $row `]` (`lse` $lse^)? attr-dict `:` type($part) `,`
+    type($part_lse)
+  }];
+  let extraClassDeclaration = [{
+    /// Returns the shared memory that the part and its LSE take.
+    int64_t getStagingBytes() {
+      return 4 * (getPart().getType().getNumElements() +
+                  getPartLse().getType().getNumElements());
+    }
+  }];
+}
+
 def Tile_StoreOp : Tile_RowsOp<"store"> {
   let summary = "Stores a fragment in a tensor, as far as the tensor reaches";
   let description = [{
@@ -169,7 +199,7 @@ def Tile_StoreOp : Tile_RowsOp<"store"> {
     (ins Optional<Tile_BufferType>:$staging));
   let assemblyFormat = !strconcat("$fragment `,`", Tile_RowsFormat, [{
     (`through` $staging^ `:` qualified(type($staging)))? attr-dict `from`
-    type($fragment) `to` type($tensor)
+    type($fragment)
   }]);
 }
 
@@ -206,10 +236,12 @@ def Tile_ChannelOp : Tile_Op<"channel"> {
   let summary = "Makes a channel";
   let description = [{
     It is filled by the role that starts at warp `writer`, and read by `readers`
-    warps. Slots are acquired, waited for and released in ring order. A block
-    barrier must come before the first use.
+    warps. If `gatherers` is 0 the copy engine fills it, else that many warps
+    copy row by row. Slots are acquired, waited for and released in ring order.
+    A block barrier must come before the first use.
   }];
-  let arguments = (ins Tile_Count:$writer, Tile_Count:$readers);
+  let arguments = (ins Tile_Count:$writer, Tile_Count:$readers,
+    DefaultValuedOptionalAttr<Tile_Count, "0">:$gatherers);
   let results = (outs Tile_ChannelType:$channel);
   let assemblyFormat = [{
     `writer` $writer `readers` $readers attr-dict `:` qualified(type($channel))
@@ -231,7 +263,7 @@ def Tile_CommitOp : Tile_RowsOp<"commit"> {
   let summary = "Starts a copy into the acquired slot, which is then full";
   let arguments = !con(Tile_Rows, (ins Tile_ChannelType:$channel));
   let assemblyFormat = Tile_RowsFormat # [{
-    `to` $channel attr-dict `:` type($tensor) `,` qualified(type($channel))
+    `to` $channel attr-dict `:` qualified(type($channel))
   }];
 }
 

@@ -1,0 +1,228 @@
+//===- ReduceScatter.cpp - Merging the parts of a cluster -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+// The depth is cut into strips, the columns that a warp covers with one run of
+// each lane, and a partition's band is `ceil(strips / count)` of them. A thread
+// exchanges registers only with the same thread of its peers. So a strip is
+// staged thread by thread, which is free of bank conflicts, and the weights of
+// a row are worked out by the threads that hold it, with no shuffle.
+
+#include "Rows.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+#include <numbers>
+
+using namespace mlir;
+using namespace mlir::fa;
+using namespace mlir::fa::tile;
+
+constexpr int64_t kF32Bytes = 4;
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+
+namespace {
+class ReduceScatter {
+public:
+  ReduceScatter(IRBuilder &b, const Thread &thread, ReduceScatterOp op,
+                Operands<ReduceScatterOp> operands)
+      : b(b), thread(thread), emitter(thread.emitter), op(op),
+        layout(getLayout(op.getPart().getType())),
+        rowLayout(layout.reduce(kColumnAxis)),
+        ownLse(only(operands.getPartLse())), partition(b, op.getPartition()),
+        count(b, op.getCount()),
+        firstRow(thread.getOrigin(b, layout)[kRowAxis]),
+        rows(b, thread, op.getSequence(), op.getRow(),
+             layout.getShape()[kRowAxis]) {
+    cutIntoStrips(only(operands.getPart()));
+  }
+
+  void build() {
+    Int band = (count + (std::ssize(strips) - 1)) / count;
+    Int begin = partition * band, end = (begin + band).min(std::ssize(strips));
+    Int hasRows = rows.has(firstRow);
+    buildIf(b, hasRows, [&] { stage(begin, end); });
+    emitter.syncCluster(b);
+    buildIf(b, hasRows, [&] {
+      buildFor(b, begin, end, {}, [&](Int strip, ValueRange) {
+        mergeStrip(strip);
+        return SmallVector<Value>();
+      });
+    });
+    // No block may leave while a peer can still read its memory.
+    emitter.syncCluster(b);
+  }
+
+private:
+  void cutIntoStrips(Value elements) {
+    stripLayout = rowLayout;
+    stripLayout.lanes = layout.lanes;
+    if (int64_t width = layout.getVectorWidth(); width > 1)
+      stripLayout.registers.insert(stripLayout.registers.begin(),
+                                   {width, {0, 1}});
+    for (int64_t column = 0; column < layout.getShape()[kColumnAxis];
+         column += stripLayout.getShape()[kColumnAxis]) {
+      SmallVector<int64_t> registers;
+      for (int64_t index : llvm::seq(stripLayout.registers.getCount())) {
+        Point point = stripLayout.registers.locate(index);
+        point[kColumnAxis] += column;
+        registers.push_back(layout.registers.find(point).value_or(0));
+      }
+      strips.push_back(
+          vector::ShuffleOp::create(b, elements, elements, registers));
+    }
+  }
+
+  Int getStaging() {
+    return Int(b, thread.sharedBase) + thread.bufferOffsets.at(op);
+  }
+
+  Int getStripAddress(Int strip) {
+    Int index = (strip * layout.warps.getCount() + thread.warp) * thread.lanes +
+                thread.lane;
+    return index * (stripLayout.registers.getCount() * kF32Bytes) +
+           getStaging();
+  }
+
+  /// The rows' LSEs follow the strips.
+  Int getLseAddress(int64_t index) {
+    Int row = firstRow + rowLayout.registers.locate(index)[kRowAxis];
+    return (row + op.getPart().getType().getNumElements()) * kF32Bytes +
+           getStaging();
+  }
+
+  void stage(Int begin, Int end) {
+    for (auto [index, registers] : llvm::enumerate(strips)) {
+      Int strip = begin.like(static_cast<int64_t>(index));
+      buildIf(b, (strip < begin) | (strip >= end), [&] {
+        emitter.store(b, Space::Shared, getStripAddress(strip), registers);
+      });
+    }
+    buildIf(b, thread.isFirstHolder(b, rowLayout), [&] {
+      for (int64_t index : llvm::seq(rowLayout.registers.getCount()))
+        emitter.store(b, Space::Shared, getLseAddress(index),
+                      vector::ExtractOp::create(b, ownLse, index));
+    });
+  }
+
+  Value perRow(double number) {
+    return buildFloat(b, ownLse.getType(), number);
+  }
+
+  Value approximate(Approximation function, Value values) {
+    return mapElements(b, values, [&](Value value) {
+      return emitter.approximate(b, function, value);
+    });
+  }
+
+  Value spread(Value values) {
+    return vector::ShuffleOp::create(
+        b, values, values, getLines(stripLayout, rowLayout, kColumnAxis));
+  }
+
+  Value zeroWhere(Value test, double special, Value value) {
+    Value isSpecial = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, test,
+                                            perRow(special));
+    return arith::SelectOp::create(b, isSpecial, perRow(0), value);
+  }
+
+  /// Adds a few peers to the merge so far, which is a strip, a maximum and a
+  /// sum. Their loads all wait together.
+  SmallVector<Value> addPeers(Int strip, Int trip, ValueRange sofar) {
+    SmallVector<Value> parts, lses;
+    Value max = sofar[1];
+    for (int64_t offset : llvm::seq(kPeersAtOnce)) {
+      Int distance = trip * kPeersAtOnce + (offset + 1);
+      Int peer = partition + distance.min(count - 1);
+      peer = (peer < count).select(peer, peer - count);
+      parts.push_back(emitter.loadFromPeer(b, peer, getStripAddress(strip),
+                                           sofar[0].getType()));
+      SmallVector<Value> row;
+      for (int64_t index : llvm::seq(rowLayout.registers.getCount()))
+        row.push_back(emitter.loadFromPeer(b, peer, getLseAddress(index),
+                                           b.getF32Type()));
+      Value lse = vector::FromElementsOp::create(b, ownLse.getType(), row);
+      lses.push_back((distance < count).select(lse, perRow(kMinusInfinity)));
+      max = arith::MaxNumFOp::create(b, max, lses.back());
+    }
+
+    Value shift = zeroWhere(max, kMinusInfinity, max);
+    auto weigh = [&](Value lse) {
+      Value below = arith::SubFOp::create(b, lse, shift);
+      return approximate(
+          Approximation::Exp2,
+          arith::MulFOp::create(b, below, perRow(std::numbers::log2e)));
+    };
+    Value factor = weigh(sofar[1]);
+    Value output = arith::MulFOp::create(b, sofar[0], spread(factor));
+    Value sum = arith::MulFOp::create(b, sofar[2], factor);
+    for (auto [part, lse] : llvm::zip(parts, lses)) {
+      Value weight = weigh(lse);
+      output = vector::FMAOp::create(b, part, spread(weight), output);
+      sum = arith::AddFOp::create(b, sum, weight);
+    }
+    return {output, max, sum};
+  }
+
+  void mergeStrip(Int strip) {
+    Value own = strips.front();
+    for (int64_t index : llvm::seq<int64_t>(1, std::ssize(strips)))
+      own = (strip == index).select(strips[index], own);
+    Int trips = (count + (kPeersAtOnce - 2)) / kPeersAtOnce;
+    ValueRange merged =
+        buildFor(b, strip.like(0), trips, {own, ownLse, perRow(1)},
+                 [&](Int trip, ValueRange sofar) {
+                   return addPeers(strip, trip, sofar);
+                 })
+            .getResults();
+
+    Value inverse = arith::DivFOp::create(b, perRow(1), merged[2],
+                                          arith::FastMathFlags::afn);
+    Value output = arith::MulFOp::create(
+        b, merged[0], spread(zeroWhere(merged[2], 0, inverse)));
+    if (Type element =
+            op.getSequence().getDefiningOp<SequenceOp>().getElementType();
+        !element.isF32())
+      output = arith::TruncFOp::create(
+          b, cast<VectorType>(output.getType()).clone(element), output);
+    storeFromRegisters(b, thread, rows, stripLayout, output,
+                       strip * stripLayout.getShape()[kColumnAxis]);
+
+    if (!op.getLse())
+      return;
+    buildIf(b, strip == 0, [&] {
+      Value log2Sum = approximate(Approximation::Log2, merged[2]);
+      Value lse = vector::FMAOp::create(b, log2Sum, perRow(std::numbers::ln2),
+                                        merged[1]);
+      GlobalRows lseRows(b, thread, op.getLse(), op.getRow(),
+                         layout.getShape()[kRowAxis]);
+      storeFromRegisters(b, thread, lseRows, rowLayout, lse, strip.like(0));
+    });
+  }
+
+  static constexpr int64_t kPeersAtOnce = 4;
+
+  IRBuilder &b;
+  const Thread &thread;
+  const Emitter &emitter;
+  ReduceScatterOp op;
+  Layout layout, rowLayout, stripLayout;
+  Value ownLse;
+  Int partition, count, firstRow;
+  GlobalRows rows;
+  SmallVector<Value> strips;
+};
+} // namespace
+
+static void lowerReduceScatter(IRBuilder &b, const Thread &thread,
+                               ReduceScatterOp op,
+                               Operands<ReduceScatterOp> operands) {
+  ReduceScatter(b, thread, op, operands).build();
+}
+
+void fa::populateReduceScatterPatterns(RewritePatternSet &patterns,
+                                       const Thread &thread) {
+  addLowering(patterns, thread, lowerReduceScatter);
+}

@@ -1,0 +1,61 @@
+//===- Rows.h - A tile's rows in global memory ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_CONVERSION_TILETOTHREADS_ROWS_H
+#define FA_CONVERSION_TILETOTHREADS_ROWS_H
+
+#include "Thread.h"
+
+#include "fa/Dialect/FA/IR/Parameters.h"
+
+namespace mlir::fa {
+
+/// Builds the entry of an index tensor at `indices`, as an `i32` up to `limit`.
+Int buildLookup(IRBuilder &b, const Emitter &emitter, Value tensor,
+                ArrayRef<Int> indices, Int limit);
+
+/// Finds each row of a tile that starts at position `first` of a sequence.
+class GlobalRows {
+public:
+  GlobalRows(IRBuilder &b, const Thread &thread, Value sequence, Value first,
+             int64_t tileRows);
+
+  /// Builds whether the sequence has the tile's row `row`.
+  Int has(Int row) const;
+  /// Builds the address of that row, or else of the nearest that there is.
+  Int getAddress(Int row) const;
+  /// Builds how many positions the sequence has from the tile's first on.
+  Int getRemaining() const { return length - first; }
+
+  /// Loads an element, or else the nearest that there is.
+  Value load(Int rowAddress, Int column) const;
+  /// Stores a vector of consecutive elements, if the tensor is that deep.
+  void store(Int rowAddress, Int column, Value run) const;
+
+  int64_t getColumns() const { return columns; }
+
+private:
+  IRBuilder &b;
+  const Emitter &emitter;
+  mutable SequenceOp sequence;
+  HostTensor tensor;
+  Int first, length;
+  int64_t heads, tileRows, columns;
+};
+
+/// Calls `fn` with the index and the coordinates of the first register of each
+/// run of consecutive columns.
+void forEachRun(const Layout &layout, function_ref<void(int64_t, Point)> fn);
+Value getRun(IRBuilder &b, Value elements, const Layout &layout, int64_t index);
+
+/// Stores a thread's `elements` of a fragment, as far as `rows` reach.
+void storeFromRegisters(IRBuilder &b, const Thread &thread,
+                        const GlobalRows &rows, const Layout &layout,
+                        Value elements, Int firstColumn);
+
+} // namespace mlir::fa
+
+#endif // FA_CONVERSION_TILETOTHREADS_ROWS_H

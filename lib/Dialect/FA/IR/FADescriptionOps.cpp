@@ -1,0 +1,282 @@
+//===- FADescriptionOps.cpp - The ops on tensors --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Dialect/FA/IR/FA.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+
+std::optional<Dims> Dims::get(StringRef name, int64_t rank) {
+  bool isLse = name.starts_with("lse");
+  if (rank == (isLse ? 3 : 4))
+    return isLse ? Dims{kBatchDim, kLseRowDim, kLseHeadDim, {}}
+                 : Dims{kBatchDim, kRowDim, kHeadDim, kDepthDim};
+  if (rank == (isLse ? 2 : 3))
+    return isLse ? Dims{{}, 1, 0, {}} : Dims{{}, 0, 1, 2};
+  return std::nullopt;
+}
+
+int64_t OperandSize::getStatic() const {
+  int64_t size = operand.getType().getDimSize(dim);
+  return ShapedType::isDynamic(size) ? size : size - isOffsets;
+}
+
+std::string OperandSize::getFormula() const {
+  std::string size = operand.name + ".size" + std::to_string(dim);
+  return isOffsets ? "(" + size + " - 1)" : size;
+}
+
+static OperandSize getDepth(const NamedOperand &operand) {
+  return {operand, static_cast<unsigned>(operand.getType().getRank() - 1)};
+}
+
+/// Adds the rules by which `lhs` has the rows of `rhs`.
+static void addSameRows(SmallVectorImpl<SizeRule> &rules,
+                        const NamedOperand &lhs, const NamedOperand &rhs) {
+  Dims left = lhs.getDims(), right = rhs.getDims();
+  if (left.batch && right.batch)
+    rules.push_back({"batch size", {lhs, *left.batch}, {rhs, *right.batch}});
+  rules.push_back({"length", {lhs, left.row}, {rhs, right.row}});
+  rules.push_back({"head count", {lhs, left.head}, {rhs, right.head}});
+}
+
+static LogicalResult verifySizeRules(DescriptionOpInterface op) {
+  for (const SizeRule &rule : op.getSizeRules()) {
+    int64_t lhs = rule.lhs.getStatic(), rhs = rule.rhs.getStatic();
+    if (failed(verifyCompatibleDims({lhs, rhs})))
+      return op.emitOpError()
+             << rule.lhs.operand.name << " has " << rule.what << " " << lhs
+             << ", but " << rule.rhs.operand.name << " has " << rhs;
+  }
+  return success();
+}
+
+/// Checks one of Q, K, V, O and LSE by itself.
+static LogicalResult verifyTensor(Operation *op, const NamedOperand &operand,
+                                  bool isRagged) {
+  RankedTensorType type = operand.getType();
+  Type element = type.getElementType();
+  auto error = [&] { return op->emitOpError() << operand.name << " "; };
+  if (StringRef(operand.name).starts_with("lse")) {
+    if (type.getRank() != (isRagged ? 2 : 3) || !element.isF32())
+      return error() << "must be "
+                     << (isRagged ? "[heads, total]" : "[batch, heads, length]")
+                     << " of f32, but is " << type;
+    return success();
+  }
+  if (type.getRank() != (isRagged ? 3 : 4))
+    return error() << "must be "
+                   << (isRagged ? "[total, heads, depth]"
+                                : "[batch, length, heads, depth]")
+                   << ", but has rank " << type.getRank();
+  if (!isa<BFloat16Type, Float16Type, Float32Type>(element))
+    return error() << "must hold bf16, f16 or f32, but holds " << element;
+  int64_t depth = type.getShape().back();
+  if (ShapedType::isDynamic(depth))
+    return error() << "must have a static depth";
+  if (depth < 1 || depth > kMaxDepth)
+    return error() << "has depth " << depth << ", but it must be from 1 to "
+                   << kMaxDepth;
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// AttentionOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult AttentionOp::inferReturnTypes(MLIRContext *,
+                                            std::optional<Location>,
+                                            Adaptor adaptor,
+                                            SmallVectorImpl<Type> &types) {
+  types.push_back(adaptor.getOutput().getType());
+  if (adaptor.getLse())
+    types.push_back(adaptor.getLse().getType());
+  return success();
+}
+
+SmallVector<NamedOperand> AttentionOp::getNamedOperands() {
+  SmallVector<NamedOperand> operands = {{"q", getQuery()},
+                                        {"k", getKey()},
+                                        {"v", getValue()},
+                                        {"out", getOutput(), true},
+                                        {"lse", getLse(), true},
+                                        {"scale", getScale()},
+                                        {"q_offsets", getQOffsets()},
+                                        {"kv_offsets", getKvOffsets()},
+                                        {"q_lengths", getQLengths()},
+                                        {"kv_lengths", getKvLengths()},
+                                        {"kv_starts", getKvStarts()},
+                                        {"page_table", getPageTable()}};
+  llvm::erase_if(operands,
+                 [](const NamedOperand &operand) { return !operand.value; });
+  return operands;
+}
+
+OperandSize fa::getBatchSize(AttentionOp op) {
+  if (op.getQOffsets())
+    return {{"q_offsets", op.getQOffsets()}, 0, /*isOffsets=*/true};
+  return {{"q", op.getQuery()}, kBatchDim};
+}
+
+SmallVector<SizeRule> AttentionOp::getSizeRules() {
+  SmallVector<NamedOperand> all = getNamedOperands();
+  const NamedOperand &q = all[0], &k = all[1], &v = all[2], &out = all[3];
+  SmallVector<SizeRule> rules;
+  if (!getKvOffsets() && !getPageTable())
+    rules.push_back({"batch size", {k, kBatchDim}, getBatchSize(*this)});
+  rules.push_back({"depth", ::getDepth(k), ::getDepth(q)});
+  addSameRows(rules, v, k);
+  addSameRows(rules, out, q);
+  rules.push_back({"depth", ::getDepth(out), ::getDepth(v)});
+  if (getLse())
+    addSameRows(rules, all[4], q);
+  for (const NamedOperand &operand : all)
+    if (getElementTypeOrSelf(operand.value).isInteger() &&
+        operand.name != "q_offsets")
+      rules.push_back({"batch size",
+                       {operand, 0, operand.name == "kv_offsets"},
+                       getBatchSize(*this)});
+  return rules;
+}
+
+static LogicalResult verifyStorage(AttentionOp op) {
+  if (op.getQOffsets() && op.getQLengths())
+    return op.emitOpError("has q_lengths, but q_offsets already give them");
+  if (op.getKvOffsets() &&
+      (op.getKvLengths() || op.getKvStarts() || op.getPageTable()))
+    return op.emitOpError("has kv_offsets, which go with none of kv_lengths, "
+                          "kv_starts and page_table");
+  if (op.getKvStarts() && op.getPageTable())
+    return op.emitOpError(
+        "has kv_starts, but a paged sequence starts with its first page");
+  if ((op.getKvStarts() || op.getPageTable()) && !op.getKvLengths())
+    return op.emitOpError("needs kv_lengths with kv_starts or a page_table");
+  return success();
+}
+
+LogicalResult AttentionOp::verify() {
+  if (failed(verifyStorage(*this)))
+    return failure();
+  SmallVector<NamedOperand> all = getNamedOperands();
+  for (const NamedOperand &operand :
+       ArrayRef(all).take_front(getLse() ? 5 : 4)) {
+    bool isKey = operand.name == "k" || operand.name == "v";
+    if (failed(verifyTensor(*this, operand,
+                            isKey ? !!getKvOffsets() : !!getQOffsets())))
+      return failure();
+    if (Type element = operand.getType().getElementType();
+        isKey && element != getInputType())
+      return emitOpError() << operand.name << " holds " << element
+                           << ", but q holds " << getInputType();
+  }
+  if (failed(verifySizeRules(*this)))
+    return failure();
+
+  int64_t heads = all[0].getType().getDimSize(all[0].getDims().head);
+  int64_t keyHeads = all[1].getType().getDimSize(all[1].getDims().head);
+  if (keyHeads == 0)
+    return emitOpError("needs at least one key head");
+  if (ShapedType::isStatic(heads) && ShapedType::isStatic(keyHeads) &&
+      heads % keyHeads != 0)
+    return emitOpError("has ")
+           << heads << " query heads, which is not a multiple of its "
+           << keyHeads << " key heads";
+  return success();
+}
+
+/// Folds casts of the operands. Upstream's pattern for destination-style ops
+/// would too, but it crashes on a region with no block.
+static LogicalResult foldCasts(AttentionOp op, PatternRewriter &rewriter) {
+  if (!tensor::hasFoldableTensorCastOperand(op))
+    return failure();
+  SmallVector<Type> types(op.getResultTypes());
+  SmallVector<Value> operands =
+      tensor::getUpdatedOperandsAfterCastOpFolding(op, types);
+  auto folded = AttentionOp::create(rewriter, op.getLoc(), types, operands,
+                                    op->getAttrs());
+  rewriter.inlineRegionBefore(op.getMask(), folded.getMask(),
+                              folded.getMask().end());
+  SmallVector<Value> results;
+  for (auto [type, result] :
+       llvm::zip(op.getResultTypes(), folded.getResults()))
+    results.push_back(
+        rewriter.createOrFold<tensor::CastOp>(op.getLoc(), type, result));
+  rewriter.replaceOp(op, results);
+  return success();
+}
+
+void AttentionOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
+                                              MLIRContext *) {
+  patterns.add(foldCasts, /*benefit=*/2);
+}
+
+//===----------------------------------------------------------------------===//
+// LseCombineOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *,
+                                             std::optional<Location> loc,
+                                             Adaptor adaptor,
+                                             SmallVectorImpl<Type> &types) {
+  constexpr size_t kMaxParts = 32;
+  size_t parts = adaptor.getParts().size();
+  if (parts < 1 || parts > kMaxParts || adaptor.getPartLses().size() != parts ||
+      (!adaptor.getInits().empty() && adaptor.getInits().size() != 2))
+    return emitOptionalError(loc, "expected from 1 to ", kMaxParts,
+                             " parts, an LSE for each, and two outs or none");
+  if (adaptor.getInits().empty())
+    types.append({adaptor.getParts().front().getType(),
+                  adaptor.getPartLses().front().getType()});
+  else
+    llvm::append_range(types, adaptor.getInits().getTypes());
+  return success();
+}
+
+SmallVector<NamedOperand> LseCombineOp::getNamedOperands() {
+  SmallVector<NamedOperand> operands;
+  for (auto [index, part] : llvm::enumerate(getParts()))
+    operands.push_back({"o" + std::to_string(index), part});
+  for (auto [index, lse] : llvm::enumerate(getPartLses()))
+    operands.push_back({"lse" + std::to_string(index), lse});
+  for (auto [name, init] : llvm::zip(std::array{"out", "lse"}, getInits()))
+    operands.push_back({name, init, true});
+  return operands;
+}
+
+SmallVector<SizeRule> LseCombineOp::getSizeRules() {
+  SmallVector<NamedOperand> all = getNamedOperands();
+  SmallVector<SizeRule> rules;
+  for (const NamedOperand &operand : llvm::drop_begin(all)) {
+    addSameRows(rules, operand, all.front());
+    if (operand.getDims().depth)
+      rules.push_back({"depth", getDepth(operand), getDepth(all.front())});
+  }
+  return rules;
+}
+
+LogicalResult LseCombineOp::verify() {
+  if (getParts().empty() || getParts().size() != getPartLses().size())
+    return emitOpError("expects an LSE for each part");
+  auto first = cast<RankedTensorType>(getParts().front().getType());
+  if (getInits().empty()) {
+    auto isColumn = [&](Type lse) {
+      return cast<ShapedType>(lse).getShape() == first.getShape().take_front();
+    };
+    if (first.getRank() != 2 || !first.getElementType().isF32() ||
+        !llvm::all_equal(getParts().getTypes()) ||
+        !llvm::all_of(getPartLses().getTypes(), isColumn))
+      return emitOpError("expects 'outs', or else tiles of f32 of one shape "
+                         "with an LSE for each row");
+    return success();
+  }
+  for (const NamedOperand &operand : getNamedOperands())
+    if (failed(verifyTensor(*this, operand, first.getRank() == 3)))
+      return failure();
+  return verifySizeRules(*this);
+}

@@ -1,0 +1,220 @@
+//===- Storage.cpp - Where a kernel finds each sequence -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Storage.h"
+
+#include "fa/Dialect/FA/Transforms/Entry.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using llvm::formatv;
+
+constexpr StringLiteral kPagedCapacity =
+    "page_table.size1 * k.size1 * min(k.size0, 1)";
+
+static std::string getTileCount(ScheduleAttr schedule) {
+  return formatv("ceildiv(q.size1, {0})", schedule.getPositions());
+}
+
+/// In a ragged batch, the tiles of sequence `b` are numbered from
+/// `offsets[b] / positions + b`. That needs no prefix sum, and leaves at most
+/// one number a sequence unused.
+static std::string getRaggedTileCount(ScheduleAttr schedule) {
+  return formatv("(q.size0 / {0} + q_offsets.size0 - 1)",
+                 schedule.getPositions());
+}
+
+CallSizes fa::getCallSizes(AttentionOp op) {
+  std::string batch = getBatchSize(op).getFormula();
+  CallSizes sizes = {batch, "q.size2", "q.size1", "k.size1"};
+  if (op.getQOffsets()) {
+    sizes.heads = "q.size1";
+    sizes.queries = formatv("ceildiv(q.size0, {0})", batch);
+  }
+  if (op.getKvOffsets())
+    sizes.keys = formatv("ceildiv(k.size0, {0})", batch);
+  if (op.getPageTable())
+    sizes.keys = kPagedCapacity;
+  return sizes;
+}
+
+std::string fa::getWorkCount(AttentionOp op, ScheduleAttr schedule) {
+  return formatv("{0} / {1} * {2}", getCallSizes(op).heads, schedule.getHeads(),
+                 op.getQOffsets() ? getRaggedTileCount(schedule)
+                                  : "q.size0 * " + getTileCount(schedule));
+}
+
+std::string fa::getWorkspaceBytes(AttentionOp op, StringRef splits) {
+  return formatv("{0} * {1} * {2}", getRowCount(op), splits,
+                 sizeof(float) * (op.getValueDepth() + 1));
+}
+
+void fa::buildWorkLoop(IRBuilder &b, ValueRange bounds,
+                       function_ref<void(ArrayRef<Int>)> body) {
+  auto loop = WorkLoopOp::create(b, bounds);
+  OpBuilder::InsertionGuard guard(b);
+  Block *block =
+      b.createBlock(&loop.getRegion(), {}, bounds.getTypes(),
+                    SmallVector<Location>(bounds.size(), b.getLoc()));
+  body(llvm::map_to_vector(block->getArguments(),
+                           [&](Value index) { return Int(b, index); }));
+}
+
+Storage::Storage(IRBuilder &b, DescriptionOpInterface op) : b(b) {
+  for (const NamedOperand &operand : getEntryArguments(op))
+    arguments[operand.name] = ArgumentOp::create(b, operand.value.getType(),
+                                                 operand.name, ArrayAttr());
+}
+
+void Storage::addWorkspace(StringRef splits) {
+  HostTensor out(arguments["out"]);
+  Dims dims = out.getDims();
+  auto type = cast<RankedTensorType>(arguments["out"].getType());
+  std::string rows = out.getSize(dims.row);
+  std::string heads = formatv("{0} * {1}", out.getSize(dims.head), splits);
+  std::string depth = std::to_string(type.getShape().back());
+
+  auto add = [&](StringRef name, StringRef offset,
+                 SmallVector<StringRef> formulas, int64_t lastSize) {
+    std::string batch = out.getSize(kBatchDim);
+    if (dims.batch)
+      formulas.insert(formulas.begin(), batch);
+    SmallVector<int64_t> shape(formulas.size(), ShapedType::kDynamic);
+    shape.back() = lastSize;
+    std::string bytes = llvm::join(formulas, " * ") + " * 4";
+    formulas.insert(formulas.begin(), offset);
+    arguments[name] =
+        ArgumentOp::create(b, RankedTensorType::get(shape, b.getF32Type()),
+                           name, b.getStrArrayAttr(formulas));
+    return bytes;
+  };
+  std::string end =
+      add("o_parts", "0", {rows, heads, depth}, type.getShape().back());
+  add("lse_parts", end, {heads, rows}, ShapedType::kDynamic);
+}
+
+Int Storage::getHeads(StringRef tensor) const {
+  HostTensor host((*this)[tensor]);
+  return host.buildSize(b, host.getDims().head);
+}
+
+Span Storage::getAllRows(StringRef tensor) const {
+  HostTensor host((*this)[tensor]);
+  return {{}, host.buildSize(b, host.getDims().row)};
+}
+
+Int Storage::getBatchSize() const {
+  if (Value offsets = (*this)["q_offsets"])
+    return HostTensor(offsets).buildSize(b, 0) - 1;
+  HostTensor out((*this)["out"]);
+  return out.getDims().batch ? out.buildSize(b, kBatchDim)
+                             : Int::constant(b, 1);
+}
+
+Int Storage::lookUp(StringRef tensor, Value index, Value limit) const {
+  return {b, LookupOp::create(b, (*this)[tensor], index, limit)};
+}
+
+Span Storage::getSpan(StringRef offsets, StringRef tensor, Int first,
+                      Int count) const {
+  Span all = getAllRows(tensor);
+  if (!(*this)[offsets])
+    return all;
+  Int start = lookUp(offsets, first, all.length);
+  Int end = lookUp(offsets, first + count, all.length);
+  return {start, (end - start).max(0)};
+}
+
+Span Storage::getQueries(Int batch, Int count) const {
+  return getSpan("q_offsets", (*this)["q"] ? "q" : "out", batch, count);
+}
+
+Int Storage::getQueryLength(Int batch, const Span &queries) const {
+  return (*this)["q_lengths"] ? lookUp("q_lengths", batch, queries.length)
+                              : queries.length;
+}
+
+Span Storage::getKeys(Int batch) const {
+  if (!(*this)["kv_lengths"])
+    return getSpan("kv_offsets", "k", batch, batch.like(1));
+  Int slots = (*this)["page_table"] ? buildFormula(b, kPagedCapacity)
+                                    : getAllRows("k").length;
+  Int start =
+      (*this)["kv_starts"] ? lookUp("kv_starts", batch, slots) : slots.like(0);
+  return {start, lookUp("kv_lengths", batch, slots - start)};
+}
+
+Value Storage::getSequence(StringRef tensor, Value batch, Value head,
+                           const Span &span, int64_t heads) const {
+  return SequenceOp::create(b, (*this)[tensor], batch, head, span.start,
+                            span.start ? Value(span.length) : Value(), Value(),
+                            heads);
+}
+
+Value Storage::getKeySequence(StringRef tensor, Value batch, Value head,
+                              const Span &span, Value first) const {
+  Value table = (*this)["page_table"];
+  if (!table)
+    return getSequence(tensor, batch, head, span);
+  return SequenceOp::create(b, (*this)[tensor], batch, head, first, span.length,
+                            table, 1);
+}
+
+void Storage::forEachTile(
+    ScheduleAttr schedule, Value partitions,
+    function_ref<void(const WorkItem &, const Span &)> body) const {
+  Int zero = Int::constant(b, 0), one = zero.like(1),
+      batchSize = getBatchSize();
+  Int packs = getHeads("q") / schedule.getHeads();
+  auto build = [&](SmallVector<Value> bounds,
+                   function_ref<void(ArrayRef<Int>, Int)> inner) {
+    if (partitions)
+      bounds.push_back(partitions);
+    buildWorkLoop(b, bounds, [&](ArrayRef<Int> at) {
+      inner(at, partitions ? at.back() : zero);
+    });
+  };
+
+  // The tiles of a head are neighbours, so its K and V are read from memory
+  // once and then found in the cache.
+  if (!(*this)["q_offsets"])
+    return build({batchSize, packs, buildFormula(b, getTileCount(schedule))},
+                 [&](ArrayRef<Int> at, Int partition) {
+                   body({at[0], at[1] * schedule.getHeads(), at[2], partition},
+                        getAllRows("q"));
+                 });
+
+  // Ragged tiles differ in work, but the heads of one do not. With those as
+  // neighbours, every block gets a fair sample of the batch.
+  Int total = getAllRows("q").length;
+  auto getFirstTile = [&](Int batch) {
+    return lookUp("q_offsets", batch, total) / schedule.getPositions() + batch;
+  };
+  build(
+      {buildFormula(b, getRaggedTileCount(schedule)), packs},
+      [&](ArrayRef<Int> at, Int partition) {
+        // A binary search for the last sequence that starts at or before this
+        // tile.
+        Int bits = zero.like(32) -
+                   Value(math::CountLeadingZerosOp::create(b, batchSize - 1));
+        auto tryBit = [&](Int step, ValueRange found) -> SmallVector<Value> {
+          Int bit(b, arith::ShLIOp::create(b, one, bits - 1 - step));
+          Int probe = (bit + found.front()).min(batchSize - 1);
+          return {(getFirstTile(probe) <= at[0]).select(probe, found.front())};
+        };
+        Int batch(b, buildFor(b, zero, bits, Value(zero), tryBit).getResult(0));
+        Int tile = at[0] - getFirstTile(batch);
+        Span queries = getQueries(batch, one);
+        Int tiles = (queries.length + (schedule.getPositions() - 1)) /
+                    schedule.getPositions();
+        buildIf(b, (tile >= 0) & (tile < tiles), [&] {
+          body({batch, at[1] * schedule.getHeads(), tile, partition}, queries);
+        });
+      });
+}

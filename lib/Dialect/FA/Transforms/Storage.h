@@ -1,0 +1,81 @@
+//===- Storage.h - Where a kernel finds each sequence ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_DIALECT_FA_TRANSFORMS_STORAGE_H
+#define FA_DIALECT_FA_TRANSFORMS_STORAGE_H
+
+#include "fa/Dialect/FA/IR/Parameters.h"
+#include "fa/Target/Target.h"
+
+#include "llvm/ADT/StringMap.h"
+
+namespace mlir::fa {
+
+/// The `length` rows of a tensor from `start`. With no `start`, all its rows.
+struct Span {
+  Value start;
+  Int length;
+};
+
+/// A query tile: which sequence, its first head, and its number in that head.
+struct WorkItem {
+  Int batch, head, tile, partition;
+};
+
+/// A kernel's arguments. Everything that depends on whether they are dense,
+/// padded, ragged or paged is here.
+class Storage {
+public:
+  Storage(IRBuilder &b, DescriptionOpInterface op);
+
+  /// Returns the argument of that name, or null.
+  Value operator[](StringRef name) const { return arguments.lookup(name); }
+
+  /// Adds `o_parts` and `lse_parts`, which are `out` and its LSE in f32 with
+  /// `splits` times the heads.
+  void addWorkspace(StringRef splits);
+
+  Int getHeads(StringRef tensor) const;
+  Span getAllRows(StringRef tensor) const;
+  /// Returns the rows of Q and O that belong to `count` sequences from `batch`.
+  Span getQueries(Int batch, Int count) const;
+  /// Returns how many of a sequence's `queries` are not padding.
+  Int getQueryLength(Int batch, const Span &queries) const;
+  Span getKeys(Int batch) const;
+  Int getBatchSize() const;
+
+  Value getSequence(StringRef tensor, Value batch, Value head, const Span &span,
+                    int64_t heads = 1) const;
+  /// Returns a sequence of K or V of which no row before `first` is needed.
+  Value getKeySequence(StringRef tensor, Value batch, Value head,
+                       const Span &span, Value first) const;
+
+  /// Builds the work loop, and `body` for each query tile that has rows.
+  void
+  forEachTile(ScheduleAttr schedule, Value partitions,
+              function_ref<void(const WorkItem &, const Span &)> body) const;
+
+private:
+  Int lookUp(StringRef tensor, Value index, Value limit) const;
+  Span getSpan(StringRef offsets, StringRef tensor, Int first, Int count) const;
+
+  IRBuilder &b;
+  llvm::StringMap<Value> arguments;
+};
+
+/// Builds an `fa.work_loop` around `body`.
+void buildWorkLoop(IRBuilder &b, ValueRange bounds,
+                   function_ref<void(ArrayRef<Int>)> body);
+
+CallSizes getCallSizes(AttentionOp op);
+/// Returns the formula for the trips of `forEachTile` with one partition.
+std::string getWorkCount(AttentionOp op, ScheduleAttr schedule);
+/// Returns the formula for the bytes that `addWorkspace` takes.
+std::string getWorkspaceBytes(AttentionOp op, StringRef splits);
+
+} // namespace mlir::fa
+
+#endif // FA_DIALECT_FA_TRANSFORMS_STORAGE_H
