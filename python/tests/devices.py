@@ -70,14 +70,16 @@ def _select(options, names):
 
 
 class Device:
-    def run(self, q, k, v, *, out_dtype=None, plan=FAST_PLANS, **options):
+    plans = FAST_PLANS
+
+    def run(self, q, k, v, *, out_dtype=None, plan=None, **options):
         """Returns O and LSE, after checking the plan that ran and the memory around them.
 
-        `plan` is a name, or a tuple of the names that may run.
+        `plan` is a name, or a tuple of the names that may run; by default the fast ones.
         """
         framed = _Framed((*q.shape[:-1], v.shape[-1]), out_dtype or q.dtype)
         ran = self.launch(q, k, v, framed.out, framed.lse, **options)
-        assert ran in ((plan,) if isinstance(plan, str) else plan)
+        assert ran in ((plan,) if isinstance(plan, str) else plan or self.plans)
         return framed.results()
 
     def check(self, q, k, v, **options):
@@ -117,6 +119,8 @@ class _OnHost(Device):
 
 
 class Cpu(_OnHost):
+    plans = ("linalg",)
+
     def options(self, seed):
         return {"target": "cpu"}
 
