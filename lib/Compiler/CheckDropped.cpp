@@ -17,7 +17,7 @@ using namespace mlir::fa;
 
 /// A module that is compiled from a lower level has the second of these.
 static bool isAttention(Operation *op) {
-  return isa<AttentionOp, DispatchOp>(op);
+  return isa<DescriptionOpInterface, DispatchOp>(op);
 }
 
 static LogicalResult suggestPipeline(InFlightDiagnostic error) {
@@ -27,15 +27,28 @@ static LogicalResult suggestPipeline(InFlightDiagnostic error) {
   return error;
 }
 
-/// The caller of a bundle passes every operand, so it would stand in for
+static SmallVector<NamedOperand> getNamedOperands(Operation *op) {
+  auto dispatch = dyn_cast<DispatchOp>(op);
+  if (!dispatch)
+    return cast<DescriptionOpInterface>(op).getNamedOperands();
+  auto entry = SymbolTable::lookupNearestSymbolFrom<EntryOp>(
+      op, dispatch.getEntryAttr());
+  SmallVector<NamedOperand> operands;
+  for (auto [declared, value] :
+       llvm::zip(entry.getOps<DeclareOp>(), dispatch.getArguments()))
+    operands.push_back({declared.getName().str(), value, declared.getOutput()});
+  return operands;
+}
+
+/// The caller of a bundle passes every tensor, so it would stand in for
 /// whatever defines one. Only the contents of an output do not matter.
 static LogicalResult checkOperands(Operation *op) {
-  constexpr StringLiteral kInputs[] = {"q", "k", "v"};
-  for (auto [name, input] : llvm::zip(kInputs, op->getOperands()))
-    if (!isa<BlockArgument>(input))
+  for (const auto &[name, value, isOutput] : getNamedOperands(op))
+    if (!isOutput && isa<TensorType>(value.getType()) &&
+        !isa<BlockArgument>(value))
       return suggestPipeline(op->emitError()
                              << name << " is the result of '"
-                             << input.getDefiningOp()->getName()
+                             << value.getDefiningOp()->getName()
                              << "', but a bundle takes it from its caller; "
                                 "make it an argument of the function");
   return success();

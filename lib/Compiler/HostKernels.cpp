@@ -1,4 +1,4 @@
-//===- HostKernels.cpp - Outline attention for the target cpu -------------===//
+//===- HostKernels.cpp - Outline descriptions for the target cpu ----------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -68,7 +68,8 @@ static ArrayAttr getParameterSources(Builder &b,
 }
 
 /// Builds a function on memrefs around a copy of `op`.
-static void buildKernel(ImplicitLocOpBuilder &b, StringRef name, AttentionOp op,
+static void buildKernel(ImplicitLocOpBuilder &b, StringRef name,
+                        DescriptionOpInterface op,
                         ArrayRef<NamedOperand> arguments) {
   SmallVector<Type> types;
   for (const NamedOperand &argument : arguments)
@@ -89,9 +90,15 @@ static void buildKernel(ImplicitLocOpBuilder &b, StringRef name, AttentionOp op,
     if (argument.isOutput)
       outputs.push_back(parameter);
   }
-  if (op.getScale() && getStaticScale(op))
-    operands.push_back(arith::ConstantOp::create(
-        b, b.getF32FloatAttr(static_cast<float>(*getStaticScale(op)))));
+  // A constant scale is an operand, but not an argument.
+  if (auto attention = dyn_cast<AttentionOp>(*op);
+      attention && attention.getScale())
+    if (std::optional<double> scale = getStaticScale(attention))
+      operands.insert(
+          operands.begin() +
+              attention.getScaleMutable().begin()->getOperandNumber(),
+          arith::ConstantOp::create(
+              b, b.getF32FloatAttr(static_cast<float>(*scale))));
 
   Operation *copy = b.clone(*op);
   copy->setOperands(operands);
@@ -101,11 +108,15 @@ static void buildKernel(ImplicitLocOpBuilder &b, StringRef name, AttentionOp op,
   func::ReturnOp::create(b);
 }
 
-static LogicalResult outline(AttentionOp op, SymbolTable &symbols) {
+static LogicalResult outline(DescriptionOpInterface op, SymbolTable &symbols) {
   if (SymbolTable::getNearestSymbolTable(op) != symbols.getOp())
     return op.emitOpError("is in a nested module; compile that by itself");
-  if (failed(isolateMask(op)))
+  if (auto attention = dyn_cast<AttentionOp>(*op);
+      attention && failed(isolateMask(attention)))
     return failure();
+  if (auto combine = dyn_cast<LseCombineOp>(*op);
+      combine && combine.getInits().empty())
+    return op.emitOpError("needs 'outs' outside a kernel");
 
   EntryOp entry = createEntry(op, kHostTarget, symbols);
   SmallVector<NamedOperand> arguments = getEntryArguments(op);
@@ -126,13 +137,13 @@ static LogicalResult outline(AttentionOp op, SymbolTable &symbols) {
 namespace {
 struct BuildHostKernels : fa::impl::BuildHostKernelsPassBase<BuildHostKernels> {
   void runOnOperation() override {
-    SmallVector<AttentionOp> ops;
-    getOperation().walk([&](AttentionOp op) {
+    SmallVector<DescriptionOpInterface> ops;
+    getOperation().walk([&](DescriptionOpInterface op) {
       if (!isHostModule(op->getParentOfType<ModuleOp>()))
         ops.push_back(op);
     });
     SymbolTable symbols(getOperation());
-    for (AttentionOp op : ops)
+    for (DescriptionOpInterface op : ops)
       if (failed(outline(op, symbols)))
         return signalPassFailure();
   }

@@ -125,7 +125,9 @@ static Value describe(ImplicitLocOpBuilder &b, Value value,
   Value base = LLVM::IntToPtrOp::create(
       b, getPointerType(b),
       toI64(memref::ExtractAlignedPointerAsIndexOp::create(b, value)));
-  set(kData, LLVM::GEPOp::create(b, base.getType(), type.getElementType(), base,
+  // LLVM has no unsigned types, and only the width matters here.
+  Type element = b.getIntegerType(type.getElementTypeBitWidth());
+  set(kData, LLVM::GEPOp::create(b, base.getType(), element, base,
                                  ValueRange{toI64(layout.getOffset())}));
   set(kRank, buildInteger(b, 32, type.getRank()));
   for (int64_t dim = 0; dim < type.getRank(); ++dim) {

@@ -1,12 +1,19 @@
 fa_add_library(FAConversion
+  FAToLinalg/Attention.cpp
   FAToLinalg/FAToLinalg.cpp
+  FAToLinalg/LinalgBuilder.cpp
+  FAToLinalg/LseCombine.cpp
+  FAToLinalg/Sequence.cpp
   FAToTile/FAToTile.cpp
   FAToTile/Placement.cpp
   FAToTile/Products.cpp
   FAToTile/Softmax.cpp
   FAToTile/WorkLoop.cpp
+  TileToThreads/Dot.cpp
   TileToThreads/Fragments.cpp
   TileToThreads/Memory.cpp
+  TileToThreads/ReduceScatter.cpp
+  TileToThreads/Rows.cpp
   TileToThreads/Sync.cpp
   TileToThreads/Thread.cpp
   TileToThreads/TileToThreads.cpp

@@ -8,22 +8,15 @@ import numpy as np
 import pytest
 
 import fa_mlir
-from devices import BF16, CAUSAL, F16, F32, Device, normal, ramp
+from batches import KEY_FORMS, QUERY_FORMS, corrupt, partial_results, sequences, store, uneven
+from devices import BF16, CAUSAL, F16, F32, MARKER, Cpu, normal, ramp
 
 each_mask = pytest.mark.parametrize("mask", [None, CAUSAL], ids=["full", "causal"])
+each_index_array = pytest.mark.parametrize(
+    "form", [("padded", "left-padded"), ("ragged", "ragged"), ("ragged", "paged")], ids="-".join
+)
 
-
-class Host(Device):
-    def run(self, *inputs, plan="linalg", **options):
-        return super().run(*inputs, plan=plan, **options)
-
-    def launch(self, q, k, v, out, lse, **options):
-        kernel = fa_mlir.compile(q, k, v, out=out, return_lse=True, target="cpu", **options)
-        kernel(q, k, v, out=out, lse_out=lse)
-        return kernel.plan(q, k, v, out=out, lse_out=lse)
-
-
-cpu = Host()
+cpu = Cpu()
 
 
 @pytest.mark.parametrize("out_dtype", [BF16, F16, F32])
@@ -153,6 +146,76 @@ print(peak(8192) - before)
 """
     kibibytes = int(subprocess.check_output([sys.executable, "-c", program]))
     assert kibibytes < 32 * 1024
+
+
+@pytest.mark.parametrize("kv_form", KEY_FORMS)
+@pytest.mark.parametrize("q_form", QUERY_FORMS)
+def test_storage_forms(q_form, kv_form):
+    out, _ = uneven(q_form, kv_form).check(cpu, mask=CAUSAL)
+    if q_form == "ragged":
+        assert (out[[0, 1, -3, -2, -1]] == MARKER).all()
+
+
+@each_index_array
+def test_storage_with_a_scale_and_top_left(form):
+    uneven(*form).check(cpu, mask=CAUSAL, align="top_left", scale=-0.3)
+
+
+def test_padding_rows_with_no_mask():
+    uneven("padded", "paged").check(cpu)
+
+
+@each_index_array
+@pytest.mark.parametrize("index", ["int32", "int64", "uint32", "uint64"])
+def test_wrong_indices_are_clamped(form, index):
+    stored = uneven(*form, index=index, fill=0)
+    stored.check(cpu, mask=CAUSAL)
+    # A read outside Q, K or V finds NaN.
+    padded = (
+        np.pad(x, 1, constant_values=math.nan)[(slice(1, -1),) * x.ndim] for x in stored.operands
+    )
+    stored = stored._replace(operands=tuple(padded))
+    for seed in range(8):
+        out, _ = corrupt(stored, seed).run(cpu, mask=CAUSAL, check=False)
+        assert np.isfinite(out).all()
+
+
+def test_a_pool_with_no_pages_gives_empty_rows():
+    stored = store(sequences([1], [5]), "dense", "paged")
+    q, k, v = stored.operands
+    for pool in (np.s_[:0], np.s_[:, :0]):
+        out, lse = cpu.run(q, k[pool], v[pool], mask=CAUSAL, check=False, **stored.indices)
+        assert (out == 0).all()
+        assert (lse == -math.inf).all()
+
+
+def test_neither_pages_nor_splits_change_a_bit():
+    batch = sequences([1, 40], [100, 70])
+    ragged = store(batch, "ragged", "ragged")
+    expected = ragged.check(cpu, mask=CAUSAL)
+    for page_size in (1, 7, 128):
+        paged = store(batch, "ragged", "paged", page_size=page_size)
+        results = paged.run(cpu, mask=CAUSAL, splits=5, batch_invariant=True)
+        assert all(paged.bits(results, b) == ragged.bits(expected, b) for b in (0, 1))
+
+
+@pytest.mark.parametrize(
+    ("parts", "ragged", "dtype"), [(1, False, F32), (3, True, BF16), (32, False, F16)]
+)
+def test_lse_combine(parts, ragged, dtype):
+    expected, outs, lses = partial_results(parts, ragged=ragged, dtype=dtype)
+    out, lse = cpu.combine(outs, lses)
+    tolerance = {F32: 1e-6, F16: 2e-3, BF16: 2e-2}[dtype]
+    np.testing.assert_allclose(out.astype(F32), expected[0], atol=tolerance)
+    np.testing.assert_allclose(lse, expected[1], atol=1e-5)
+
+
+def test_lse_combine_of_stacked_parts_of_which_some_are_empty():
+    outs = np.array([[math.nan, math.nan, 1], [2, math.nan, 3]], F16).reshape(2, 3, 1, 1)
+    lses = np.array([[[-math.inf, -math.inf, -3e38]], [[1e6, -math.inf, -3e38]]], F32)
+    out, lse = fa_mlir.lse_combine(outs, lses, out_dtype=F32)
+    assert (out.dtype, out.ravel().tolist()) == (F32, [2, 0, 2])
+    assert (lse == lses[1]).all()
 
 
 def test_levels():

@@ -7,11 +7,11 @@
 // Scores exist for at most 32 rows of one head at a time.
 // CHECK-LABEL: func @blocks_of_rows
 // CHECK-SAME:    (%{{.*}}: {{.*}}, %[[K:.*]]: {{.*}}, %{{.*}}: {{.*}}, %{{.*}}: {{.*}})
+// CHECK:         scf.for
 // CHECK:         %[[KEYS:.*]] = tensor.dim %[[K]]
-// CHECK:         %[[STEP:.*]] = arith.constant 32 : index
-// CHECK-COUNT-2: scf.for
-// CHECK:         scf.for {{.*}} step %[[STEP]]
-// CHECK:           %[[ROWS:.*]] = arith.minsi %{{.*}}, %[[STEP]]
+// CHECK:         scf.for
+// CHECK:         scf.for {{.*}} step %c32
+// CHECK:           %[[ROWS:.*]] = arith.minsi %{{.*}}, %c32
 // CHECK:           tensor.empty(%[[KEYS]], %[[ROWS]]) : tensor<?x?xf64>
 // CHECK:           tensor.insert_slice
 func.func @blocks_of_rows(%q: !q, %k: !k, %v: !k, %init: !q) -> !q {
@@ -65,4 +65,23 @@ func.func @schedule_is_ignored(%x: !t, %init: !t) -> !t {
   %o = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%init : !t)
       schedule(#fa.schedule<queries = 128, keys = 128, groups = 2>)
   return %o : !t
+}
+
+// -----
+
+!q = tensor<?x1x1x4xf32>
+!pool = tensor<?x?x1x4xf32>
+
+// A page number is clamped to the pool before it is used.
+// CHECK-LABEL: func @pages
+// CHECK-SAME:    %[[POOL:[^:]*]]: tensor<?x?x1x4xf32>, %[[TABLE:[^:]*]]: tensor<?x?xi32>
+// CHECK:         tensor.extract %[[TABLE]]
+// CHECK:         %[[POSITIVE:.*]] = arith.maxsi
+// CHECK:         %[[PAGE:.*]] = arith.minui %[[POSITIVE]]
+// CHECK:         tensor.extract %[[POOL]][%[[PAGE]],
+func.func @pages(%q: !q, %pool: !pool, %table: tensor<?x?xi32>,
+                 %lengths: tensor<?xui64>, %init: !q) -> !q {
+  %o = fa.attention ins(%q, %pool, %pool : !q, !pool, !pool) outs(%init : !q)
+      page_table(%table : tensor<?x?xi32>) kv_lengths(%lengths : tensor<?xui64>)
+  return %o : !q
 }
