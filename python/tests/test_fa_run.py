@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fa_mlir
+from batches import uneven
 from fa_mlir import _library, masks, testing
 
 FA_RUN = _library._find().parent.parent / "bin/fa-run"
@@ -61,6 +62,73 @@ def test_the_seed_decides_the_inputs():
     assert not np.array_equal(a, c)
 
 
+def save_stored(stored):
+    """Leaves a description and its inputs, and returns the options that read them."""
+    arrays = dict(zip("qkv", stored.operands, strict=True)) | stored.indices
+    Path("stored.mlir").write_text(fa_mlir.compile(**arrays, **OPTIONS, return_lse=True).ir())
+    for name, array in arrays.items():
+        np.save(name, array)
+    return " ".join(f"--input={name}={name}.npy" for name in arrays)
+
+
+@pytest.mark.parametrize(
+    ("form", "index"),
+    [(("padded", "left-padded"), "i8"), (("ragged", "ragged"), "u4"), (("dense", "paged"), "u8")],
+)
+def test_storage_forms_from_files_and_from_the_seed(form, index):
+    stored = uneven(*form, index=index)
+    command = "stored.mlir --target=cpu --check --scale=0.25 --output=out=out.npy"
+    assert "check passed" in fa_run(f"{command} {save_stored(stored)}")
+    testing.assert_accurate(np.load("out.npy"), *stored.operands, **stored.indices, **OPTIONS)
+
+    names = ["q", "k", "v", *stored.indices]
+    outputs = " ".join(f"--output={name}={name}.npy" for name in names)
+    assert "check passed" in fa_run(f"{command} --batch=6 --q-len=9 --kv-len=40 {outputs}")
+    drawn = {name: np.load(f"{name}.npy") for name in names}
+    assert all(len(np.unique(drawn[name])) > 2 for name in stored.indices)
+    out = fa_mlir.attention(**drawn, **OPTIONS)
+    assert np.array_equal(out, np.load("out.npy"))
+
+
+def test_a_workspace_is_allocated():
+    save_stored(uneven("ragged", "paged"))
+    text = Path("stored.mlir").read_text().replace("mask(", "splits(17) mask(")
+    Path("stored.mlir").write_text(text)
+    report = fa_run(
+        "stored.mlir --target=sm_90a --emulate --check --q-len=3 --kv-len=300 --page-size=5"
+    )
+    assert "plan 'workspace'" in report
+    assert "k: 120x5x2x64xf16" in report
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "value", "message"),
+    [
+        ("q_offsets", 2, 1, "q_offsets[2] is 1, but must be in 72 to 114"),
+        ("kv_lengths", 1, 289, "kv_lengths[1] is 289, but must be in 0 to 288"),
+        ("page_table", (2, 5), -1, "page_table[2, 5] is -1, but 'k' has 32 pages"),
+    ],
+)
+def test_a_wrong_index_is_named(name, entry, value, message):
+    stored = uneven("ragged", "paged")
+    stored.indices[name][entry] = value
+    assert message in fa_run(f"stored.mlir --target=cpu {save_stored(stored)}", status=1)
+
+
+def test_lse_combine_runs():
+    Path("merge.mlir").write_text("""
+        !o = tensor<?x2x8xf32>
+        !l = tensor<2x?xf32>
+        func.func @merge(%a: !o, %b: !o, %la: !l, %lb: !l, %o: !o, %l: !l) -> (!o, !l) {
+          %r:2 = fa.lse_combine ins(%a, %b : !o, !o) lses(%la, %lb : !l, !l) outs(%o, %l : !o, !l)
+          return %r#0, %r#1 : !o, !l
+        }""")
+    names = ("lse0", "lse1", "lse")
+    fa_run("merge.mlir --target=cpu " + " ".join(f"--output={n}={n}.npy" for n in names))
+    first, second, merged = (np.load(f"{name}.npy") for name in names)
+    np.testing.assert_allclose(merged, np.logaddexp(first, second), atol=1e-6)
+
+
 def test_the_check_follows_the_reference_file():
     def check(mask, status):
         text = Path("kernel.mlir").read_text().replace("mask(#fa.causal)", mask)
@@ -94,6 +162,7 @@ def test_the_check_follows_the_reference_file():
         ("kernel.fab --bench", "--bench needs a real GPU"),
         ("kernel.fab --processors=2", "--processors needs --emulate"),
         ("kernel.fab --max-sms=0", "--max-sms must be at least 1"),
+        ("kernel.fab --page-size=4", "takes no page_table"),
         ("kernel.fab --heads=3", "dimension 2 of 'q' is 4"),
         ("kernel.fab --batch=4000000000", "over the limit"),
         ("kernel.fab --input=x=q.npy", "the name of an argument"),

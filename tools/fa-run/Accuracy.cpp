@@ -6,7 +6,7 @@
 
 #include "Accuracy.h"
 
-#include "Inputs.h"
+#include "Batch.h"
 
 #include <cmath>
 #include <numeric>
@@ -28,16 +28,16 @@ struct Series {
   double squares = 0, count = 0, worst = 0;
 };
 
-/// The rows of one head of Q, K, V or O.
+/// Some rows of one head of Q, K, V or O.
 class Head {
 public:
-  Head(const Tensor &tensor, int64_t batch, int64_t head)
-      : rows(tensor.getShape()[1]), depth(tensor.getShape()[3]) {
-    int64_t heads = tensor.getShape()[2];
-    for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row)
+  /// `slots` count rows through all the dimensions before the heads.
+  Head(const Tensor &tensor, ArrayRef<int64_t> slots, int64_t head)
+      : rows(std::ssize(slots)), depth(tensor.getShape().back()) {
+    for (int64_t slot : slots)
       for (int64_t column = 0; column < depth; ++column)
         elements.push_back(static_cast<float>(
-            tensor.get((row * heads + head) * depth + column)));
+            tensor.get((slot * tensor.getHeads() + head) * depth + column)));
   }
 
   ArrayRef<float> operator[](int64_t row) const {
@@ -129,33 +129,43 @@ Result<Accuracy> fa_mlir::run::measure(Description description,
                                        const runtime::Entry &entry,
                                        const Tensors &tensors,
                                        int64_t maxRows) {
-  auto get = [&](llvm::StringRef name) {
-    std::optional<size_t> index = findArgument(entry, name);
-    return index ? &tensors[*index] : nullptr;
-  };
-  const Tensor *q = get("q"), *k = get("k"), *v = get("v"), *out = get("out");
-  const Tensor *lse = get("lse"), *scaleArgument = get("scale");
+  Batch batch(entry, tensors);
+  const Tensor *q = batch.find("q"), *k = batch.find("k"), *v = batch.find("v");
+  const Tensor *out = batch.find("out"), *lse = batch.find("lse");
+  const Tensor *scaleArgument = batch.find("scale");
   std::optional<double> scale =
       scaleArgument ? scaleArgument->get(0) : description.getFixedScale();
   if (!q || !k || !v || !out || !scale)
     return invalid("'" + entry.name + "' lacks an operand of the description");
 
-  int64_t batches = q->getShape()[0], heads = q->getShape()[2];
-  int64_t rows = q->getShape()[1], checked = std::min(rows, maxRows);
+  int64_t heads = q->getHeads(), length = q->getLength();
   auto roundWeight = [&](double x) { return roundTo(q->getType(), x); };
-  std::vector<std::vector<bool>> visible(checked);
+  Sequence sequence = {};
+  std::vector<std::vector<bool>> visible;
   Tally tally;
-  for (int64_t index = 0; index < batches * heads; ++index) {
-    int64_t batch = index / heads, head = index % heads;
-    int64_t keyHead = head / (heads / k->getShape()[2]);
-    Head queries(*q, batch, head), outputs(*out, batch, head);
-    Head keys(*k, batch, keyHead), values(*v, batch, keyHead);
+  for (int64_t index = 0; index < batch.size() * heads; ++index) {
+    int64_t number = index / heads, head = index % heads;
+    // Interpreting a mask is slow, so it is done again only if it can change.
+    bool isStale = index == 0 || description.maskVariesByHead();
+    if (head == 0) {
+      Sequence previous = std::exchange(sequence, batch[number]);
+      isStale |= !sequence.hasLengthsOf(previous);
+    }
+    int64_t checked = std::min(sequence.rows, maxRows);
+    visible.resize(checked);
+
+    std::vector<int64_t> rows(sequence.rows);
+    std::iota(rows.begin(), rows.end(),
+              sequence.entry * length + sequence.firstRow);
+    int64_t keyHead = head / (heads / k->getHeads());
+    Head queries(*q, rows, head), outputs(*out, rows, head);
+    Head keys(*k, sequence.slots, keyHead), values(*v, sequence.slots, keyHead);
 
     for (int64_t i = 0; i < checked; ++i) {
-      int64_t row = i * (rows - 1) / std::max<int64_t>(checked - 1, 1);
-      if (index == 0 || description.maskVariesByHead()) {
-        auto seen =
-            description.getVisibleKeys(batch, head, row, rows, keys.rows);
+      int64_t row = i * (sequence.rows - 1) / std::max<int64_t>(checked - 1, 1);
+      if (isStale) {
+        auto seen = description.getVisibleKeys(number, head, row,
+                                               sequence.queries, keys.rows);
         if (!seen)
           return seen.error();
         visible[i] = std::move(*seen);
@@ -166,7 +176,9 @@ Result<Accuracy> fa_mlir::run::measure(Description description,
                                     static_cast<float>(*scale), roundWeight);
       tally.addRow(exact, yardstick, outputs[row], out->getType());
       if (lse)
-        tally.addLSE(exact.lse, lse->get(index * rows + row));
+        tally.addLSE(exact.lse,
+                     lse->get((sequence.entry * heads + head) * length +
+                              sequence.firstRow + row));
     }
   }
   return tally.summarize(q->getType());

@@ -32,7 +32,7 @@ struct Accuracy {
 };
 
 /// Measures the outputs among `tensors` in at most `maxRows` evenly spread
-/// query rows of each head.
+/// query rows of each sequence and head.
 Result<Accuracy> measure(Description description, const runtime::Entry &entry,
                          const Tensors &tensors, int64_t maxRows);
 

@@ -1,6 +1,8 @@
 fa_add_tool(fa-run
   Accuracy.cpp
+  Batch.cpp
   Description.cpp
+  Indices.cpp
   Inputs.cpp
   Npy.cpp
   Runner.cpp

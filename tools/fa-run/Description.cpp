@@ -92,8 +92,8 @@ Result<std::vector<bool>> Description::getVisibleKeys(int64_t batch,
                                                       int64_t keys) {
   bool topLeft = op.getAlignment() == mlir::fa::Alignment::TopLeft;
   int64_t position = topLeft ? row : row + keys - rows;
-  std::vector<bool> visible(keys, true);
-  for (int64_t key = 0; key < keys; ++key) {
+  std::vector<bool> visible(keys, row < rows);
+  for (int64_t key = 0; row < rows && key < keys; ++key) {
     if (op.getNamedMask()) {
       visible[key] = key <= position;
     } else if (!op.getMask().empty()) {

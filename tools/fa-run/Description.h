@@ -31,7 +31,8 @@ public:
   /// Returns whether the batch index or the head can change the mask.
   bool maskVariesByHead();
 
-  /// Returns which of `keys` keys the query in `row` of `rows` sees.
+  /// Returns which of `keys` keys the query in `row` of `rows` sees. A
+  /// row past those is padding, and sees none.
   Result<std::vector<bool>> getVisibleKeys(int64_t batch, int64_t head,
                                            int64_t row, int64_t rows,
                                            int64_t keys);

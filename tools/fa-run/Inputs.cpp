@@ -6,9 +6,14 @@
 
 #include "Inputs.h"
 
+#include "Batch.h"
+#include "Indices.h"
 #include "Npy.h"
 
+#include "fa/Runtime/ElementType.h"
+
 #include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/MathExtras.h"
 
 #include <cmath>
 
@@ -17,38 +22,81 @@ using namespace llvm;
 using fa_mlir::runtime::Argument;
 using fa_mlir::runtime::Entry;
 
+/// Offsets have one entry more than there are sequences.
+static int64_t countExtraEntries(StringRef name) {
+  return name.ends_with("_offsets");
+}
+
 namespace {
 /// The sizes of a problem, each of which several arguments share.
 struct Sizes {
   using Size = std::optional<int64_t>;
+  using Shape = SmallVector<Size *>;
+
+  Sizes(const Entry &entry, const InputOptions &options)
+      : batch(options.batch), queryLength(options.queryLength),
+        keyLength(options.keyLength), heads(options.heads),
+        keyHeads(options.keyHeads), pageSize(options.pageSize),
+        pages(options.pages), raggedKeys(findArgument(entry, "kv_offsets")),
+        paged(findArgument(entry, "page_table")) {
+    if (std::optional<size_t> out = findArgument(entry, "out"))
+      raggedQueries = entry.arguments[*out].shape.size() == 3;
+  }
 
   /// Returns the size of each dimension of the argument called `name`.
-  SmallVector<Size *> of(StringRef name) {
-    return StringSwitch<SmallVector<Size *>>(name)
-        .Case("q", {&batch, &queryLength, &heads, &depth})
-        .Case("k", {&batch, &keyLength, &keyHeads, &depth})
-        .Case("v", {&batch, &keyLength, &keyHeads, &valueDepth})
-        .Case("out", {&batch, &queryLength, &heads, &valueDepth})
-        .Case("lse", {&batch, &heads, &queryLength})
+  Shape of(StringRef name) {
+    auto queries = [&](Size *last) {
+      return raggedQueries ? Shape{&totalQueries, &heads, last}
+                           : Shape{&batch, &queryLength, &heads, last};
+    };
+    auto keys = [&](Size *last) {
+      if (paged)
+        return Shape{&pages, &pageSize, &keyHeads, last};
+      return raggedKeys ? Shape{&totalKeys, &keyHeads, last}
+                        : Shape{&batch, &keyLength, &keyHeads, last};
+    };
+    // The parts of `fa.lse_combine` are numbered.
+    return StringSwitch<Shape>(name.rtrim("0123456789"))
+        .Case("q", queries(&depth))
+        .Case("k", keys(&depth))
+        .Case("v", keys(&valueDepth))
+        .Cases({"out", "o"}, queries(&valueDepth))
+        .Case("lse", raggedQueries ? Shape{&heads, &totalQueries}
+                                   : Shape{&batch, &heads, &queryLength})
+        .Case("page_table", {&batch, &tableWidth})
+        .StartsWith("q_", {&batch})
+        .StartsWith("kv_", {&batch})
         .Default({});
   }
 
   /// Takes on the static sizes of `shape`, which is that of `name`.
   Status unify(StringRef name, ArrayRef<int64_t> shape) {
-    SmallVector<Size *> sizes = of(name);
+    Shape sizes = of(name);
+    int64_t extra = countExtraEntries(name);
     if (sizes.size() != shape.size())
       return invalid("'" + name + "' has rank " + Twine(shape.size()) +
                      ", not " + Twine(sizes.size()));
     for (auto [dim, size, given] : enumerate(sizes, shape)) {
       if (given == Argument::kDynamic)
         continue;
-      if (size->value_or(given) != given)
+      if (given < extra)
+        return invalid("'" + name +
+                       "' is empty, but must have batch + 1 entries");
+      int64_t expected = size->value_or(given - extra) + extra;
+      if (expected != given)
         return invalid("dimension " + Twine(dim) + " of '" + name + "' is " +
                        Twine(given) + ", but the options or another argument " +
-                       "make it " + Twine(size->value_or(given)));
-      *size = given;
+                       "make it " + Twine(expected));
+      *size = given - extra;
     }
     return {};
+  }
+
+  /// Makes ragged tensors of no known size end where `offsets` do.
+  void cover(StringRef name, const Tensor &offsets) {
+    Size &total = name == "q_offsets" ? totalQueries : totalKeys;
+    total = total.value_or(
+        std::max<int64_t>(offsets.getInteger(offsets.size() - 1), 0));
   }
 
   /// The lengths are past one tile, and end inside the next.
@@ -58,9 +106,23 @@ struct Sizes {
     keyLength = keyLength.value_or(*queryLength);
     keyHeads = keyHeads.value_or(heads.value_or(2));
     heads = heads.value_or(2 * *keyHeads);
+    totalQueries = totalQueries.value_or(multiply(*batch, *queryLength));
+    totalKeys = totalKeys.value_or(multiply(*batch, *keyLength));
+    pageSize = pageSize.value_or(16);
+    tableWidth = tableWidth.value_or(
+        divideCeilSigned(*keyLength, std::max<int64_t>(*pageSize, 1)));
+    pages = pages.value_or(multiply(*batch, *tableWidth));
   }
 
-  Size batch, queryLength, keyLength, heads, keyHeads, depth, valueDepth;
+  /// Saturates, so that `Tensor::create` refuses the result.
+  static int64_t multiply(int64_t lhs, int64_t rhs) {
+    int64_t product = 0;
+    return MulOverflow(lhs, rhs, product) ? INT64_MAX : product;
+  }
+
+  Size batch, queryLength, keyLength, heads, keyHeads, pageSize, pages;
+  Size depth, valueDepth, totalQueries, totalKeys, tableWidth;
+  bool raggedQueries = false, raggedKeys, paged;
 };
 } // namespace
 
@@ -76,8 +138,10 @@ Result<Tensors> fa_mlir::run::makeArguments(const Entry &entry,
                                             const InputOptions &options) {
   if (options.scale && !findArgument(entry, "scale"))
     return invalid("--scale is given, but '" + entry.name + "' takes no scale");
-  Sizes sizes = {options.batch, options.queryLength, options.keyLength,
-                 options.heads, options.keyHeads};
+  if ((options.pageSize || options.pages) && !findArgument(entry, "page_table"))
+    return invalid("--page-size or --pages is given, but '" + entry.name +
+                   "' takes no page_table");
+  Sizes sizes(entry, options);
   for (const Argument &argument : entry.arguments)
     if (Status status = sizes.unify(argument.name, argument.shape); !status)
       return status.error();
@@ -92,8 +156,17 @@ Result<Tensors> fa_mlir::run::makeArguments(const Entry &entry,
       return tensor.error();
     if (Status status = sizes.unify(name, tensor->getShape()); !status)
       return invalid(path + ": " + status.error().message);
+    if (ElementType type = entry.arguments[*index].type;
+        tensor->getType() != type)
+      return invalid(path + ": '" + name + "' has type " +
+                     runtime::getTypeName(tensor->getType()) +
+                     ", but the kernel takes " + runtime::getTypeName(type));
     tensors[*index] = std::move(*tensor);
   }
+  for (auto [argument, tensor] : zip_equal(entry.arguments, tensors))
+    if (countExtraEntries(argument.name) &&
+        options.files.contains(argument.name))
+      sizes.cover(argument.name, tensor);
   sizes.fillDefaults();
 
   for (auto [index, argument] : enumerate(entry.arguments)) {
@@ -101,16 +174,19 @@ Result<Tensors> fa_mlir::run::makeArguments(const Entry &entry,
       continue;
     SmallVector<int64_t> shape;
     for (const Sizes::Size *size : sizes.of(argument.name))
-      shape.push_back(size->value_or(1));
+      shape.push_back(size->value_or(1) + countExtraEntries(argument.name));
     Result<Tensor> tensor = Tensor::create(shape, argument.type);
     if (!tensor)
       return invalid("'" + argument.name + "': " + tensor.error().message);
-    if (argument.kind == Argument::Kind::Input)
+    if (argument.kind == Argument::Kind::Input && tensor->holdsFloats())
       tensor->randomize(options.seed * entry.arguments.size() + index);
     else if (argument.kind == Argument::Kind::Scalar)
       tensor->set(
           0, options.scale.value_or(1 / std::sqrt(sizes.depth.value_or(1))));
     tensors[index] = std::move(*tensor);
   }
+  drawIndices(entry, options, tensors);
+  if (Status status = Batch(entry, tensors).verify(); !status)
+    return status.error();
   return tensors;
 }

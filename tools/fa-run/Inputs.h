@@ -19,6 +19,7 @@ namespace fa_mlir::run {
 /// gives gets a default.
 struct InputOptions {
   std::optional<int64_t> batch, queryLength, keyLength, heads, keyHeads;
+  std::optional<int64_t> pageSize, pages;
   std::optional<double> scale;
   uint64_t seed = 0;
   /// The .npy file of each input that has one.

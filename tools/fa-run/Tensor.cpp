@@ -45,8 +45,6 @@ std::string fa_mlir::run::printType(llvm::ArrayRef<int64_t> shape,
 }
 
 Result<Tensor> Tensor::create(llvm::ArrayRef<int64_t> shape, ElementType type) {
-  if (type > ElementType::F32)
-    return invalid(printType(shape, type) + " is not of floating-point type");
   // Zeros are passed over, so that the strides cannot overflow either.
   auto bytes = static_cast<uint64_t>(getTypeBytes(type));
   for (int64_t size : shape)
@@ -82,6 +80,20 @@ void Tensor::set(int64_t index, double value) {
   uint64_t bits = convert(type, value).bitcastToAPInt().getZExtValue();
   int64_t bytes = getTypeBytes(type);
   std::memcpy(getBytes().data() + index * bytes, &bits, bytes);
+}
+
+int64_t Tensor::getInteger(int64_t index) const {
+  uint64_t bits = 0;
+  int64_t bytes = getTypeBytes(type);
+  std::memcpy(&bits, getBytes().data() + index * bytes, bytes);
+  if (type == ElementType::I32 || type == ElementType::I64)
+    return llvm::SignExtend64(bits, 8 * bytes);
+  return static_cast<int64_t>(std::min<uint64_t>(bits, INT64_MAX));
+}
+
+void Tensor::setInteger(int64_t index, int64_t value) {
+  int64_t bytes = getTypeBytes(type);
+  std::memcpy(getBytes().data() + index * bytes, &value, bytes);
 }
 
 // Box and Muller's method, as `std::normal_distribution` is not portable.

@@ -28,21 +28,30 @@ double roundTo(ElementType type, double value);
 /// Returns a shape and a type as in MLIR: `2x3xf32`.
 std::string printType(llvm::ArrayRef<int64_t> shape, ElementType type);
 
-/// Contiguous floating-point elements; with rank 0, a scalar.
+/// Contiguous elements; with rank 0, a scalar.
 class Tensor {
 public:
   static constexpr int64_t kMaxBytes = int64_t(1) << 34;
 
-  /// Returns a tensor of NaN, in which whatever is never written stands out.
+  /// Returns a tensor of NaN or -1, in which whatever is never written stands
+  /// out.
   static Result<Tensor> create(llvm::ArrayRef<int64_t> shape, ElementType type);
 
   ElementType getType() const { return type; }
   llvm::ArrayRef<int64_t> getShape() const { return shape; }
   llvm::MutableArrayRef<char> getBytes() const { return storage->getBuffer(); }
   int64_t size() const;
+  /// Returns the size of the row dimension of a Q, K, V or O in any form.
+  int64_t getLength() const { return shape[shape.size() - 3]; }
+  int64_t getHeads() const { return shape[shape.size() - 2]; }
 
+  bool holdsFloats() const { return type <= ElementType::F32; }
   double get(int64_t index) const;
   void set(int64_t index, double value);
+
+  /// An unsigned element past the range of the result saturates.
+  int64_t getInteger(int64_t index) const;
+  void setInteger(int64_t index, int64_t value);
 
   /// Fills it with normal numbers that are the same on every platform.
   void randomize(uint64_t seed);

@@ -53,10 +53,12 @@ struct Flags {
   Flag<unsigned> keyLength{"kv-len", "Keys (--q-len)", data};
   Flag<unsigned> heads{"heads", "Query heads, if dynamic (4)", data};
   Flag<unsigned> keyHeads{"kv-heads", "Key heads, if dynamic (2)", data};
+  Flag<unsigned> pageSize{"page-size", "Keys in a page (16)", data};
+  Flag<unsigned> pages{"pages", "Pages in the pool (one per entry)", data};
   Flag<double> scale{"scale", "The scale argument (1/sqrt(depth))", data};
   Flag<uint64_t> seed{"seed", "Seeds the inputs and the emulator (0)", data};
   cl::list<std::string> inputs{"input", cl::value_desc("name=file.npy"),
-                               cl::desc("Read q, k or v"), cl::cat(data)};
+                               cl::desc("Read an input tensor"), cl::cat(data)};
   cl::list<std::string> outputs{"output", cl::value_desc("name=file.npy"),
                                 cl::desc("Write an argument after the run"),
                                 cl::cat(data)};
@@ -153,8 +155,8 @@ Result<Description> Frontend::describe(const Flags &flags, const Entry &entry) {
 }
 
 static Status verify(const Flags &flags) {
-  for (const auto *count :
-       {&flags.processors, &flags.maxProcessors, &flags.checkRows})
+  for (const auto *count : {&flags.pageSize, &flags.processors,
+                            &flags.maxProcessors, &flags.checkRows})
     if (count->getIfGiven() == 0U)
       return invalid("--" + count->ArgStr + " must be at least 1");
   for (auto [flag, needed] :
@@ -189,7 +191,8 @@ static Result<Tensors> makeArguments(const Flags &flags, const Entry &entry) {
   return makeArguments(
       entry, {flags.batch.getIfGiven(), flags.queryLength.getIfGiven(),
               flags.keyLength.getIfGiven(), flags.heads.getIfGiven(),
-              flags.keyHeads.getIfGiven(), flags.scale.getIfGiven(), flags.seed,
+              flags.keyHeads.getIfGiven(), flags.pageSize.getIfGiven(),
+              flags.pages.getIfGiven(), flags.scale.getIfGiven(), flags.seed,
               std::move(*files)});
 }
 
