@@ -20,8 +20,8 @@ from fa_mlir._view import DTYPES, FLOAT_TYPES, View, short_name
 Array: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, or anything else with `__dlpack__`."""
 
-# A cache line, so that a result that we allocate never costs a call its fast plan.
-_HOST_ALIGNMENT = 256
+# What a workspace needs. It also keeps a result that we allocate on the fast plans.
+_HOST_ALIGNMENT = 64
 
 
 def is_torch(array: object) -> bool:

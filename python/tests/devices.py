@@ -97,8 +97,8 @@ class Device:
             options |= self.options(seed) | indices
             kernel = fa_mlir.compile(q, k, v, out=out, return_lse=True, **options)
             call = {"out": out, "lse_out": lse, "max_sms": max_sms, **indices}
-            workspace = np.full(kernel.workspace_size(q, k, v, **call), 0xFF, np.uint8)
-            kernel(q, k, v, workspace=self.upload(workspace), check=check, **call)
+            workspace = self.scratch(kernel.workspace_size(q, k, v, **call))
+            kernel(q, k, v, workspace=workspace, check=check, **call)
             return kernel.plan(q, k, v, **call)
 
     def combine(self, outs, lses, out_dtype=None):
@@ -113,6 +113,10 @@ class Device:
 class _OnHost(Device):
     def upload(self, array):
         return array
+
+    def scratch(self, size):
+        memory = np.full(size + 256, 0xFF, np.uint8)
+        return memory[-memory.ctypes.data % 256 :][:size]
 
     def writing(self, *arrays):
         return contextlib.nullcontext(arrays)
@@ -136,6 +140,9 @@ class Hardware(Device):
 
     def upload(self, array):
         return self._mirror(array)[1]
+
+    def scratch(self, size):
+        return self.upload(np.full(size, 0xFF, np.uint8))
 
     @contextlib.contextmanager
     def writing(self, *arrays):

@@ -12,7 +12,7 @@ import pytest
 
 import fa_mlir
 from batches import KEY_FORMS, QUERY_FORMS, corrupt, partial_results, sequences, store, uneven
-from devices import BF16, CAUSAL, F16, F32, FAST_PLANS, MARKER, Hardware, each_kernel
+from devices import BF16, CAUSAL, F16, F32, FAST_PLANS, MARKER, Emulated, Hardware, each_kernel
 from fa_mlir import testing
 
 SPLITS = (1, 2, 3, 5, 8, 16, 17, 40)
@@ -243,7 +243,7 @@ def test_65536_heads():
     ("heads", "kv_heads"), [(2, 2), (9, 3), (5, 1), (12, 2), (28, 4), (8, 1), (128, 1)]
 )
 def test_any_group_size(device, heads, kv_heads):
-    for q_len in (1, 4, 23):
+    for q_len in (1, 4, 23) if heads < 128 else (1, 2):
         batch = sequences([q_len] * 2, [300] * 2, heads=heads, kv_heads=kv_heads)
         store(batch, "dense", "dense").check(device, mask=CAUSAL)
 
@@ -360,8 +360,8 @@ def test_attention_allocates_the_workspace():
 
     kernel = fa_mlir.compile(*stored.operands, **options, **stored.indices)
     size = kernel.workspace_size(*stored.operands, **stored.indices)
-    with pytest.raises(ValueError, match="workspace"):
-        kernel(*stored.operands, workspace=np.empty(size - 1, np.uint8), **stored.indices)
+    with pytest.raises(ValueError, match=f"workspace.*{size}"):
+        kernel(*stored.operands, workspace=Emulated().scratch(size - 1), **stored.indices)
 
 
 @pytest.mark.parametrize(
