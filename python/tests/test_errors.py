@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fa_mlir
-from fa_mlir import _library
+from fa_mlir import _arrays, _compiler, _library, _runtime
 
 
 def zeros(*shape, dtype=np.float16):
@@ -150,6 +150,53 @@ def test_storage_in_a_kernel_call(wrong, error, message):
         fa_mlir.compile(**PADDED)(**PADDED | wrong)
 
 
+def huge(*shape, dtype=np.float16):
+    """Returns an array whose rows are all one row, and so take no memory."""
+    return np.broadcast_to(zeros(shape[-1], dtype=dtype), shape)
+
+
+def keys(*shape):
+    return {"k": huge(*shape), "v": huge(*shape)}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            GOOD | {"q": huge(2, 2**27 + 1, 4, 64)},
+            "q has length 134217729, but the limit is 134217728",
+        ),
+        (GOOD | keys(2, 2**27 + 1, 2, 64), "k has length 134217729, but the limit is 134217728"),
+        (
+            PAGED | keys(2, 2**26 + 1, 2, 64),
+            "page_table spans length 134217730, but the limit is 134217728",
+        ),
+        (
+            PAGED | keys(2**30 + 1, 7, 2, 64),
+            "k has a page count of 1073741825, but the limit is 1073741824",
+        ),
+        (
+            GOOD | {"q": huge(2, 2**27, 8, 64)},
+            "the rows of q over all heads number 2147483648, but the limit is 1073741824",
+        ),
+        (
+            RAGGED | {"q": huge(2**27, 8, 64)},
+            "the rows of q over all heads number 1073741848, but the limit is 1073741824",
+        ),
+    ],
+)
+def test_limits(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        fa_mlir.compile(**arguments).plan(**arguments)
+
+
+def test_splits_lower_the_limit_on_rows():
+    arguments = GOOD | {"q": huge(2, 2**27, 4, 64)}
+    assert fa_mlir.compile(**arguments).plan(**arguments)
+    with pytest.raises(ValueError, match="number 1073741824, but the limit is 536870912"):
+        fa_mlir.compile(**arguments, splits=2).plan(**arguments)
+
+
 OUT, LSE = GOOD["q"], zeros(2, 4, 5, dtype="f4")
 
 
@@ -168,6 +215,63 @@ OUT, LSE = GOOD["q"], zeros(2, 4, 5, dtype="f4")
 def test_lse_combine(outs, lses, error, message):
     with pytest.raises(error, match=message):
         fa_mlir.lse_combine(outs, lses)
+
+
+ATTENTION = """
+!t = tensor<?x?x64xf16>
+!i = tensor<?xi32>
+func.func @f(%q: !t, %k: !t, %v: !t, %out: !t, %qo: !i, %ko: !i) -> !t {
+  %r = fa.attention ins(%q, %k, %v : !t, !t, !t) outs(%out : !t)
+      q_offsets(%qo : !i) kv_offsets(%ko : !i)
+  return %r : !t
+}"""
+COMBINE = """
+!o = tensor<?x?x1xf16>
+!l = tensor<?x?xf32>
+func.func @f(%o0: !o, %l0: !l, %out: !o, %lse: !l) -> (!o, !l) {
+  %r:2 = fa.lse_combine ins(%o0 : !o) lses(%l0 : !l) outs(%out, %lse : !o, !l)
+  return %r#0, %r#1 : !o, !l
+}"""
+Q, K, OFFSETS = RAGGED["q"], RAGGED["k"], RAGGED["q_offsets"]
+
+
+def overlapping(*shape, dtype=np.float16):
+    """As `huge`, for an output, which may have no stride of 0."""
+    storage = zeros(sum(shape), dtype=dtype)
+    return np.lib.stride_tricks.as_strided(storage, shape, (storage.itemsize,) * len(shape))
+
+
+@pytest.mark.parametrize(
+    ("source", "arrays", "message"),
+    [
+        (ATTENTION, [Q, K, K[:6], Q, OFFSETS, OFFSETS], "v has length 6, but k has 7"),
+        (ATTENTION, [Q, K, K, Q[:, :2], OFFSETS, OFFSETS], "out has head count 2, but q has 4"),
+        (
+            ATTENTION,
+            [Q, K, K, Q, OFFSETS, OFFSETS[:2]],
+            "kv_offsets has batch size 1, but q_offsets has 2",
+        ),
+        (
+            ATTENTION,
+            [Q[:, :3], K, K, Q[:, :3], OFFSETS, OFFSETS],
+            "q has 3 heads, which is not a multiple of the 2 heads of k",
+        ),
+        (ATTENTION, [Q, K[:, :0], K[:, :0], Q, OFFSETS, OFFSETS], "of the 0 heads of k"),
+        (ATTENTION, [Q, K, K, Q, ints(), ints()], "q_offsets needs at least one entry"),
+        (
+            COMBINE,
+            [overlapping(2**16, 2**15, 1), overlapping(2**15, 2**16, dtype="f4")] * 2,
+            "the rows of out over all heads number 2147483648, but the limit is 1073741824",
+        ),
+    ],
+    ids=["length", "heads", "batch", "groups", "no key heads", "no offsets", "rows"],
+)
+def test_requirements_of_a_bundle(source, arrays, message):
+    """A caller in C has these checks alone, so this goes round those of the package."""
+    bundle = _compiler.compile_text(source, "cpu", None, "bundle").output
+    views = [_arrays.view("array", array) for array in arrays]
+    with pytest.raises(ValueError, match=message):
+        _runtime.Executable(bundle, _runtime.host_device()).select(_runtime.make_call(views, 0, 0))
 
 
 def test_unknown_level():

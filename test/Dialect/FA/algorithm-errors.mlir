@@ -18,7 +18,7 @@ func.func @f() {
 // -----
 
 func.func @f(%n: i32) {
-  // expected-error @below {{expects its body to take 3 i32 arguments (batch, head, tile)}}
+  // expected-error @below {{expects bounds, and an i32 argument for each}}
   fa.work_loop %n, %n, %n {
   ^bb0(%tile: i32):
   }
@@ -29,16 +29,17 @@ func.func @f(%n: i32) {
 
 func.func @f(%t: tensor<?x?x1x8xf16>, %i: i32) {
   // expected-error @below {{expects its tensor to come from 'fa.argument'}}
-  %r = fa.load %t[%i, %i, %i] : tensor<?x?x1x8xf16> -> tensor<8x8xf16>
+  %r = fa.sequence %t[%i, %i] : tensor<?x?x1x8xf16>
   return
 }
 
 // -----
 
-func.func @f(%x: tensor<8xf32>, %i: i32) {
+func.func @f(%x: tensor<8x8xf16>, %i: i32) {
   %t = fa.argument "out" : tensor<?x?x1x8xf32>
-  // expected-error @below {{expects 3 dimensions in its tensor, but has 4}}
-  fa.store %x, %t[%i, %i, %i] : tensor<8xf32>, tensor<?x?x1x8xf32>
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x8xf32>
+  // expected-error @below {{has a tile of 'f16' and a sequence of 'f32'}}
+  fa.store %x, %s[%i] : tensor<8x8xf16>
   return
 }
 
@@ -127,3 +128,112 @@ func.func @f() {
   fa.dispatch @entry() : () -> ()
   return
 }
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{expects 3 formulas, but has 1}}
+  %t = fa.argument "lse_parts" {workspace = ["0"]} : tensor<?x?xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<?xi32>, %i: i32) {
+  // expected-error @below {{expects its tensor to come from 'fa.argument'}}
+  %r = fa.lookup %t[%i] limit %i : tensor<?xi32>
+  return
+}
+
+// -----
+
+func.func @f(%table: tensor<?x?xi32>, %i: i32) {
+  %t = fa.argument "k" : tensor<?x?x1x8xf16>
+  // expected-error @below {{expects its tensor to come from 'fa.argument'}}
+  %s = fa.sequence %t[%i, %i] start %i length %i pages(%table : tensor<?x?xi32>) : tensor<?x?x1x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%i: i32) {
+  %t = fa.argument "k" : tensor<?x8xf16>
+  // expected-error @below {{expects a dense or ragged tensor with a static depth}}
+  %s = fa.sequence %t[%i, %i] : tensor<?x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%i: i32) {
+  %t = fa.argument "k" : tensor<?x?x1x?xf16>
+  // expected-error @below {{expects a dense or ragged tensor with a static depth}}
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x?xf16>
+  return
+}
+
+// -----
+
+func.func @f(%i: i32) {
+  %t = fa.argument "k" : tensor<?x?x1x8xf16>
+  // expected-error @below {{expects a start and a length together}}
+  %s = fa.sequence %t[%i, %i] start %i : tensor<?x?x1x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%i: i32) {
+  %t = fa.argument "k" : tensor<?x1x8xf16>
+  %table = fa.argument "page_table" : tensor<?x?xi32>
+  // expected-error @below {{pages, which hold one head of a tensor of rank 4}}
+  %s = fa.sequence %t[%i, %i] start %i length %i pages(%table : tensor<?x?xi32>) : tensor<?x1x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%s: !fa.sequence, %i: i32) {
+  // expected-error @below {{expects its sequence to come from 'fa.sequence'}}
+  %r = fa.load %s[%i] : tensor<8x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<4>, %i: i32) {
+  %t = fa.argument "out" : tensor<?x?x1x8xf16>
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x8xf16>
+  // expected-error @below {{expects 8 rows, but has 4}}
+  fa.splitk_reduce_scatter %o, %stats partition %i of %i into %s[%i]
+      : tensor<8x8xf32>, !fa.row_stats<4>
+  return
+}
+
+// -----
+
+func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<8>, %i: i32) {
+  %t = fa.argument "out" : tensor<?x?x1x8xf16>
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x8xf16>
+  // expected-error @below {{has a tile of 'f32' and a sequence of 'f16'}}
+  fa.splitk_reduce_scatter %o, %stats partition %i of %i into %s[%i] lse %s
+      : tensor<8x8xf32>, !fa.row_stats<8>
+  return
+}
+
+// -----
+
+func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<8>, %i: i32) {
+  %t = fa.argument "o_parts" : tensor<?x?x1x8xf32>
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x8xf32>
+  // expected-error @below {{needs a slot for the LSE in the workspace}}
+  fa.splitk_reduce_scatter %o, %stats partition %i of %i into workspace %s[%i]
+      : tensor<8x8xf32>, !fa.row_stats<8>
+  return
+}
+
+// -----
+
+// expected-error @below {{expected floats, and a size, a stride and an integer box for each dimension}}
+#m = #fa.tensor_map<element = f16, address = "k.address", sizes = ["8", "8"],
+                    strides = [], box = [8, 8], swizzle = 128>

@@ -200,3 +200,13 @@ func.func @f(%x: !t) {
 
 // expected-error @below {{schedule has 64 queries, which its 3 groups cannot share equally}}
 #s = #fa.schedule<queries = 64, keys = 64, groups = 3>
+
+// -----
+
+// expected-error @below {{schedule has heads = 65, but it must be from 1 to 64}}
+#s = #fa.schedule<queries = 64, keys = 64, groups = 1, heads = 65>
+
+// -----
+
+// expected-error @below {{a schedule that splits the keys is tiled, and has staging = 0 and order = linear}}
+#s = #fa.schedule<queries = 64, keys = 64, groups = 1, reduce = cluster>

@@ -46,3 +46,11 @@ func.func @f(%x: !t) {
 }
 }
 }
+
+// -----
+
+func.func @f(%o: tensor<4x8xf32>, %l: tensor<4xf32>) {
+  // expected-error @below {{needs 'outs' outside a kernel}}
+  %r:2 = fa.lse_combine ins(%o : tensor<4x8xf32>) lses(%l : tensor<4xf32>)
+  return
+}

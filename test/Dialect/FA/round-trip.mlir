@@ -39,3 +39,65 @@ func.func @softmax(%s: tensor<128x64xf32>, %stats: !fa.row_stats<128>, %c: f32)
       -> tensor<128x64xbf16>, tensor<128xf32>
   return %p : tensor<128x64xbf16>
 }
+
+!ragged = tensor<?x4x64xf16>
+
+// CHECK-LABEL: @ragged
+//       CHECK: q_offsets(%arg1 : tensor<?xi32>) kv_offsets(%arg2 : tensor<?xui64>)
+func.func @ragged(%x: !ragged, %q: tensor<?xi32>, %kv: tensor<?xui64>) -> !ragged {
+  %o = fa.attention ins(%x, %x, %x : !ragged, !ragged, !ragged) outs(%x : !ragged)
+      kv_offsets(%kv : tensor<?xui64>) q_offsets(%q : tensor<?xi32>)
+  return %o : !ragged
+}
+
+!n = tensor<?xi64>
+
+// CHECK-LABEL: @padded
+//       CHECK: q_lengths(%arg1 : tensor<?xi64>) kv_lengths(%arg2 : tensor<?xi64>) kv_starts(%arg3 : tensor<?xi64>)
+func.func @padded(%x: !t, %queries: !n, %keys: !n, %starts: !n) -> !t {
+  %o = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      kv_starts(%starts : !n) kv_lengths(%keys : !n) q_lengths(%queries : !n)
+  return %o : !t
+}
+
+// CHECK-LABEL: @paged
+//       CHECK: kv_lengths(%arg1 : tensor<?xi64>) page_table(%arg2 : tensor<?x?xui32>) splits(3) batch_invariant
+//  CHECK-SAME:   heads = 4, residents = 2, staging = 0, reduce = cluster>
+func.func @paged(%x: !t, %keys: !n, %table: tensor<?x?xui32>) -> !t {
+  %o = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      batch_invariant splits(3) page_table(%table : tensor<?x?xui32>) kv_lengths(%keys : !n)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, reduce = cluster,
+                            staging = 0, residents = 2, heads = 4>)
+  return %o : !t
+}
+
+// CHECK-LABEL: @combine
+//       CHECK: fa.lse_combine ins(%arg0, %arg1 : {{.*}}) lses(%arg2, %arg3 : {{.*}}) outs(%arg1, %arg2 :
+func.func @combine(%o0: !t, %o1: !t, %l0: !lse, %l1: !lse) -> !t {
+  %o, %lse = fa.lse_combine ins(%o0, %o1 : !t, !t) lses(%l0, %l1 : !lse, !lse)
+      outs(%o1, %l0 : !t, !lse)
+  return %o : !t
+}
+
+// CHECK-LABEL: @combine_tiles
+//       CHECK: fa.lse_combine ins(%arg0 : tensor<4x8xf32>) lses(%arg1 : tensor<4xf32>){{$}}
+func.func @combine_tiles(%o: tensor<4x8xf32>, %l: tensor<4xf32>) {
+  %r:2 = fa.lse_combine ins(%o : tensor<4x8xf32>) lses(%l : tensor<4xf32>)
+  return
+}
+
+// CHECK-LABEL: @reduce_scatter
+//       CHECK: fa.splitk_reduce_scatter %arg0, %arg1 partition %arg2 of %arg3 into %[[OUT:.*]][%arg4] :
+//  CHECK-NEXT: fa.splitk_reduce_scatter {{.*}} into workspace %[[OUT]][%arg4] lse %{{.*}} :
+func.func @reduce_scatter(%o: tensor<64x64xf32>, %stats: !fa.row_stats<64>,
+                          %partition: i32, %count: i32, %i: i32) {
+  %outs = fa.argument "out" : tensor<?x?x4x64xf32>
+  %lses = fa.argument "lse" : !lse
+  %out = fa.sequence %outs[%i, %i] : tensor<?x?x4x64xf32>
+  %lse = fa.sequence %lses[%i, %i] : !lse
+  fa.splitk_reduce_scatter %o, %stats partition %partition of %count
+      into %out[%i] : tensor<64x64xf32>, !fa.row_stats<64>
+  fa.splitk_reduce_scatter %o, %stats partition %partition of %count
+      into workspace %out[%i] lse %lse : tensor<64x64xf32>, !fa.row_stats<64>
+  return
+}

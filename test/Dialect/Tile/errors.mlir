@@ -103,7 +103,10 @@ func.func @f(%x: !f, %y: !b) {
 #l = #fa_tile.layout<registers = [], lanes = [32 * (0, 1)], warps = [8 * (1, 0)]>
 !f = tensor<8x32xf32, #l>
 !v = !fa_tile.view<tensor<32x32xf32>>
-func.func @f(%x: !f, %y: !v) {
+func.func @f(%x: !f, %i: i32) {
+  %t = fa.argument "k" : tensor<?x?x1x32xf32>
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x32xf32>
+  %y = fa_tile.view %s[%i] : !v
   // expected-error @below {{expects a view times a transposed view}}
   %r = fa_tile.dot %x, transposed %y : (!f, !v) -> !f
   return
@@ -123,9 +126,9 @@ func.func @f(%x: !b) {
 // -----
 
 !b = !fa_tile.buffer<tensor<8x32xf32>, swizzle = 128>
-func.func @f(%t: tensor<?x?x1x32xf32>, %i: i32) {
-  // expected-error @below {{expects an 'fa.argument' of rank 4 with a static depth}}
-  %r = fa_tile.fetch %t[%i, %i, %i] slots 2 : tensor<?x?x1x32xf32> -> !b
+func.func @f(%s: !fa.sequence, %i: i32) {
+  // expected-error @below {{expects its sequence to come from 'fa.sequence'}}
+  %r = fa_tile.fetch %s[%i] slots 2 : !b
   return
 }
 
@@ -136,8 +139,9 @@ func.func @f(%t: tensor<?x?x1x32xf32>, %i: i32) {
 !b = !fa_tile.buffer<tensor<32x32xf32>, swizzle = 128>
 func.func @f(%x: !f, %y: !b, %i: i32) {
   %t = fa.argument "out" : tensor<?x?x1x32xf32>
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x32xf32>
   // expected-error @below {{expects whole rows in each warp, and a staging buffer with all rows}}
-  fa_tile.store %x, %t[%i, %i, %i] through %y : !b from !f to tensor<?x?x1x32xf32>
+  fa_tile.store %x, %s[%i] through %y : !b from !f
   return
 }
 
@@ -163,5 +167,68 @@ func.func @f() {
 func.func @f(%c: !fa_tile.channel<2 of !b>) {
   // expected-error @below {{expects its channel to come from 'fa_tile.channel'}}
   fa_tile.acquire %c : !fa_tile.channel<2 of !b>
+  return
+}
+
+// -----
+
+#l = #fa_tile.layout<registers = [], lanes = [32 * (0, 1)], warps = [8 * (1, 0)]>
+!f = tensor<8x32xf32, #l>
+!v = !fa_tile.view<tensor<32x32xf32>>
+func.func @f(%x: !f, %y: !v) {
+  // expected-error @below {{expects its views to come from 'fa_tile.view'}}
+  %r = fa_tile.dot %x, %y : (!f, !v) -> !f
+  return
+}
+
+// -----
+
+#l = #fa_tile.layout<registers = [], lanes = [32 * (0, 1)], warps = [8 * (1, 0)]>
+!f = tensor<8x32xf32, #l>
+func.func @f(%x: !f, %i: i32) {
+  %t = fa.argument "out" : tensor<?x?x1x32xf32>
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x32xf32>
+  // expected-error @below {{expects a part of f32, and an LSE for each of its rows}}
+  fa_tile.reduce_scatter %x, %x partition %i of %i into %s[%i] : !f, !f
+  return
+}
+
+// -----
+
+#l = #fa_tile.layout<registers = [], lanes = [32 * (0, 1)], warps = [8 * (1, 0)]>
+!f = tensor<8x32xf32, #l>
+!b = !fa_tile.buffer<tensor<8x32xf32>, swizzle = 128>
+func.func @f(%x: !f, %y: !b, %i: i32) {
+  %t = fa.argument "out" : tensor<?x?x2x32xf32>
+  %s = fa.sequence %t[%i, %i] {heads = 2 : i32} : tensor<?x?x2x32xf32>
+  // expected-error @below {{expects each warp to hold all heads of its positions}}
+  fa_tile.store %x, %s[%i] through %y : !b from !f
+  return
+}
+
+// -----
+
+!b = !fa_tile.buffer<tensor<8x32xf32>, swizzle = 128>
+!c = !fa_tile.channel<2 of !b>
+func.func @f(%i: i32) {
+  %t = fa.argument "k" : tensor<?x?x1x32xf32>
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x32xf32>
+  %c = fa_tile.channel writer 8 readers 8 {gatherers = 4} : !c
+  // expected-error @below {{expects gatherers in its channel if, and only if, it reads pages}}
+  fa_tile.commit %s[%i] to %c : !c
+  return
+}
+
+// -----
+
+!b = !fa_tile.buffer<tensor<8x32xf32>, swizzle = 128>
+!c = !fa_tile.channel<2 of !b>
+func.func @f(%i: i32) {
+  %table = fa.argument "page_table" : tensor<?x?xi32>
+  %t = fa.argument "k" : tensor<?x?x1x32xf32>
+  %s = fa.sequence %t[%i, %i] start %i length %i pages(%table : tensor<?x?xi32>) : tensor<?x?x1x32xf32>
+  %c = fa_tile.channel writer 8 readers 8 : !c
+  // expected-error @below {{expects gatherers in its channel if, and only if, it reads pages}}
+  fa_tile.commit %s[%i] to %c : !c
   return
 }

@@ -123,8 +123,9 @@ gpu.module @m {
     fa_tile.roles warps [8, 4] registers [0, 0] {
       scf.for %i = %zero to %n step %one : i32 {
         %t = fa.argument "out" : tensor<?x?x1x32xf32>
+        %s = fa.sequence %t[%n, %n] : tensor<?x?x1x32xf32>
         // expected-error @below {{can be used only by products and reads}}
-        %b = fa_tile.fetch %t[%n, %n, %n] slots 2 : tensor<?x?x1x32xf32> -> !b
+        %b = fa_tile.fetch %s[%n] slots 2 : !b
         "use"(%b) : (!b) -> ()
       }
     }
@@ -144,8 +145,9 @@ gpu.module @m {
     fa_tile.roles warps [8, 4] registers [0, 0] {
       scf.for %i = %zero to %n step %one : i32 {
         %t = fa.argument "out" : tensor<?x?x1x32xf32>
+        %s = fa.sequence %t[%n, %n] : tensor<?x?x1x32xf32>
         // expected-error @below {{expected from 1 to 16 slots}}
-        %b = fa_tile.fetch %t[%n, %n, %n] slots 17 : tensor<?x?x1x32xf32> -> !b
+        %b = fa_tile.fetch %s[%n] slots 17 : !b
         %x = fa_tile.read %b : !b -> !f
       }
     }

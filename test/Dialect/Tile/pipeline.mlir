@@ -74,9 +74,9 @@ gpu.module @m {
     fa_tile.roles warps [8, 4] registers [0, 0] {
       scf.for %i = %zero to %n step %one : i32 {
         %t = fa.argument "out" : tensor<?x?x1x32xf32>
-        %b = fa_tile.fetch %t[%n, %i, %n] slots 2
-            {fa_tile.place = #fa_tile.place<role = 1, stage = 0, order = 0>}
-            : tensor<?x?x1x32xf32> -> !b
+        %s = fa.sequence %t[%n, %n] : tensor<?x?x1x32xf32>
+        %b = fa_tile.fetch %s[%i] slots 2
+            {fa_tile.place = #fa_tile.place<role = 1, stage = 0, order = 0>} : !b
         %x = fa_tile.read %b {fa_tile.place = #fa_tile.place<role = 0, stage = 0, order = 1>} : !b -> !f
         "use"(%x) : (!f) -> ()
       }

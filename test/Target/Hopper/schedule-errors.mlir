@@ -109,3 +109,55 @@ func.func @f(%x: !t) {
       schedule(#fa.schedule<queries = 128, keys = 64, groups = 2, query_stages = 4>)
   return
 }
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule with reduce = none takes 1 splits at most, but there are 2; use reduce = workspace}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t) splits(2)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, staging = 0>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule with reduce = cluster takes 16 splits at most, but there are 17}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t) splits(17)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, staging = 0, reduce = cluster>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule packs 2 heads, but 1 are known to share a key head}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, heads = 2>)
+  return
+}
+
+// -----
+
+!q = tensor<?x?x3x64xf16>
+!k = tensor<?x?x1x64xf16>
+func.func @f(%q: !q, %k: !k) {
+  // expected-error @below {{schedule packs 3 heads, so it needs staging = 0 or a divisor of 16}}
+  %r = fa.attention ins(%q, %k, %k : !q, !k, !k) outs(%q : !q)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, heads = 3>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t, %lengths: tensor<?xi32>, %table: tensor<?x?xi32>) {
+  // expected-error @below {{a schedule for pages needs producer = true}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      kv_lengths(%lengths : tensor<?xi32>) page_table(%table : tensor<?x?xi32>)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, producer = false>)
+  return
+}
