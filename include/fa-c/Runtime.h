@@ -114,7 +114,7 @@ typedef struct FaArgument {
 typedef struct FaCall {
   const FaArgument *arguments;
   size_t numArguments;
-  /// Scratch memory on the device, aligned to 256 bytes.
+  /// Scratch memory on the device, aligned to 16 bytes.
   void *workspace;
   uint64_t workspaceBytes;
   /// A `CUstream` or `cudaStream_t`. Other devices finish before they return.

@@ -40,8 +40,8 @@ def BuildKernelsPass : Pass<"fa-build-kernels", "::mlir::ModuleOp"> {
            "An #fa.schedule for the ops that have none">
   ];
   let dependentDialects = ["::mlir::arith::ArithDialect",
-    "::mlir::gpu::GPUDialect", "::mlir::scf::SCFDialect",
-    "::mlir::tensor::TensorDialect"];
+    "::mlir::gpu::GPUDialect", "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }
 
 def ConvertFAToTilePass

@@ -7,7 +7,7 @@
 #include "Binaries.h"
 #include "Host.h"
 
-#include "fa/Dialect/FA/IR/FA.h"
+#include "fa/Target/Target.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/ADT/StringSet.h"
@@ -150,7 +150,10 @@ private:
         .grid = {op.getBlocks().str(), "1", "1"},
         .block = {static_cast<uint32_t>(threads.getInt()), 1, 1},
         .cluster = {op.getCluster().str(), "1", "1"},
-        .sharedBytes = static_cast<uint32_t>(shared.getInt())};
+        .sharedBytes = static_cast<uint32_t>(shared.getInt()),
+        .start = properties.contains(kStartsEarlyAttrName)
+                     ? runtime::Start::Early
+                     : runtime::Start::InOrder};
     plan.launches.push_back(std::move(launch));
     return packParameters(parameters, op, plan.launches.back());
   }

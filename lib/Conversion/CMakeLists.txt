@@ -11,6 +11,7 @@ fa_add_library(FAConversion
   FAToTile/WorkLoop.cpp
   TileToThreads/Dot.cpp
   TileToThreads/Fragments.cpp
+  TileToThreads/Gather.cpp
   TileToThreads/Memory.cpp
   TileToThreads/ReduceScatter.cpp
   TileToThreads/Rows.cpp

@@ -96,6 +96,8 @@ void Cluster::arrive(Thread &thread, bool releases) {
   thread.clusterPhase = getCompletedPhases() + 1;
   if (releases)
     thread.release(released.back()[thread.rank]);
+  else
+    released.back()[thread.rank].join(thread.fenced);
   countOff();
 }
 

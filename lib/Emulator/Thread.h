@@ -54,6 +54,8 @@ struct Thread {
   Agent agent = 0;
   uint32_t time = 0;
   Clock clock;
+  /// What the last release fence saw, which a relaxed arrive then releases.
+  Clock fenced;
 
   // The scheduler's own.
   Fiber fiber;

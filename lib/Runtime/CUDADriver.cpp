@@ -187,18 +187,23 @@ Status CUDAKernel::checkCluster(const cuda::LaunchConfig &config,
 }
 
 Status CUDAKernel::launch(const LaunchConfig &config) {
-  const auto &[grid, block, cluster, sharedBytes, parameters, memory, stream] =
-      config;
-  cuda::LaunchAttribute clusterSize = {cuda::kLaunchClusterDimension,
-                                       {cluster[0], cluster[1], cluster[2]}};
+  const auto &[grid, block, cluster, sharedBytes, parameters, memory, stream,
+               start] = config;
   uint32_t clusterBlocks = cluster[0] * cluster[1] * cluster[2];
   bool hasCluster = clusterBlocks > 1;
+  cuda::LaunchAttribute attributes[2];
+  unsigned count = 0;
+  if (hasCluster)
+    attributes[count++] = {cuda::kLaunchClusterDimension,
+                           {cluster[0], cluster[1], cluster[2]}};
+  if (start == Start::Early)
+    attributes[count++] = {cuda::kLaunchProgrammaticSerialization, {1}};
   cuda::LaunchConfig native = {{grid[0], grid[1], grid[2]},
                                {block[0], block[1], block[2]},
                                sharedBytes,
                                stream,
-                               hasCluster ? &clusterSize : nullptr,
-                               hasCluster ? 1U : 0U};
+                               count ? attributes : nullptr,
+                               count};
   ContextScope scope(api, context);
   if (hasCluster)
     if (Status status = checkCluster(native, clusterBlocks); !status)

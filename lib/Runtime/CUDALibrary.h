@@ -38,6 +38,7 @@ inline constexpr int kJitErrorLog = 5;
 inline constexpr int kJitErrorLogBytes = 6;
 inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr int kLaunchClusterDimension = 4;
+inline constexpr int kLaunchProgrammaticSerialization = 6;
 inline constexpr int kMapTypeUInt32 = 2;
 inline constexpr int kMapTypeInt32 = 3;
 inline constexpr int kMapTypeUInt64 = 4;

@@ -183,13 +183,17 @@ Status Launcher::evaluateShape(const Bindings &bindings,
 }
 
 Status Launcher::run(const Call &call, const Bindings &bindings) {
-  Slot slots[kMaxParameters];
-  void *addresses[kMaxParameters];
+  // Kept from call to call, so that a launch allocates nothing.
+  thread_local std::vector<Slot> slots;
+  thread_local std::vector<void *> addresses;
+  slots.resize(std::max(slots.size(), parameters.size()));
+  addresses.resize(slots.size());
   LaunchConfig config = {.block = launch.block,
                          .sharedBytes = launch.sharedBytes,
-                         .parameters = {addresses, parameters.size()},
+                         .parameters = {addresses.data(), parameters.size()},
                          .memory = bindings.getMemory(),
-                         .stream = call.stream};
+                         .stream = call.stream,
+                         .start = launch.start};
   if (Status status = evaluateShape(bindings, config); !status)
     return status;
   if (config.grid[0] == 0)

@@ -17,7 +17,7 @@ namespace fa_mlir::runtime {
 /// A `Launch` with its formulas parsed and, once it is needed, its kernel.
 class Launcher {
 public:
-  static constexpr size_t kMaxParameters = 96;
+  static constexpr size_t kMaxParameters = 1024;
 
   static Result<std::unique_ptr<Launcher>>
   create(const Bundle &bundle, const Entry &entry, const Launch &launch,

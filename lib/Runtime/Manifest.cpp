@@ -36,6 +36,11 @@ static Names getNames(Code::Format) {
   return kNames;
 }
 
+static Names getNames(Start) {
+  static constexpr std::string_view kNames[] = {"in-order", "early"};
+  return kNames;
+}
+
 /// A parameter is an object with one member, whose key is among these.
 static constexpr std::array<std::string_view, std::variant_size_v<Parameter>>
     kParameterKinds = {"integer", "scalar", "tensor_map"};
@@ -81,6 +86,7 @@ static void forEachField(Is<Launch> auto &launch, auto field) {
   field("cluster", launch.cluster);
   field("shared_bytes", launch.sharedBytes);
   field("parameters", launch.parameters);
+  field("start", launch.start);
 }
 
 static void forEachField(Is<Plan> auto &plan, auto field) {

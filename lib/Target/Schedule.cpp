@@ -31,18 +31,17 @@ std::string fa::getSplits(const Target &target, ScheduleAttr schedule,
     return std::to_string(problem.splits);
   if (schedule.getReduce() == Reduction::None || problem.batchInvariant)
     return "1";
-  // As many as fill the device once, unless that leaves each too few keys to
-  // pay for the merge.
+  // As many as give each processor a block, unless that leaves each too few
+  // keys to pay for the merge.
   constexpr int64_t kMinKeys = 128, kMaxSplits = 64;
   std::string most = schedule.getReduce() == Reduction::Cluster
                          ? llvm::formatv("min(device.cluster_size, {0})",
-                                         target.getResources().maxCluster)
+                                         target.getResources().usualCluster)
                                .str()
                          : std::to_string(kMaxSplits);
   return llvm::formatv(
-      "max(1, min(min({0} * device.processors / {1}, {2} / {3}), {4}))",
-      schedule.getResidents(), problem.sizes.getTiles(schedule),
-      problem.sizes.keys, kMinKeys, most);
+      "max(1, min(min(device.processors / {0}, {1} / {2}), {3}))",
+      problem.sizes.getTiles(schedule), problem.sizes.keys, kMinKeys, most);
 }
 
 static LogicalResult verifySplits(const Target &target, ScheduleAttr schedule,
@@ -53,8 +52,8 @@ static LogicalResult verifySplits(const Target &target, ScheduleAttr schedule,
   if (problem.splits <= most || schedule.getReduce() == Reduction::Workspace)
     return success();
   return emitError() << "schedule with reduce = "
-                     << stringifyReduction(schedule.getReduce()) << " takes "
-                     << most << " splits at most, but there are "
+                     << stringifyReduction(schedule.getReduce())
+                     << " allows splits up to " << most << ", but there are "
                      << problem.splits << "; use reduce = workspace";
 }
 
@@ -107,8 +106,9 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
 
   if (problem.group % schedule.getHeads() != 0)
     return emitError() << "schedule packs " << schedule.getHeads()
-                       << " heads, but " << problem.group
-                       << " are known to share a key head";
+                       << " heads, which does not divide the group size that "
+                          "the types give, "
+                       << problem.group;
 
   if (schedule.getNaive()) {
     if (schedule.getQueries() == schedule.getGroups() &&
@@ -126,8 +126,9 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError() << "schedule has staging = " << schedule.getStaging()
                        << ", which does not divide the depth of V, "
                        << problem.valueDepth;
-  if (problem.paged && !schedule.getProducer())
-    return emitError() << "a schedule for pages needs producer = true";
+  if (problem.gathers && !schedule.getProducer())
+    return emitError() << "a schedule for ragged, padded or paged keys needs "
+                          "producer = true";
   if (failed(verifySplits(target, schedule, problem, emitError)) ||
       failed(target.verify(schedule, problem, emitError)))
     return failure();

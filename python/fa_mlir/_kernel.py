@@ -139,7 +139,7 @@ class Kernel:
             scale: Replaces the scale that the kernel was compiled with, if it was given one.
             out: Where to write the result.
             lse_out: Where to write the LSE, if the kernel was compiled with `return_lse`.
-            workspace: A uint8 array of at least `workspace_size` bytes, aligned to 256.
+            workspace: A uint8 array of at least `workspace_size` bytes, aligned to 16.
             stream: A CUDA stream or its handle. By default, PyTorch's current stream.
             max_sms: The most multiprocessors that a persistent kernel may occupy.
             check: As for `attention`.

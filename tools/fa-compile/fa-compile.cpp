@@ -6,6 +6,7 @@
 
 #include "fa/Compiler/Compiler.h"
 #include "fa/Runtime/BundleFile.h"
+#include "fa/Support/Files.h"
 
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/Support/FileUtilities.h"
@@ -68,10 +69,7 @@ static LogicalResult fail(const Twine &message) {
 
 /// Replaces the file at `path` whole, or not at all.
 static LogicalResult write(StringRef path, StringRef bytes) {
-  llvm::Error error = llvm::writeToOutput(path, [&](raw_ostream &os) {
-    os << bytes;
-    return llvm::Error::success();
-  });
+  llvm::Error error = writeFile(path, bytes);
   return error ? fail(toString(std::move(error))) : success();
 }
 

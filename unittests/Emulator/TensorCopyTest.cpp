@@ -78,7 +78,7 @@ TEST_F(TensorCopyTest, LoadFillsWithZeros) {
   });
 }
 
-TEST_F(TensorCopyTest, AMapMayStartOutsideItsTensor) {
+TEST_F(TensorCopyTest, AMapThatFillsMustStartInsideItsTensor) {
   // With two dimensions of one stride, the first clips at any chosen row.
   constexpr uint64_t kRows = 1 << 30, kStride = 16;
   auto in = addBuffer<uint16_t>("in", 40);
@@ -93,15 +93,14 @@ TEST_F(TensorCopyTest, AMapMayStartOutsideItsTensor) {
                             {8, 4, 1}},
                            map));
   addParameter("ptr byval([128 x i8]) align 64 %map", &map, sizeof(map));
-  auto loadLastTwoBefore = [](unsigned end) {
-    return load(3, llvm::formatv("i32 0, i32 {0}, i32 {1}", kRows - 2, end),
-                64);
+  auto loadLast = [](unsigned rows) {
+    return load(3, llvm::formatv("i32 0, i32 {0}, i32 5", kRows - rows), 64);
   };
-  expectSuccess(loadLastTwoBefore(5), [&] {
+  expectSuccess(loadLast(4), [&] {
     for (unsigned i = 0; i < 32; ++i)
-      ASSERT_EQ(out[i], i < 16 ? in[24 + i] : 0) << i;
+      ASSERT_EQ(out[i], in[8 + i]) << i;
   });
-  expectError(loadLastTwoBefore(1), "out-of-bounds");
+  expectError(loadLast(2), "out-of-bounds");
 }
 
 TEST_F(TensorCopyTest, ChecksLoads) {

@@ -134,8 +134,8 @@ TEST_F(ExecutableTest, ChecksTheWorkspace) {
   EXPECT_EQ(launch()->workspaceBytes, 160U);
   EXPECT_THAT(driver.launches.at(1).parameters, ElementsAre(0x3000));
   EXPECT_THAT(driver.launches[1].memory[0], FieldsAre(0x3000, 160, true));
-  arguments.call.workspace = at(0x3080);
-  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "not aligned to 256"));
+  arguments.call.workspace = at(0x3008);
+  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "not aligned to 16"));
   arguments.call.workspaceBytes = 159;
   EXPECT_THAT(launch(), FailsWith(InvalidArgument, "159 bytes, but plan"));
   EXPECT_EQ(executable->select(arguments.call)->workspaceBytes, 160U);
@@ -210,7 +210,7 @@ TEST_F(ExecutableTest, RejectsAnInconsistentEntry) {
   expect("module 5", [](auto &, auto &l) { l.module = 5; });
   expect("'z.size0' is unknown",
          [](auto &, auto &l) { l.grid[1] = "z.size0"; });
-  expect("limit is 96", [](auto &, auto &l) { l.parameters.resize(97); });
+  expect("limit is 1024", [](auto &, auto &l) { l.parameters.resize(1025); });
   expect("not 4 or 8",
          [](auto &, auto &l) { l.parameters[0] = IntegerParameter{2, "1"}; });
   expect("'x' is not a scalar",

@@ -65,6 +65,10 @@ struct TensorMapParameter {
 using Parameter =
     std::variant<IntegerParameter, ScalarParameter, TensorMapParameter>;
 
+/// When a kernel may start. One that starts early sets itself up while the one
+/// before it on the stream ends, and waits for that before it touches memory.
+enum class Start : uint8_t { InOrder, Early };
+
 struct Launch {
   /// Index into `Bundle::modules`.
   unsigned module;
@@ -75,6 +79,7 @@ struct Launch {
   std::array<Formula, 3> cluster;
   uint32_t sharedBytes;
   std::vector<Parameter> parameters;
+  Start start = Start::InOrder;
 };
 
 /// One way to serve a call. The first plan whose guard holds runs.

@@ -50,6 +50,7 @@ struct LaunchConfig {
   std::span<void *> parameters;
   std::span<const MemoryRange> memory;
   void *stream;
+  Start start = Start::InOrder;
 };
 
 class Kernel {

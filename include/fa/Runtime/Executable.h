@@ -27,7 +27,7 @@ struct ArgumentValue {
 
 struct Call {
   static constexpr unsigned kMaxArguments = 80;
-  static constexpr uint64_t kWorkspaceAlignment = 256;
+  static constexpr uint64_t kWorkspaceAlignment = 16;
 
   std::span<const ArgumentValue> arguments;
   void *workspace = nullptr;

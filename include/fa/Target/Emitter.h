@@ -31,6 +31,9 @@ public:
 
   // Threads.
 
+  /// Waits for the kernel before this one on the stream, and lets the next one
+  /// start. Returns false if the target keeps kernels in order by itself.
+  virtual bool awaitPreviousKernel(IRBuilder &b) const = 0;
   /// Returns `value`, which is the same in all lanes, in a form that tells the
   /// back end so.
   virtual Value uniform(IRBuilder &b, Value value) const = 0;
@@ -72,8 +75,8 @@ public:
                            int64_t arrivals) const = 0;
   /// Makes initialised barriers known to the copy engine.
   virtual void publishBarriers(IRBuilder &b) const = 0;
-  /// Arrives once for the warp.
-  virtual void arrive(IRBuilder &b, Value barrier) const = 0;
+  /// Makes `count` arrivals for the whole warp.
+  virtual void arrive(IRBuilder &b, Value barrier, int64_t count) const = 0;
   /// Waits until the last phase of that `parity` is over. For a new barrier,
   /// that of parity 1 is.
   virtual void waitForPhase(IRBuilder &b, Value barrier,
@@ -81,9 +84,11 @@ public:
 
   // The copy engine, driven by one thread.
 
-  /// Starts to fill `buffer`; the copy is one arrival at `barrier`.
-  virtual void copyIn(IRBuilder &b, const TensorPosition &source, Value buffer,
-                      tile::BufferType type, Value barrier) const = 0;
+  /// Starts to fill `rows` rows of a buffer, of which the first is at `start`.
+  /// The copy is one arrival at `barrier`.
+  virtual void copyIn(IRBuilder &b, const TensorPosition &source, Value start,
+                      tile::BufferType type, int64_t rows,
+                      Value barrier) const = 0;
   /// Makes the writes to shared memory that the calling thread knows of known
   /// to the engine and the matrix unit.
   virtual void publishStores(IRBuilder &b) const = 0;
@@ -103,7 +108,8 @@ public:
 
   // Clusters.
 
-  /// Waits for all warps of the cluster that have not exited.
+  /// Waits for all warps of the cluster that have not exited, and orders their
+  /// accesses to shared memory.
   virtual void syncCluster(IRBuilder &b) const = 0;
   /// Loads from the shared memory of block number `peer` of the cluster.
   virtual Value loadFromPeer(IRBuilder &b, Value peer, Value address,

@@ -17,6 +17,9 @@ namespace mlir::fa {
 
 class Emitter;
 
+/// On a kernel that waits by itself for the one before it.
+constexpr StringLiteral kStartsEarlyAttrName = "fa.starts_early";
+
 /// Formulas for the sizes of a call. Where sequences differ, the lengths are
 /// the host's best guess: their mean, or the room that they have.
 struct CallSizes {
@@ -32,7 +35,9 @@ struct Problem {
   Type input, output;
   /// The query heads that are known to share a key head.
   int64_t group;
-  bool paged, ragged = false;
+  /// Whether keys are paged, or end before their tensor does.
+  bool gathers;
+  bool ragged = false;
   /// Whether the mask gives query tiles unequal numbers of keys.
   bool triangular = false;
   /// The number of partitions of the keys, or 0 to choose.
@@ -48,7 +53,8 @@ struct Resources {
   /// The shared memory of a processor, and what of it each block cannot use.
   int64_t sharedBytes, reservedBytes;
   int64_t maxThreads;
-  int64_t maxCluster;
+  /// The largest cluster, and the largest that spreads evenly over the device.
+  int64_t maxCluster, usualCluster;
 
   int64_t getSharedBytes(int64_t residents) const {
     return sharedBytes / residents - reservedBytes;

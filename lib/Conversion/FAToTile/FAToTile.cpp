@@ -69,9 +69,12 @@ struct RetypeElementwise : ConversionPattern {
 static std::optional<Problem> getProblem(gpu::GPUFuncOp kernel,
                                          ScheduleAttr schedule) {
   SequenceOp first, last;
-  bool paged = false;
+  bool gathers = false;
+  kernel.walk([&](AccumulateOp op) {
+    if (auto load = op.getValues().getDefiningOp<LoadOp>())
+      gathers |= !!load.getSequence().getDefiningOp<SequenceOp>().getLength();
+  });
   kernel.walk([&](SequenceOp op) {
-    paged |= !!op.getPageTable();
     if (!HostTensor(op.getTensor()).getDims().depth)
       return;
     first = first ? first : op;
@@ -84,7 +87,7 @@ static std::optional<Problem> getProblem(gpu::GPUFuncOp kernel,
                  .input = first.getElementType(),
                  .output = last.getElementType(),
                  .group = first.getHeads(),
-                 .paged = paged};
+                 .gathers = gathers};
 }
 
 /// Checks that the factors of products come straight from loads, and that the

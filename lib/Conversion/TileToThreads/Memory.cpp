@@ -88,42 +88,6 @@ static void storeThroughBuffer(IRBuilder &b, const Thread &thread,
   }
 }
 
-/// Each warp copies its share of the rows. A lane finds the address of one row,
-/// and then the lanes copy whole panel rows together.
-void fa::gatherRows(IRBuilder &b, const Thread &thread, CommitOp op,
-                    Int buffer) {
-  constexpr int64_t kChunk = SwizzledLayout::kChunkBytes;
-  auto channel = op.getChannel().getDefiningOp<ChannelOp>();
-  BufferType type = channel.getType().getBuffer();
-  GlobalRows rows(b, thread, op.getSequence(), op.getRow(), type.getRows());
-  int64_t share = type.getRows() / static_cast<int64_t>(channel.getGatherers());
-  int64_t lanesPerRow = type.getSwizzle() / kChunk;
-  Int lane = Int(b, thread.emitter.pin(b, thread.lane)) % thread.lanes;
-  Int firstRow = (Int(b, thread.warp) - channel.getWriter()) %
-                 channel.getGatherers() * share;
-  Int byte = lane % lanesPerRow * kChunk;
-
-  for (int64_t round = 0; round < share; round += thread.lanes) {
-    int64_t count = std::min(thread.lanes, share - round);
-    Int found = rows.getAddress(firstRow + lane.min(count - 1) + round);
-    for (int64_t pass = 0; pass < count; pass += thread.lanes / lanesPerRow) {
-      Int finder = lane / lanesPerRow + pass;
-      Int source(b, gpu::ShuffleOp::create(b, found, finder,
-                                           finder.like(thread.lanes),
-                                           gpu::ShuffleMode::IDX)
-                        .getShuffleResult());
-      Int target =
-          buffer + type.getLayout().getOffset(firstRow + finder + round, byte);
-      for (int64_t panel :
-           llvm::seq(type.getColumns() / type.getPanelColumns())) {
-        Int from = source + byte.widen() + panel * type.getSwizzle();
-        thread.emitter.gather(
-            b, from, target + panel * type.getLayout().getPanelStride());
-      }
-    }
-  }
-}
-
 static void lowerAwaitStores(IRBuilder &b, const Thread &thread, AwaitStoresOp,
                              Operands<AwaitStoresOp>) {
   thread.emitter.awaitCopiesOut(b);
@@ -161,13 +125,32 @@ static void lowerStore(IRBuilder &b, const Thread &thread, tile::StoreOp op,
                        Operands<tile::StoreOp> operands) {
   RankedTensorType type = op.getFragment().getType();
   Value elements = unpack(b, only(operands.getFragment()), type);
-  if (op.getStaging())
-    return storeThroughBuffer(b, thread, op, elements,
-                              {b, only(operands.getStaging())});
+  const Layout &layout = getLayout(type);
   GlobalRows rows(b, thread, op.getSequence(), op.getRow(),
                   type.getDimSize(kRowAxis));
-  storeFromRegisters(b, thread, rows, getLayout(type), elements,
-                     Int::constant(b, 0));
+  auto direct = [&] {
+    storeFromRegisters(b, thread, rows, layout, elements, Int::constant(b, 0));
+  };
+  auto staged = [&] {
+    storeThroughBuffer(b, thread, op, elements,
+                       {b, only(operands.getStaging())});
+  };
+  if (!op.getStaging())
+    return direct();
+  if (!op.getSequence().getDefiningOp<SequenceOp>().getLength())
+    return staged();
+
+  // The copy engine stops only at the tensor's end, so a warp that holds the
+  // end of a sequence stores its rows by itself.
+  int64_t lastRow =
+      Layout{layout.registers, layout.lanes, {}}.getShape()[kRowAxis] - 1;
+  auto branch = scf::IfOp::create(
+      b, rows.has(locate(layout.warps, {b, thread.warp}, kRowAxis) + lastRow),
+      /*withElseRegion=*/true);
+  b.setInsertionPoint(branch.thenYield());
+  staged();
+  b.setInsertionPoint(branch.elseYield());
+  direct();
 }
 
 void fa::populateMemoryPatterns(RewritePatternSet &patterns,

@@ -103,6 +103,11 @@ public:
 
   void advance() { memref::StoreOp::create(b, count + 1, cursors, which); }
 
+  void acquire() const {
+    Int barrier = getEmptyBarrier();
+    thread.emitter.waitForPhase(b, barrier, getParity() ^ 1);
+  }
+
   /// The parity of the number of times that the ring has gone round.
   Int getParity() const { return count / slots % 2; }
 
@@ -162,25 +167,38 @@ static Value lowerChannel(IRBuilder &b, const Thread &thread, ChannelOp op,
   return cursors;
 }
 
+/// Returns whether the commit after `op` waits for it, once it has found its
+/// pages.
+static bool isLeftToCommit(AcquireOp op) {
+  auto commit = dyn_cast_if_present<CommitOp>(op ? op->getNextNode() : nullptr);
+  return commit && commit.getChannel() == op.getChannel() &&
+         getChannel(op.getChannel()).getGatherers();
+}
+
 static void lowerAcquire(IRBuilder &b, const Thread &thread, AcquireOp op,
                          Operands<AcquireOp> operands) {
-  Slot slot(b, thread, op, operands, Committed);
-  Int barrier = slot.getEmptyBarrier();
-  thread.emitter.waitForPhase(b, barrier, slot.getParity() ^ 1);
+  if (!isLeftToCommit(op))
+    Slot(b, thread, op, operands, Committed).acquire();
 }
 
 static void lowerCommit(IRBuilder &b, const Thread &thread, CommitOp op,
                         Operands<CommitOp> operands) {
+  bool acquires =
+      isLeftToCommit(dyn_cast_if_present<AcquireOp>(op->getPrevNode()));
   Slot slot(b, thread, op, operands, Committed);
   Int buffer = slot.getBuffer(), barrier = slot.getFullBarrier();
+  BufferType type = op.getChannel().getType().getBuffer();
   if (getChannel(op.getChannel()).getGatherers()) {
-    gatherRows(b, thread, op, buffer);
-    thread.emitter.arriveAfterGathers(b, barrier);
+    auto acquire = [&] {
+      if (acquires)
+        slot.acquire();
+    };
+    copyRows(b, thread, op, {buffer, barrier, acquire});
   } else {
     buildIf(b, thread.emitter.electLane(b), [&] {
       thread.emitter.copyIn(
           b, {op.getSequence().getDefiningOp<SequenceOp>(), op.getRow(), 0},
-          buffer, op.getChannel().getType().getBuffer(), barrier);
+          buffer, type, type.getRows(), barrier);
     });
   }
   slot.advance();
@@ -200,7 +218,7 @@ static Value lowerWait(IRBuilder &b, const Thread &thread, WaitOp op,
 static void lowerRelease(IRBuilder &b, const Thread &thread, ReleaseOp op,
                          Operands<ReleaseOp> operands) {
   Slot slot(b, thread, op, operands, Released);
-  thread.emitter.arrive(b, slot.getEmptyBarrier());
+  thread.emitter.arrive(b, slot.getEmptyBarrier(), 1);
   slot.advance();
 }
 

@@ -47,9 +47,15 @@ Value mapElements(IRBuilder &b, Value elements, function_ref<Value(Value)> fn);
 SmallVector<int64_t> getLines(const Layout &layout, const Layout &reduced,
                               unsigned axis);
 
-/// Starts this thread's copies of the rows of `op` into `buffer`.
-void gatherRows(IRBuilder &b, const Thread &thread, tile::CommitOp op,
-                Int buffer);
+struct SlotToFill {
+  Int buffer, barrier;
+  /// Builds the wait until the slot is empty.
+  function_ref<void()> acquire;
+};
+
+/// Starts this warp's copies for `op`, whose channel has gatherers.
+void copyRows(IRBuilder &b, const Thread &thread, tile::CommitOp op,
+              const SlotToFill &slot);
 
 void populateDotPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateReduceScatterPatterns(RewritePatternSet &patterns,

@@ -107,6 +107,9 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   kernel->setAttr(kSharedBytesAttrName, b.getI64IntegerAttr(sharedBytes));
   kernel.setKnownBlockSize(
       ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
+  b.setInsertionPoint(roles);
+  if (emitter.awaitPreviousKernel(b))
+    kernel->setAttr(kStartsEarlyAttrName, b.getUnitAttr());
   lowerRoles(roles, thread);
 
   MLIRContext *context = kernel.getContext();

@@ -116,6 +116,12 @@ Action nvidia::decodeFence(Statement &s) {
   // job.
   if (s.take("mbarrier_init"))
     return s.take("release") && s.take("cluster") ? nothing : nullptr;
+  // PTX ISA 9.7.13.4. Only shared memory is watched for races anyway.
+  if (s.take("sync_restrict::shared::cta")) {
+    if (!s.take("release") || !s.take("cluster"))
+      return nullptr;
+    return [](Thread &thread) { thread.release(thread.fenced); };
+  }
   if (!s.take("proxy") || !s.take("async"))
     return nullptr;
   if (s.take("global"))

@@ -96,8 +96,12 @@ Box::Box(Thread &thread, const Operand &tile, uint32_t shared, bool stores) {
     for (int64_t at = start; at < start + rowBytes; at += kChunkBytes) {
       Chunk &chunk = chunks.emplace_back(swizzle(shared, swizzleBytes));
       shared += kChunkBytes;
-      if (!address || at < 0 || at >= limit)
+      if (!address || at < 0 || at >= limit) {
+        // Seen on an H100: filling an element touches the start of the map.
+        if (!stores)
+          global.access(thread, tensor.address, 1, /*writes=*/false);
         continue;
+      }
       chunk.inside = std::min<int64_t>(kChunkBytes, limit - at);
       chunk.global = global.access(thread, *address + at, chunk.inside, stores);
     }

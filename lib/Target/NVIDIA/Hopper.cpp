@@ -14,13 +14,14 @@ using namespace mlir::fa::nvidia;
 
 // CUDA C++ Programming Guide, "Technical Specifications per Compute
 // Capability".
-constexpr Chip kChip = {"sm_90a", "+ptx80"};
+constexpr Chip kChip = {"sm_90a", "+ptx86"};
 constexpr Resources kResources = {.lanes = kLanes,
                                   .groupWarps = kGroupWarps,
                                   .sharedBytes = int64_t{228} * 1024,
                                   .reservedBytes = 1024,
                                   .maxThreads = 1024,
-                                  .maxCluster = 16};
+                                  .maxCluster = 16,
+                                  .usualCluster = 8};
 constexpr int64_t kBlockRegisters = 65536, kMaxRegisters = 255;
 /// The limits of `setmaxnreg`.
 constexpr int64_t kRegisterStep = 8, kMinRegisters = 24;
@@ -131,8 +132,8 @@ struct Hopper final : Target {
     if (!schedule.getProducer() || launch == kMaxRegisters)
       return {};
     int64_t pool = launch * (groups + 1);
-    // Gathering pages takes addresses in every lane.
-    int64_t producer = problem.paged ? kGatherRegisters : kMinRegisters;
+    // Gathering rows takes addresses in every lane.
+    int64_t producer = problem.gathers ? kGatherRegisters : kMinRegisters;
     int64_t softmax =
         (pool - producer) / groups / kRegisterStep * kRegisterStep;
     return {softmax, pool - groups * softmax};

@@ -43,15 +43,13 @@ static void forEachPanel(IRBuilder &b, TensorPosition position, Value start,
   SequenceOp sequence = position.sequence;
   HostTensor tensor(sequence.getTensor());
   Dims dims = tensor.getDims();
-  std::string address = tensor.getAddress();
   SmallVector<Attribute> sizes = {b.getStringAttr(
                              tensor.getSize(dims.depth.value_or(0)))},
                          strides;
   SmallVector<int64_t> box = {type.getPanelColumns()};
   SmallVector<Value> coordinates(1);
-  auto addDimension = [&](unsigned dim, int64_t count, Value index,
-                          StringRef extra = "") {
-    sizes.push_back(b.getStringAttr(tensor.getSize(dim) + extra));
+  auto addDimension = [&](unsigned dim, int64_t count, Value index) {
+    sizes.push_back(b.getStringAttr(tensor.getSize(dim)));
     strides.push_back(b.getStringAttr(tensor.getByteStride(dim)));
     box.push_back(count);
     coordinates.push_back(index);
@@ -59,29 +57,18 @@ static void forEachPanel(IRBuilder &b, TensorPosition position, Value start,
 
   int64_t heads = sequence.getHeads();
   addDimension(dims.head, heads, sequence.getHead());
-  if (sequence.getLength()) {
-    // The engine clips only at the end of a dimension. So the rows appear
-    // twice: the first coordinate counts up to that end just as the sequence
-    // does to its own, and the second is where the sequence ends. Their sum is
-    // too large by the size, which the address makes up for.
-    Int length(b, sequence.getLength());
-    addDimension(dims.row, rows / heads,
-                 tensor.buildSize(b, dims.row) - length + position.row);
-    addDimension(dims.row, 1, length + sequence.getStart(), " + 1");
-    address += " - " + tensor.getSize(dims.row) + " * " +
-               tensor.getByteStride(dims.row);
-  } else {
-    addDimension(dims.row, rows / heads, position.row);
-  }
+  Int row(b, position.row);
+  addDimension(dims.row, rows / heads,
+               sequence.getStart() ? row + sequence.getStart() : row);
   if (dims.batch)
     addDimension(*dims.batch, 1, sequence.getBatch());
 
   Value map = ParameterOp::create(
       b, getPointerType(b, NVVMMemorySpace::Generic),
       TensorMapAttr::get(b.getContext(), sequence.getElementType(),
-                         b.getStringAttr(address), b.getArrayAttr(sizes),
-                         b.getArrayAttr(strides), b.getI64ArrayAttr(box),
-                         type.getSwizzle()));
+                         b.getStringAttr(tensor.getAddress()),
+                         b.getArrayAttr(sizes), b.getArrayAttr(strides),
+                         b.getI64ArrayAttr(box), type.getSwizzle()));
   for (int64_t panel : llvm::seq(type.getColumns() / type.getPanelColumns())) {
     coordinates.front() =
         Int::constant(b, position.column + panel * type.getPanelColumns());
@@ -92,6 +79,13 @@ static void forEachPanel(IRBuilder &b, TensorPosition position, Value start,
 
 namespace {
 struct HopperEmitter final : Emitter {
+  bool awaitPreviousKernel(IRBuilder &b) const override {
+    NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
+    NVVM::GriddepcontrolOp::create(b,
+                                   NVVM::GridDepActionKind::launch_dependents);
+    return true;
+  }
+
   Value uniform(IRBuilder &b, Value value) const override {
     return gpu::ShuffleOp::create(b, value, 0, kLanes, gpu::ShuffleMode::IDX)
         .getShuffleResult();
@@ -187,11 +181,12 @@ struct HopperEmitter final : Emitter {
   // The next two hide their branches from LLVM, which would otherwise sink the
   // softmax past them and out from under the product that it overlaps.
 
-  void arrive(IRBuilder &b, Value barrier) const override {
+  void arrive(IRBuilder &b, Value barrier, int64_t count) const override {
     InlinePtx ptx(b);
     ptx.reads(barrier);
     ptx.build("{ .reg .pred elected; elect.sync _|elected, -1; "
-              "@elected mbarrier.arrive.shared::cta.b64 _, [$0]; }");
+              "@elected mbarrier.arrive.shared::cta.b64 _, [$0], " +
+              Twine(count) + "; }");
   }
 
   void waitForPhase(IRBuilder &b, Value barrier, Value parity) const override {
@@ -202,17 +197,17 @@ struct HopperEmitter final : Emitter {
               "@!over bra retry; }");
   }
 
-  void copyIn(IRBuilder &b, const TensorPosition &source, Value buffer,
-              tile::BufferType type, Value barrier) const override {
+  void copyIn(IRBuilder &b, const TensorPosition &source, Value start,
+              tile::BufferType type, int64_t rows,
+              Value barrier) const override {
     // Rows that hold no whole position are left as they are.
-    int64_t rows = type.getRows() -
-                   type.getRows() % SequenceOp(source.sequence).getHeads();
+    int64_t filled = rows - rows % SequenceOp(source.sequence).getHeads();
     Value full = toPointer(b, barrier);
     NVVM::MBarrierArriveExpectTxOp::create(
         b, Type(), full,
-        Int::constant(b, type.getBytes() / type.getRows() * rows),
+        Int::constant(b, type.getBytes() / type.getRows() * filled),
         NVVM::MemScopeKind::CTA, /*relaxed=*/false, Value());
-    forEachPanel(b, source, buffer, type, type.getRows(),
+    forEachPanel(b, source, start, type, rows,
                  [&](Value map, ValueRange coordinates, Value address) {
                    NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
                        b, toPointer(b, address, NVVMMemorySpace::SharedCluster),
@@ -261,8 +256,10 @@ struct HopperEmitter final : Emitter {
     NVVM::CpAsyncWaitGroupOp::create(b, 0);
   }
 
+  /// An arrive that releases would also wait for all stores to global memory.
   void syncCluster(IRBuilder &b) const override {
-    NVVM::ClusterArriveOp::create(b, UnitAttr());
+    InlinePtx(b).build("fence.release.sync_restrict::shared::cta.cluster;");
+    NVVM::ClusterArriveRelaxedOp::create(b, UnitAttr());
     NVVM::ClusterWaitOp::create(b, UnitAttr());
   }
 

@@ -47,13 +47,21 @@ static SmallVector<Proposal> proposePrefill(const Problem &problem) {
   int64_t panel = problem.output.isF32() ? 32 : 64;
   fields.staging = problem.valueDepth % (2 * panel) == 0 ? 2 * panel : panel;
   // Packed heads make tiles short, so that a batch's short sequences fill them.
-  if (problem.ragged || problem.paged)
+  if (problem.ragged || problem.gathers)
     fields.heads = std::gcd(problem.group, kWarpRows);
   if (problem.triangular && !problem.ragged)
     fields.order = WorkOrder::Folded;
-  if (getDepth(problem) > 64 || problem.ragged || problem.paged ||
-      problem.batchInvariant)
+  if (getDepth(problem) > 64 || problem.batchInvariant)
     return {{fields.get(context)}};
+  // Short sequences are mostly start and end, which a second block covers.
+  if (problem.ragged || problem.gathers) {
+    ScheduleFields narrow = fields;
+    narrow.queries = kMmaRows;
+    narrow.groups = 1;
+    narrow.residents = 2;
+    return {{narrow.get(context), problem.sizes.keys + " <= 512"},
+            {fields.get(context)}};
+  }
 
   // At depth 64 the softmax takes longer than the products, and it takes more
   // groups to keep the tensor cores busy. Three are best where the rows that
@@ -72,7 +80,7 @@ static SmallVector<Proposal> proposePrefill(const Problem &problem) {
 
 /// One group, for calls that memory bounds. Two such blocks on a processor
 /// cover each other's start and end.
-static ScheduleAttr getDecode(const Problem &problem) {
+static ScheduleAttr getDecode(const Problem &problem, Reduction reduce) {
   return ScheduleFields{.queries = kMmaRows,
                         .keys = getDepth(problem) > 64 ? 64 : 128,
                         .groups = 1,
@@ -81,7 +89,7 @@ static ScheduleAttr getDecode(const Problem &problem) {
                         .overlap = false,
                         .rescaleThreshold = 8,
                         .staging = 0,
-                        .reduce = Reduction::Cluster}
+                        .reduce = reduce}
       .get(problem.input.getContext());
 }
 
@@ -94,7 +102,8 @@ static ScheduleAttr getWideSplit(const Problem &problem) {
 }
 
 SmallVector<Proposal> nvidia::proposeHopperSchedules(const Problem &problem) {
-  ScheduleAttr decode = getDecode(problem), wideSplit = getWideSplit(problem);
+  ScheduleAttr decode = getDecode(problem, Reduction::Cluster),
+               wideSplit = getWideSplit(problem);
   if (problem.splits > 1) {
     if (problem.batchInvariant ||
         problem.splits > getHopper().getResources().maxCluster)
@@ -109,14 +118,21 @@ SmallVector<Proposal> nvidia::proposeHopperSchedules(const Problem &problem) {
   SmallVector<Proposal> proposals;
   std::string isShort =
       formatv("{0} <= {1}", sizes.queries, decode.getPositions());
-  // Long sequences whose tiles, or clusters, would leave most processors idle.
-  if (problem.splits == 0)
+  if (problem.splits == 0) {
+    // A cluster's merge is the quicker, until the sequences are so few and long
+    // that more blocks than it has pay off. Gathering makes a block slower.
+    proposals.push_back(
+        {getDecode(problem, Reduction::Workspace),
+         formatv("{0} && {1} >= {2} && 2 * {3} * {4} <= device.processors",
+                 isShort, sizes.keys, problem.gathers ? 8192 : 16384,
+                 sizes.getTiles(decode),
+                 getHopper().getResources().usualCluster)});
+    // Clusters of blocks this large do not all fit on the device at once.
     proposals.push_back(
         {wideSplit,
-         formatv("{0} >= 2048 && 2 * {1} <= device.processors && (!({2}) || "
-                 "{0} >= 16384 && 2 * {1} * device.cluster_size <= "
-                 "device.processors)",
-                 sizes.keys, sizes.getTiles(wideSplit), isShort)});
+         formatv("!({0}) && {1} >= 2048 && 2 * {2} <= device.processors",
+                 isShort, sizes.keys, sizes.getTiles(wideSplit))});
+  }
   proposals.push_back({decode, isShort});
   llvm::append_range(proposals, proposePrefill(problem));
   return proposals;

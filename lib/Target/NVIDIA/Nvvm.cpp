@@ -60,7 +60,7 @@ static void setKernelAbi(LLVM::LLVMFuncOp kernel) {
   auto parameters = kernel->getAttrOfType<ArrayAttr>(kParametersAttrName);
   if (!parameters)
     return;
-  Builder b(kernel);
+  auto b = OpBuilder::atBlockBegin(&kernel.front());
   if (auto schedule = kernel->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
       schedule && !schedule.getNaive())
     kernel->setAttr(
@@ -76,6 +76,10 @@ static void setKernelAbi(LLVM::LLVMFuncOp kernel) {
                       b.getI64IntegerAttr(kTensorMapAlignment));
     kernel.setArgAttr(index, NVVM::NVVMDialect::getGridConstantAttrName(),
                       b.getUnitAttr());
+    // The first copy would otherwise wait for its map to come from memory.
+    NVVM::PrefetchOp::create(b, kernel.getLoc(), {}, {},
+                             kernel.getArgument(index), Value(),
+                             /*tensormap=*/true);
   }
 }
 

@@ -6,6 +6,8 @@
 
 #include "Ptx.h"
 
+#include "fa/Support/Files.h"
+
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -65,11 +67,7 @@ LogicalResult nvidia::assemble(Location loc, StringRef ptx, const Chip &chip,
     if (file->error)
       return emitError(loc, "cannot make a temporary file: ")
              << file->error.message();
-  if (llvm::Error error =
-          llvm::writeToOutput(source.path, [&](raw_ostream &os) {
-            os << ptx;
-            return llvm::Error::success();
-          }))
+  if (llvm::Error error = writeFile(source.path, ptx))
     return emitError(loc, "cannot write PTX: ") << toString(std::move(error));
 
   constexpr unsigned kTimeoutSeconds = 600;

@@ -214,7 +214,7 @@ func.func @f(%i: i32) {
   %t = fa.argument "k" : tensor<?x?x1x32xf32>
   %s = fa.sequence %t[%i, %i] : tensor<?x?x1x32xf32>
   %c = fa_tile.channel writer 8 readers 8 {gatherers = 4} : !c
-  // expected-error @below {{expects gatherers in its channel if, and only if, it reads pages}}
+  // expected-error @below {{expects gatherers for pages, and a length for gatherers}}
   fa_tile.commit %s[%i] to %c : !c
   return
 }
@@ -228,7 +228,7 @@ func.func @f(%i: i32) {
   %t = fa.argument "k" : tensor<?x?x1x32xf32>
   %s = fa.sequence %t[%i, %i] start %i length %i pages(%table : tensor<?x?xi32>) : tensor<?x?x1x32xf32>
   %c = fa_tile.channel writer 8 readers 8 : !c
-  // expected-error @below {{expects gatherers in its channel if, and only if, it reads pages}}
+  // expected-error @below {{expects gatherers for pages, and a length for gatherers}}
   fa_tile.commit %s[%i] to %c : !c
   return
 }

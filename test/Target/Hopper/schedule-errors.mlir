@@ -114,7 +114,7 @@ func.func @f(%x: !t) {
 
 !t = tensor<?x?x4x64xf16>
 func.func @f(%x: !t) {
-  // expected-error @below {{schedule with reduce = none takes 1 splits at most, but there are 2; use reduce = workspace}}
+  // expected-error @below {{schedule with reduce = none allows splits up to 1, but there are 2; use reduce = workspace}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t) splits(2)
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, staging = 0>)
   return
@@ -124,7 +124,7 @@ func.func @f(%x: !t) {
 
 !t = tensor<?x?x4x64xf16>
 func.func @f(%x: !t) {
-  // expected-error @below {{schedule with reduce = cluster takes 16 splits at most, but there are 17}}
+  // expected-error @below {{schedule with reduce = cluster allows splits up to 16, but there are 17}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t) splits(17)
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, staging = 0, reduce = cluster>)
   return
@@ -134,7 +134,7 @@ func.func @f(%x: !t) {
 
 !t = tensor<?x?x4x64xf16>
 func.func @f(%x: !t) {
-  // expected-error @below {{schedule packs 2 heads, but 1 are known to share a key head}}
+  // expected-error @below {{schedule packs 2 heads, which does not divide the group size that the types give, 1}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, heads = 2>)
   return
@@ -155,7 +155,7 @@ func.func @f(%q: !q, %k: !k) {
 
 !t = tensor<?x?x4x64xf16>
 func.func @f(%x: !t, %lengths: tensor<?xi32>, %table: tensor<?x?xi32>) {
-  // expected-error @below {{a schedule for pages needs producer = true}}
+  // expected-error @below {{a schedule for ragged, padded or paged keys needs producer = true}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
       kv_lengths(%lengths : tensor<?xi32>) page_table(%table : tensor<?x?xi32>)
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, producer = false>)

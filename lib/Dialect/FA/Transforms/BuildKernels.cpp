@@ -80,7 +80,7 @@ static Problem getProblem(AttentionOp op, const MaskAnalysis &mask) {
           .input = op.getInputType(),
           .output = op.getOutputType(),
           .group = heads > 0 && keyHeads > 0 ? heads / keyHeads : 1,
-          .paged = !!op.getPageTable(),
+          .gathers = op.getKvOffsets() || op.getKvLengths(),
           .ragged = !!op.getQOffsets(),
           .triangular = mask.isTriangular(),
           .splits = static_cast<int64_t>(op.getSplits().value_or(0)),

@@ -194,8 +194,11 @@ LogicalResult CommitOp::verify() {
     return failure();
   if (failed(verifyRows(*this, getChannel().getType().getBuffer())))
     return failure();
-  if (getSequence().getDefiningOp<SequenceOp>().getPageTable() &&
-      getChannel().getDefiningOp<ChannelOp>().getGatherers() == 0)
-    return emitOpError("reads pages, so its channel needs gatherers");
+  auto sequence = getSequence().getDefiningOp<SequenceOp>();
+  if (getChannel().getDefiningOp<ChannelOp>().getGatherers()
+          ? !sequence.getLength()
+          : !!sequence.getPageTable())
+    return emitOpError(
+        "expects gatherers for pages, and a length for gatherers");
   return success();
 }

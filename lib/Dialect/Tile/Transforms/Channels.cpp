@@ -41,6 +41,18 @@ static void copyPlace(Operation *from, Operation *to) {
     to->setAttr(kPlaceAttrName, place);
 }
 
+/// Returns whether the copy engine will not do by itself: for pages, or where a
+/// product sums over rows that may be another sequence's, since 0 * NaN is NaN.
+static bool needsGatherers(FetchOp fetch) {
+  auto sequence = fetch.getSequence().getDefiningOp<SequenceOp>();
+  auto sumsRows = [&](Operation *user) {
+    auto product = dyn_cast<MmaOp>(user);
+    return product && product.getRhs() == fetch && !product.getTransposed();
+  };
+  return sequence.getPageTable() ||
+         (sequence.getLength() && llvm::any_of(fetch->getUsers(), sumsRows));
+}
+
 static LogicalResult makeChannel(FetchOp fetch, RolesOp roles) {
   SmallVector<Operation *> users = getUsersIn(*fetch->getBlock(), fetch);
   if (users.empty())
@@ -59,12 +71,11 @@ static LogicalResult makeChannel(FetchOp fetch, RolesOp roles) {
       static_cast<int64_t>(fetch.getSlots()), fetch.getType());
   if (!type)
     return failure();
-  bool isPaged =
-      !!fetch.getSequence().getDefiningOp<SequenceOp>().getPageTable();
-  Value channel =
-      ChannelOp::create(b, type, roles.getFirstWarp(getRole(fetch)),
-                        roles.getWarps()[getRole(first)],
-                        isPaged ? roles.getWarps()[getRole(fetch)] : 0);
+
+  Value channel = ChannelOp::create(
+      b, type, roles.getFirstWarp(getRole(fetch)),
+      roles.getWarps()[getRole(first)],
+      needsGatherers(fetch) ? roles.getWarps()[getRole(fetch)] : 0);
   b.setInsertionPoint(fetch);
   copyPlace(fetch, AcquireOp::create(b, channel));
   copyPlace(fetch,
