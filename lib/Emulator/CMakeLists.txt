@@ -15,7 +15,8 @@ set(FA_EMULATOR_HOT_SOURCES
   NVIDIA/NamedBarrier.cpp
   NVIDIA/TensorCopy.cpp
   NVIDIA/WGMMA.cpp
-  NVIDIA/Warp.cpp)
+  NVIDIA/Warp.cpp
+  NVIDIA/WarpProduct.cpp)
 set_source_files_properties(${FA_EMULATOR_HOT_SOURCES}
   PROPERTIES COMPILE_OPTIONS -O2)
 

@@ -8,4 +8,5 @@ fa_add_unittest(FAEmulatorTests
   PipelineTest.cpp
   TensorCopyTest.cpp
   WGMMATest.cpp
+  WarpProductTest.cpp
   LINK FAEmulator LLVM)

@@ -77,6 +77,7 @@ static Decoder *findDecoder(StringRef opcode) {
       .Case("griddepcontrol", decodeGridDependency)
       .Case("cp", decodeCopy)
       .Case("prefetch", decodePrefetch)
+      .Case("mma", decodeWarpProduct)
       .Case("wgmma", decodeWGMMA)
       .Default(nullptr);
 }

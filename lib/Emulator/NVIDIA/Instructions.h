@@ -38,6 +38,8 @@ Decoder decodeClusterBarrier, decodeMapAddress, decodeGridDependency;
 Decoder decodeAsyncCopy;
 // TensorCopy.cpp
 Decoder decodeCopy, decodePrefetch;
+// WarpProduct.cpp
+Decoder decodeWarpProduct;
 // WGMMA.cpp
 Decoder decodeWGMMA;
 
