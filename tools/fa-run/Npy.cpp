@@ -7,6 +7,7 @@
 #include "Npy.h"
 
 #include "fa/Runtime/ElementType.h"
+#include "fa/Support/Files.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/EndianStream.h"
@@ -91,14 +92,13 @@ Status fa_mlir::run::writeNpy(StringRef path, const Tensor &tensor) {
       alignTo(kPreambleBytes + header.size() + 1, 64) - kPreambleBytes, ' ');
   header.back() = '\n';
 
-  if (Error error = writeToOutput(path, [&](raw_ostream &stream) {
-        stream << kMagic;
-        support::endian::write<uint16_t>(stream, header.size(),
-                                         endianness::little);
-        stream << header;
-        stream.write(tensor.getBytes().data(), tensor.getBytes().size());
-        return Error::success();
-      }))
+  std::string bytes;
+  raw_string_ostream stream(bytes);
+  stream << kMagic;
+  support::endian::write<uint16_t>(stream, header.size(), endianness::little);
+  stream << header;
+  stream.write(tensor.getBytes().data(), tensor.getBytes().size());
+  if (Error error = mlir::fa::writeFile(path, bytes))
     return invalid("cannot write " + toString(std::move(error)));
   return {};
 }
