@@ -28,7 +28,7 @@ def ExpandMasksPass : Pass<"fa-expand-masks"> {
 }
 
 def BuildKernelsPass : Pass<"fa-build-kernels", "::mlir::ModuleOp"> {
-  let summary = "Turn each `fa.attention` into plans and kernels (level 1 to 2)";
+  let summary = "Turn each op on tensors into plans and kernels (level 1 to 2)";
   let description = [{
     Chooses or checks the schedules. Each becomes a `gpu.module` with a kernel
     made of the algorithm's steps, and a guarded plan in an `fa.entry`. The op

@@ -5,6 +5,7 @@ fa_add_library(FAConversion
   FAToLinalg/LseCombine.cpp
   FAToLinalg/Sequence.cpp
   FAToTile/FAToTile.cpp
+  FAToTile/Partials.cpp
   FAToTile/Placement.cpp
   FAToTile/Products.cpp
   FAToTile/Softmax.cpp

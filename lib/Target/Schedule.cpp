@@ -71,6 +71,8 @@ static LogicalResult verifySharedMemory(const Target &target,
       schedule.getQueryStages() *
           (schedule.getQueries() * problem.depth * inputBytes + kSlotBytes) +
       schedule.getQueries() * schedule.getStaging() * outputBytes;
+  if (schedule.getSlices() > 1)
+    rest += schedule.getStackedRows() * (problem.valueDepth + 8) * 4;
   if (schedule.getReduce() == Reduction::Cluster)
     rest += schedule.getQueries() * (problem.valueDepth + 1) * 4;
   int64_t total = schedule.getStages() * stage + rest;

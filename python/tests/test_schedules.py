@@ -64,3 +64,21 @@ def test_maxima_that_rise_around_the_threshold(device, rise, late):
     q[:], q[..., 0] = q / 64, 8 * math.log(2)
     k[..., 0] = (np.arange(320) // 64 * rise)[:, None]
     device.check(q, k, v, schedule=schedule(rescale_threshold=8, late_rescale=late))
+
+
+@pytest.mark.parametrize("reduce", ["none", "cluster", "workspace"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"queries": 16, "groups": 1, "slices": 4, "overlap": False},
+        {"queries": 16, "groups": 2, "slices": 8, "keys": 256},
+        {"queries": 64, "groups": 2, "slices": 2, "keys": 128},
+    ],
+    ids=["warps", "warps of two groups", "groups"],
+)
+def test_slices_of_the_keys_within_a_block(device, fields, reduce):
+    text = schedule(**fields, heads=3, staging=0, reduce=reduce)
+    splits = None if reduce == "none" else 3
+    for seed, (q_len, kv_len) in enumerate([(1, 700), (30, 20), (7, 1)]):
+        inputs = normal(q_len, kv_len, heads=6, kv_heads=2)
+        device.check(*inputs, mask=CAUSAL, schedule=text, splits=splits, max_sms=2, seed=seed)

@@ -117,6 +117,7 @@ public:
 
   // The matrix unit.
 
+  virtual bool isAsynchronous(tile::MmaOp op) const = 0;
   /// Returns the pending registers, or null after a diagnostic.
   virtual Value mma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
                     Value warp) const = 0;

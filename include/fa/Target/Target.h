@@ -109,7 +109,7 @@ public:
                                            const Problem &problem) const = 0;
   /// Returns the layout of a product of the matrix unit. A left operand in
   /// registers has the same.
-  virtual Layout getAccumulatorLayout(Point shape, int64_t groups) const = 0;
+  virtual Layout getAccumulatorLayout(Point shape, int64_t warps) const = 0;
   virtual tile::BufferType getBufferType(RankedTensorType tile) const = 0;
 
   virtual const Emitter &getEmitter() const = 0;

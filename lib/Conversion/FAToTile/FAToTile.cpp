@@ -35,7 +35,7 @@ struct LayoutConverter : TypeConverter {
     });
     addConversion([&](RowStatsType type, SmallVectorImpl<Type> &parts) {
       parts.append({placement.getMaxType(), placement.getSumType()});
-      return success(type.getRows() == placement.schedule.getQueries());
+      return success(type.getRows() == placement.schedule.getStackedRows());
     });
   }
 };
@@ -111,9 +111,8 @@ static LogicalResult verifyTiles(Operation *op,
 static void wrapInRoles(gpu::GPUFuncOp kernel, const Placement &placement,
                         const Problem &problem) {
   ScheduleAttr schedule = placement.schedule;
-  int64_t groupWarps =
-      schedule.getNaive() ? 1 : placement.target.getResources().groupWarps;
-  SmallVector<int64_t> warps = {schedule.getGroups() * groupWarps};
+  int64_t groupWarps = placement.target.getResources().groupWarps;
+  SmallVector<int64_t> warps = {placement.getSoftmaxWarps()};
   SmallVector<int64_t> registers = {0};
   if (placement.hasProducer()) {
     RegisterBudget budget =
@@ -173,6 +172,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   RewritePatternSet patterns(context);
   patterns.add<RetypeElementwise>(converter, context);
   populateSoftmaxPatterns(patterns, placement);
+  populatePartialPatterns(patterns, placement);
   populateProductPatterns(patterns, placement);
   scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
                                                        legal);

@@ -22,7 +22,11 @@ inline bool isFactor(OpOperand &use) {
          (isa<AccumulateOp>(use.getOwner()) && use.getOperandNumber() == 2);
 }
 
-/// The softmax, the mask, and what is done to a partial result.
+/// What is done to a partial result after the key loop.
+void populatePartialPatterns(RewritePatternSet &patterns,
+                             const Placement &placement);
+
+/// The softmax, the rescale and the mask.
 void populateSoftmaxPatterns(RewritePatternSet &patterns,
                              const Placement &placement);
 

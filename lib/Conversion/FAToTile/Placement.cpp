@@ -55,35 +55,47 @@ tile::PlaceAttr Placement::getPlace(Step step) const {
                               llvm::find(order, step) - order.begin());
 }
 
-Layout Placement::getLayout(int64_t columns) const {
-  if (!schedule.getNaive())
-    return target.getAccumulatorLayout({schedule.getQueries(), columns},
-                                       schedule.getGroups());
-  int64_t lanes = target.getResources().lanes;
-  return {{{columns / lanes, {0, lanes}}},
-          {{lanes, {0, 1}}},
-          {{schedule.getGroups(), {1, 0}}}};
+int64_t Placement::getSoftmaxWarps() const {
+  return schedule.getGroups() *
+         (schedule.getNaive() ? 1 : target.getResources().groupWarps);
+}
+
+Layout Placement::getLayout(Point shape) const {
+  auto [rows, columns] = shape;
+  int64_t lanes = target.getResources().lanes, slices = schedule.getSlices();
+  if (schedule.getNaive())
+    return {{{columns / lanes, {0, lanes}}},
+            {{lanes, {0, 1}}},
+            {{getSoftmaxWarps(), {1, 0}}}};
+  if (slices == 1 || rows == schedule.getStackedRows())
+    return target.getAccumulatorLayout({schedule.getStackedRows(), columns},
+                                       getSoftmaxWarps());
+  // Once the slices are merged, their warps share the columns.
+  Layout merged = target.getAccumulatorLayout(
+      {schedule.getQueries(), columns / slices}, getSoftmaxWarps() / slices);
+  merged.warps.push_back({slices, {0, columns / slices}});
+  return merged;
 }
 
 RankedTensorType Placement::getFragmentType(RankedTensorType tile) const {
-  if (tile.getDimSize(kRowAxis) != schedule.getQueries())
+  bool isColumn = tile.getRank() == 1;
+  Point shape = {tile.getDimSize(kRowAxis),
+                 isColumn ? schedule.getKeys() : tile.getDimSize(kColumnAxis)};
+  Layout layout = getLayout(shape);
+  if (layout.getShape() != shape)
     return {};
-  if (tile.getRank() == 1)
-    return getMaxType().clone(tile.getElementType());
-  Layout layout = getLayout(tile.getDimSize(kColumnAxis));
-  if (!llvm::equal(layout.getShape(), tile.getShape()))
-    return {};
-  return tile::getFragmentType(layout, tile.getElementType());
+  return tile::getFragmentType(isColumn ? layout.reduce(kColumnAxis) : layout,
+                               tile.getElementType());
 }
 
 RankedTensorType Placement::getMaxType() const {
-  return tile::getFragmentType(
-      getLayout(schedule.getKeys()).reduce(kColumnAxis),
-      Float32Type::get(schedule.getContext()));
+  return getFragmentType(RankedTensorType::get(
+      schedule.getStackedRows(), Float32Type::get(schedule.getContext())));
 }
 
 RankedTensorType Placement::getSumType() const {
   return tile::getFragmentType(
-      getLayout(schedule.getKeys()).reduceRegisters(kColumnAxis),
+      getLayout({schedule.getStackedRows(), schedule.getKeys()})
+          .reduceRegisters(kColumnAxis),
       Float32Type::get(schedule.getContext()));
 }

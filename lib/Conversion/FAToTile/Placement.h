@@ -41,6 +41,7 @@ public:
   RankedTensorType getMaxType() const;
   RankedTensorType getSumType() const;
 
+  int64_t getSoftmaxWarps() const;
   bool hasProducer() const;
   bool takesTurns() const;
 
@@ -52,7 +53,7 @@ public:
   }
 
 private:
-  Layout getLayout(int64_t columns) const;
+  Layout getLayout(Point shape) const;
   tile::PlaceAttr getPlace(Step step) const;
 
   /// The steps of one trip through the key loop.

@@ -138,6 +138,9 @@ static Value lowerMma(IRBuilder &b, const Thread &thread, MmaOp op,
 
 static Value lowerAwait(IRBuilder &b, const Thread &thread, AwaitOp op,
                         Operands<AwaitOp> operands) {
+  if (auto product = op.getPending().getDefiningOp<MmaOp>();
+      product && !thread.emitter.isAsynchronous(product))
+    return only(operands.getPending());
   // Arithmetic between a product and its await is there to run beside it.
   Operation *before = op->getPrevNode();
   while (isa_and_present<TurnOp, WaitOp, ReleaseOp>(before))

@@ -31,6 +31,7 @@ static Value lowerRead(IRBuilder &b, const Thread &thread, ReadOp op,
   const Layout &layout = getLayout(op.getType());
   VectorType type = getElementsType(op.getType());
   auto [row, column] = thread.getOrigin(b, layout);
+  row = row + op.getRow();
   SmallVector<Value> elements;
   forEachRun(layout, [&](int64_t, Point point) {
     Int address =
@@ -46,6 +47,23 @@ static Value lowerRead(IRBuilder &b, const Thread &thread, ReadOp op,
   thread.emitter.syncWarp(b);
   return pack(b, vector::FromElementsOp::create(b, type, elements),
               op.getType());
+}
+
+static void lowerWrite(IRBuilder &b, const Thread &thread, WriteOp op,
+                       Operands<WriteOp> operands) {
+  RankedTensorType type = op.getFragment().getType();
+  const Layout &layout = getLayout(type);
+  Value elements = unpack(b, only(operands.getFragment()), type);
+  auto [row, column] = thread.getOrigin(b, layout);
+  buildIf(b, thread.isFirstHolder(b, layout), [&] {
+    forEachRun(layout, [&](int64_t index, Point point) {
+      Int address =
+          getAddress({b, only(operands.getBuffer())}, op.getBuffer().getType(),
+                     row + point[kRowAxis], column + point[kColumnAxis]);
+      thread.emitter.store(b, Space::Shared, address,
+                           getRun(b, elements, layout, index));
+    });
+  });
 }
 
 /// Each warp stages and copies its own rows, so warps never wait for each
@@ -157,6 +175,7 @@ void fa::populateMemoryPatterns(RewritePatternSet &patterns,
                                 const Thread &thread) {
   addLowering(patterns, thread, lowerAlloc);
   addLowering(patterns, thread, lowerRead);
+  addLowering(patterns, thread, lowerWrite);
   addLowering(patterns, thread, lowerStore);
   addLowering(patterns, thread, lowerAwaitStores);
   addLowering(patterns, thread, lowerLookup);

@@ -57,13 +57,14 @@ public:
 
 private:
   void cutIntoStrips(Value elements) {
-    stripLayout = rowLayout;
-    stripLayout.lanes = layout.lanes;
+    stripLayout = {rowLayout.registers, layout.lanes, layout.warps};
     if (int64_t width = layout.getVectorWidth(); width > 1)
       stripLayout.registers.insert(stripLayout.registers.begin(),
                                    {width, {0, 1}});
-    for (int64_t column = 0; column < layout.getShape()[kColumnAxis];
-         column += stripLayout.getShape()[kColumnAxis]) {
+    stripColumns =
+        Layout{stripLayout.registers, layout.lanes, {}}.getShape()[kColumnAxis];
+    for (int64_t column = 0; layout.registers.find({0, column});
+         column += stripColumns) {
       SmallVector<int64_t> registers;
       for (int64_t index : llvm::seq(stripLayout.registers.getCount())) {
         Point point = stripLayout.registers.locate(index);
@@ -188,7 +189,7 @@ private:
       output = arith::TruncFOp::create(
           b, cast<VectorType>(output.getType()).clone(element), output);
     storeFromRegisters(b, thread, rows, stripLayout, output,
-                       strip * stripLayout.getShape()[kColumnAxis]);
+                       strip * stripColumns);
 
     if (!op.getLse())
       return;
@@ -209,6 +210,7 @@ private:
   const Emitter &emitter;
   ReduceScatterOp op;
   Layout layout, rowLayout, stripLayout;
+  int64_t stripColumns = 0;
   Value ownLse;
   Int partition, count, firstRow;
   GlobalRows rows;

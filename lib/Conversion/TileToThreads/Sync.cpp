@@ -226,6 +226,15 @@ static void lowerRelease(IRBuilder &b, const Thread &thread, ReleaseOp op,
 // Turns
 //===----------------------------------------------------------------------===//
 
+/// Takes the last named barrier, since turns count up from the first.
+static void lowerSync(IRBuilder &b, const Thread &thread, SyncOp op,
+                      Operands<SyncOp>) {
+  constexpr int64_t kBarrier = 15;
+  thread.emitter.arriveAtNamedBarrier(
+      b, Int::constant(b, kBarrier),
+      static_cast<int64_t>(op.getWarps()) * thread.lanes, /*wait=*/true);
+}
+
 /// Each group has a named barrier, at which it meets the group before it.
 static void lowerTurn(IRBuilder &b, const Thread &thread, TurnOp op,
                       Operands<TurnOp>) {
@@ -257,5 +266,6 @@ void fa::populateSyncPatterns(RewritePatternSet &patterns,
   addLowering(patterns, thread, lowerCommit);
   addLowering(patterns, thread, lowerWait);
   addLowering(patterns, thread, lowerRelease);
+  addLowering(patterns, thread, lowerSync);
   addLowering(patterns, thread, lowerTurn);
 }

@@ -42,12 +42,13 @@ static int64_t getLaunchRegisters(ScheduleAttr schedule) {
 /// Returns the registers that a softmax thread needs for its fragments.
 static int64_t countFragmentRegisters(ScheduleAttr schedule,
                                       const Problem &problem) {
-  int64_t bytesPerRow = 4 * (schedule.getKeys() + problem.valueDepth);
+  int64_t keys = schedule.getKeys() / schedule.getSlices();
+  int64_t bytesPerRow = 4 * (keys + problem.valueDepth);
   if (schedule.getOverlap())
-    bytesPerRow += 2 * schedule.getKeys();
+    bytesPerRow += 2 * keys;
   if (schedule.getQueryInRegisters())
     bytesPerRow += 2 * problem.depth;
-  return schedule.getQueries() / schedule.getGroups() * bytesPerRow /
+  return schedule.getStackedRows() / schedule.getGroups() * bytesPerRow /
          (4 * kGroupWarps * kLanes);
 }
 
@@ -74,7 +75,19 @@ struct Hopper final : Target {
 
   LogicalResult verify(ScheduleAttr schedule, const Problem &problem,
                        EmitError emitError) const override {
-    if (schedule.getQueries() % (schedule.getGroups() * kMmaRows) != 0 ||
+    int64_t slices = schedule.getSlices();
+    bool byWarps = slices == schedule.getGroups() * kGroupWarps &&
+                   schedule.getQueries() == kWarpRows;
+    if ((schedule.getGroups() % slices != 0 && !byWarps) ||
+        (slices > 1 && schedule.getKeys() % (slices * kMmaDepth) != 0) ||
+        problem.valueDepth % (slices * kMmaColumnStep) != 0)
+      return emitError()
+             << "schedule has " << slices
+             << " slices, but sm_90a needs a divisor of the groups, or one "
+                "for each warp and "
+             << kWarpRows << " queries; and in each a multiple of " << kMmaDepth
+             << " keys and " << kMmaColumnStep << " columns of O";
+    if (schedule.getStackedRows() % (schedule.getGroups() * kMmaRows) != 0 ||
         schedule.getQueries() > kMaxBoxRows)
       return emitError() << "schedule has " << schedule.getQueries()
                          << " queries in " << schedule.getGroups()
@@ -139,11 +152,14 @@ struct Hopper final : Target {
     return {softmax, pool - groups * softmax};
   }
 
-  Layout getAccumulatorLayout(Point shape, int64_t groups) const override {
-    return getWgmmaLayout(shape, groups);
+  Layout getAccumulatorLayout(Point shape, int64_t warps) const override {
+    return getMmaLayout(shape, warps);
   }
   tile::BufferType getBufferType(RankedTensorType tile) const override {
-    return tile::BufferType::get(tile.getContext(), tile, kSwizzleBytes);
+    return tile::BufferType::get(
+        tile.getContext(), tile,
+        std::min(kSwizzleBytes, tile.getDimSize(kColumnAxis) *
+                                    tile.getElementTypeBitWidth() / 8));
   }
 
   const Emitter &getEmitter() const override { return getHopperEmitter(); }

@@ -23,9 +23,19 @@ const Target &getHopper();
 const Emitter &getHopperEmitter();
 SmallVector<Proposal> proposeHopperSchedules(const Problem &problem);
 
-/// Returns the layout of `wgmma` accumulators, when each of `groups` warp
-/// groups holds consecutive rows.
-Layout getWgmmaLayout(Point shape, int64_t groups);
+/// Returns the layout of the accumulators of `wgmma` and of `mma`, when each
+/// warp group holds consecutive rows.
+Layout getMmaLayout(Point shape, int64_t warps);
+/// Returns whether `op` has the types and layouts of either.
+bool fitsTensorCores(tile::MmaOp op);
+/// Returns a fragment's registers, and none for a buffer.
+SmallVector<Value> getRegisters(IRBuilder &b, Value operand);
+
+/// Returns whether each warp has its own right operand, which `wgmma` cannot
+/// do.
+bool isWarpMma(tile::MmaOp op);
+Value buildWarpMma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
+                   Value warp);
 
 /// The halves of `Emitter::mma` and `Emitter::await`.
 Value buildWgmma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,

@@ -271,9 +271,11 @@ struct HopperEmitter final : Emitter {
     return LLVM::LoadOp::create(b, type, pointer);
   }
 
+  bool isAsynchronous(tile::MmaOp op) const override { return !isWarpMma(op); }
+
   Value mma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
             Value warp) const override {
-    return buildWgmma(b, op, operands, warp);
+    return (isWarpMma(op) ? buildWarpMma : buildWgmma)(b, op, operands, warp);
   }
 
   Value await(IRBuilder &b, Value pending, int64_t younger) const override {

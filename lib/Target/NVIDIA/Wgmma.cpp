@@ -20,14 +20,16 @@ using namespace mlir::fa;
 using namespace mlir::fa::nvidia;
 
 /// PTX ISA 9.7.15.5.1.1.1.
-Layout nvidia::getWgmmaLayout(Point shape, int64_t groups) {
-  int64_t blocks = shape[kRowAxis] / groups / kMmaRows;
-  return {{{2, {0, 1}},
-           {2, {8, 0}},
-           {shape[kColumnAxis] / kMmaColumnStep, {0, kMmaColumnStep}},
-           {blocks, {kMmaRows, 0}}},
-          {{4, {0, 2}}, {8, {1, 0}}},
-          {{kGroupWarps, {kWarpRows, 0}}, {groups, {blocks * kMmaRows, 0}}}};
+Layout nvidia::getMmaLayout(Point shape, int64_t warps) {
+  int64_t blocks = shape[kRowAxis] / warps / kWarpRows;
+  return {
+      {{2, {0, 1}},
+       {2, {8, 0}},
+       {shape[kColumnAxis] / kMmaColumnStep, {0, kMmaColumnStep}},
+       {blocks, {kMmaRows, 0}}},
+      {{4, {0, 2}}, {8, {1, 0}}},
+      {{std::min(warps, kGroupWarps), {kWarpRows, 0}},
+       {std::max<int64_t>(1, warps / kGroupWarps), {blocks * kMmaRows, 0}}}};
 }
 
 namespace {
@@ -74,51 +76,56 @@ private:
 };
 } // namespace
 
-static SmallVector<Value> getRegisters(IRBuilder &b, Value fragment) {
-  if (!fragment || !isa<VectorType>(fragment.getType()))
+SmallVector<Value> nvidia::getRegisters(IRBuilder &b, Value operand) {
+  if (!operand || !isa<VectorType>(operand.getType()))
     return {};
-  return vector::ToElementsOp::create(b, fragment).getResults();
+  return vector::ToElementsOp::create(b, operand).getResults();
 }
 
-/// Returns the number of warp groups that share `op`, or 0 if it is no wgmma.
-static int64_t getGroups(tile::MmaOp op) {
+bool nvidia::fitsTensorCores(tile::MmaOp op) {
   const Layout &layout = tile::getLayout(op.getType().getFragment());
   RankedTensorType lhs = tile::getTileType(op.getLhs().getType());
-  int64_t groups = layout.warps.getCount() / kGroupWarps;
-  bool fits = groups > 0 &&
-              layout == getWgmmaLayout(layout.getShape(), groups) &&
-              layout.getShape()[kColumnAxis] <= kMaxMmaColumns &&
-              lhs.getElementTypeBitWidth() == 16 &&
-              lhs.getDimSize(kColumnAxis) % kMmaDepth == 0 &&
-              (!tile::isFragment(lhs) ||
-               tile::getLayout(lhs) ==
-                   getWgmmaLayout(tile::getLayout(lhs).getShape(), groups));
-  return fits ? groups : 0;
+  int64_t warps = layout.warps.getCount();
+  return layout == getMmaLayout(layout.getShape(), warps) &&
+         lhs.getElementTypeBitWidth() == 16 &&
+         lhs.getDimSize(kColumnAxis) % kMmaDepth == 0 &&
+         (!tile::isFragment(lhs) ||
+          tile::getLayout(lhs) ==
+              getMmaLayout(tile::getLayout(lhs).getShape(), warps));
 }
 
 Value nvidia::buildWgmma(IRBuilder &b, tile::MmaOp op,
                          tile::MmaOp::Adaptor operands, Value warp) {
-  int64_t groups = getGroups(op);
-  if (groups == 0) {
+  const Layout &layout = tile::getLayout(op.getType().getFragment());
+  int64_t groups = layout.warps.getCount() / kGroupWarps,
+          slices = op.getSlices();
+  if (!fitsTensorCores(op) || groups == 0 || groups % slices != 0 ||
+      layout.getShape()[kColumnAxis] > kMaxMmaColumns) {
     op.emitOpError("has types or layouts that no wgmma has");
     return {};
   }
-  auto [rows, columns] = tile::getLayout(op.getType().getFragment()).getShape();
+  auto [rows, columns] = layout.getShape();
   RankedTensorType lhs = tile::getTileType(op.getLhs().getType());
   int64_t depth = lhs.getDimSize(kColumnAxis), groupRows = rows / groups;
   StringRef type = lhs.getElementType().isBF16() ? "bf16" : "f16";
   std::string name = llvm::formatv(
       "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1}", columns, type);
 
-  Descriptors right(b, {b, operands.getRhs()}, op.getRhs().getType(),
-                    !op.getTransposed());
+  Int group = Int(b, warp) / kGroupWarps;
+  tile::BufferType rhsType = op.getRhs().getType();
+  Int rhsStart(b, operands.getRhs());
+  if (slices > 1)
+    rhsStart =
+        rhsStart + group / (groups / slices) *
+                       (rhsType.getRows() / slices * rhsType.getSwizzle());
+  Descriptors right(b, rhsStart, rhsType, !op.getTransposed());
   std::optional<Descriptors> left;
-  if (auto buffer = dyn_cast<tile::BufferType>(op.getLhs().getType()))
-    left.emplace(b,
-                 Int(b, warp) / kGroupWarps *
-                         (groupRows * buffer.getSwizzle()) +
-                     operands.getLhs(),
-                 buffer, false);
+  if (auto buffer = dyn_cast<tile::BufferType>(op.getLhs().getType())) {
+    Int inSlice = slices > 1 ? group % (groups / slices) : group;
+    left.emplace(
+        b, inSlice * (groupRows * buffer.getSwizzle()) + operands.getLhs(),
+        buffer, false);
+  }
   SmallVector<Value> leftRegisters = getRegisters(b, operands.getLhs());
   SmallVector<Value> addend = getRegisters(b, operands.getAddend());
 

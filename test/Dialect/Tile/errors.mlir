@@ -118,8 +118,8 @@ func.func @f(%x: !f, %i: i32) {
 !f = tensor<8x32xf32, #l>
 !b = !fa_tile.buffer<tensor<32x32xf32>, swizzle = 128>
 func.func @f(%x: !b) {
-  // expected-error @below {{expects a fragment of its buffer's shape}}
-  %r = fa_tile.read %x : !b -> !f
+  // expected-error @below {{expects a fragment that lies within its buffer}}
+  %r = fa_tile.read %x {row = 25} : !b -> !f
   return
 }
 

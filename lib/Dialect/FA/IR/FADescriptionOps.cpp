@@ -230,11 +230,19 @@ LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *,
       (!adaptor.getInits().empty() && adaptor.getInits().size() != 2))
     return emitOptionalError(loc, "expected from 1 to ", kMaxParts,
                              " parts, an LSE for each, and two outs or none");
-  if (adaptor.getInits().empty())
-    types.append({adaptor.getParts().front().getType(),
-                  adaptor.getPartLses().front().getType()});
-  else
+  auto tile = dyn_cast<RankedTensorType>(adaptor.getParts().front().getType());
+  if (!adaptor.getInits().empty()) {
     llvm::append_range(types, adaptor.getInits().getTypes());
+    return success();
+  }
+  auto slices = static_cast<int64_t>(adaptor.getSlices());
+  if (!tile || tile.getRank() != 2 || !tile.hasStaticShape() || slices < 1 ||
+      tile.getDimSize(0) % slices != 0)
+    return emitOptionalError(
+        loc, "expected 'outs', or else tiles whose rows the slices share");
+  int64_t rows = tile.getDimSize(0) / slices;
+  types.append(
+      {tile.clone({rows, tile.getDimSize(1)}), tile.clone(ArrayRef(rows))});
   return success();
 }
 
@@ -266,6 +274,8 @@ LogicalResult LseCombineOp::verify() {
   auto first = cast<RankedTensorType>(getParts().front().getType());
   if (getInits().empty()) {
     auto isColumn = [&](Type lse) {
+      if (auto stats = dyn_cast<RowStatsType>(lse))
+        return stats.getRows() == first.getDimSize(0);
       return cast<ShapedType>(lse).getShape() == first.getShape().take_front();
     };
     if (first.getRank() != 2 || !first.getElementType().isF32() ||
@@ -275,6 +285,9 @@ LogicalResult LseCombineOp::verify() {
                          "with an LSE for each row");
     return success();
   }
+  if (getSlices() != 1 ||
+      llvm::any_of(getPartLses().getTypes(), llvm::IsaPred<RowStatsType>))
+    return emitOpError("has 'outs', so its parts are whole and normalised");
   for (const NamedOperand &operand : getNamedOperands())
     if (failed(verifyTensor(*this, operand, first.getRank() == 3)))
       return failure();

@@ -45,12 +45,14 @@ Value CausalAttr::buildCondition(ImplicitLocOpBuilder &b, Value query,
   return arith::CmpIOp::create(b, arith::CmpIPredicate::sle, key, query);
 }
 
-LogicalResult ScheduleAttr::verify(
-    function_ref<InFlightDiagnostic()> emitError, int64_t queries, int64_t keys,
-    int64_t groups, int64_t heads, int64_t residents, bool naive,
-    int64_t stages, int64_t queryStages, bool queryInRegisters, bool producer,
-    bool overlap, bool turns, bool lateRescale, int64_t rescaleThreshold,
-    int64_t staging, WorkOrder order, Reduction reduce) {
+LogicalResult
+ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                     int64_t queries, int64_t keys, int64_t groups,
+                     int64_t heads, int64_t slices, int64_t residents,
+                     bool naive, int64_t stages, int64_t queryStages,
+                     bool queryInRegisters, bool producer, bool overlap,
+                     bool turns, bool lateRescale, int64_t rescaleThreshold,
+                     int64_t staging, WorkOrder order, Reduction reduce) {
   struct Bounded {
     StringRef name;
     int64_t value, least, most;
@@ -60,6 +62,7 @@ LogicalResult ScheduleAttr::verify(
                             {"keys", keys, 1, 1024},
                             {"groups", groups, 1, 32},
                             {"heads", heads, 1, queries},
+                            {"slices", slices, 1, 16},
                             {"residents", residents, 1, 4},
                             {"stages", stages, 1, 16},
                             {"query_stages", queryStages, 1, 16},
@@ -70,9 +73,14 @@ LogicalResult ScheduleAttr::verify(
       return emitError() << "schedule has " << field.name << " = "
                          << field.value << ", but it must be from "
                          << field.least << " to " << field.most;
-  if (queries % groups != 0)
+  if (queries * slices % groups != 0)
     return emitError() << "schedule has " << queries << " queries, which its "
                        << groups << " groups cannot share equally";
+  if (slices > 1 &&
+      (naive || staging != 0 || queryInRegisters || keys % slices != 0))
+    return emitError()
+           << "a schedule with slices is tiled, has staging = 0 and Q in "
+              "shared memory, and a multiple of the slices as its keys";
   if (reduce != Reduction::None &&
       (naive || staging != 0 || order != WorkOrder::Linear))
     return emitError() << "a schedule that splits the keys is tiled, and has "

@@ -152,13 +152,20 @@ LogicalResult StoreOp::verify() {
   return verifySequence(*this, getSequence(), getTile().getType());
 }
 
+/// Returns how many `part`s `whole` has room for, and at least one.
+static int64_t countSlices(int64_t whole, int64_t part) {
+  return std::max<int64_t>(1, whole / std::max<int64_t>(1, part));
+}
+
 LogicalResult ScoresOp::verify() {
+  int64_t slices = countSlices(getRows(getScores()), getRows(getQueries()));
   return success(
-      succeeded(verifyRows(*this, getQueries(), getScores())) &&
+      succeeded(verifySize(*this, "rows", slices * getRows(getQueries()),
+                           getRows(getScores()))) &&
       succeeded(verifySize(*this, "columns of keys", getColumns(getQueries()),
                            getColumns(getKeys()))) &&
       succeeded(verifySize(*this, "columns of scores", getRows(getKeys()),
-                           getColumns(getScores()))));
+                           slices * getColumns(getScores()))));
 }
 
 LogicalResult MaskOp::verifyRegions() {
@@ -172,8 +179,11 @@ LogicalResult RescaleOp::verify() {
 LogicalResult AccumulateOp::verify() {
   return success(
       succeeded(verifyRows(*this, getPartial(), getWeights())) &&
-      succeeded(verifySize(*this, "rows of values", getColumns(getWeights()),
-                           getRows(getValues()))) &&
+      succeeded(verifySize(
+          *this, "rows of values",
+          countSlices(getRows(getValues()), getColumns(getWeights())) *
+              getColumns(getWeights()),
+          getRows(getValues()))) &&
       succeeded(verifySize(*this, "columns of values", getColumns(getPartial()),
                            getColumns(getValues()))));
 }

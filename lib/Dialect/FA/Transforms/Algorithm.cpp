@@ -31,7 +31,7 @@ struct QueryTile {
   Positions getAllKeys() const { return {row.like(0), keys.length - 1}; }
 };
 
-/// An unnormalised O, and the maxima and sums of its rows.
+/// An unnormalised O and the maxima and sums of its rows, or else O and LSE.
 struct Partial {
   Value output, stats;
 };
@@ -116,7 +116,7 @@ private:
     Value zeros = buildFloat(
         b, tiling.getTileType(tiling.padColumns(op.getValueDepth()), f32), 0);
     Value empty = EmptyStatsOp::create(
-        b, RowStatsType::get(b.getContext(), schedule.getQueries()));
+        b, RowStatsType::get(b.getContext(), schedule.getStackedRows()));
     auto [begin, end] = getKeyTiles(tile, keys);
     scf::ForOp loop = buildFor(
         b, begin, end, {zeros, empty}, [&](Int index, ValueRange partial) {
@@ -131,14 +131,14 @@ private:
   /// schedule.
   Partial step(Partial partial, const QueryTile &tile, const Factors &factors,
                Int key) {
-    int64_t count = schedule.getKeys();
+    int64_t count = schedule.getKeys(), slice = count / schedule.getSlices();
     Value keys = load(factors.keys, key, {count, op.getDepth()});
-    Value scores = ScoresOp::create(b, tiling.getTileType(count, f32),
+    Value scores = ScoresOp::create(b, tiling.getTileType(slice, f32),
                                     factors.queries, keys);
     scores = adjust(scores, tile, key);
     auto softmax = SoftmaxWarpGroupOp::create(
         b,
-        tiling.getTileType(count,
+        tiling.getTileType(slice,
                            schedule.getNaive() ? f32 : op.getInputType()),
         partial.stats.getType(), tiling.getColumnType(), scores, partial.stats,
         getLog2Scale(), schedule.getRescaleThreshold());
@@ -193,6 +193,12 @@ private:
                                 SmallVector<Type>(2, b.getI32Type()),
                                 SmallVector<Location>(2, b.getLoc()));
     Int row(b, body->getArgument(0)), column(b, body->getArgument(1));
+    if (schedule.getSlices() > 1) {
+      firstKey = row / schedule.getQueries() *
+                     (schedule.getKeys() / schedule.getSlices()) +
+                 firstKey;
+      row = row % schedule.getQueries();
+    }
     Int query = tile.positions.first + row / schedule.getHeads();
 
     // Bounds cost one comparison an element, however many conditions they
@@ -232,6 +238,11 @@ private:
     auto getSequence = [&](StringRef tensor) {
       return storage[tensor] ? getRows(tensor, tile, head) : Value();
     };
+    if (schedule.getSlices() > 1) {
+      auto merged = LseCombineOp::create(b, partial.output, partial.stats,
+                                         ValueRange(), schedule.getSlices());
+      partial = {merged.getOutput(), merged.getLse()};
+    }
     if (partitions) {
       Value output = getSequence(throughWorkspace ? "o_parts" : "out");
       SplitKReduceScatterOp::create(
@@ -240,10 +251,13 @@ private:
           throughWorkspace);
       return;
     }
-    auto result =
-        NormalizeOp::create(b, partial.output.getType(), tiling.getColumnType(),
-                            partial.output, partial.stats);
-    storeResult(b, storage, result.getOutput(), result.getLse(), getSequence,
+    if (isa<RowStatsType>(partial.stats.getType())) {
+      auto result = NormalizeOp::create(b, partial.output.getType(),
+                                        tiling.getColumnType(), partial.output,
+                                        partial.stats);
+      partial = {result.getOutput(), result.getLse()};
+    }
+    storeResult(b, storage, partial.output, partial.stats, getSequence,
                 tile.row);
   }
 

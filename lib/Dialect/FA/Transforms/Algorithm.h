@@ -21,10 +21,10 @@ struct Tiling {
   std::string splits = "1";
 
   RankedTensorType getTileType(int64_t columns, Type element) const {
-    return RankedTensorType::get({schedule.getQueries(), columns}, element);
+    return RankedTensorType::get({schedule.getStackedRows(), columns}, element);
   }
   RankedTensorType getColumnType() const {
-    return RankedTensorType::get({schedule.getQueries()},
+    return RankedTensorType::get({schedule.getStackedRows()},
                                  Float32Type::get(schedule.getContext()));
   }
   /// The naive schedule spreads the columns of O over the lanes.

@@ -67,7 +67,7 @@ LogicalResult AnyOp::verify() {
 //===----------------------------------------------------------------------===//
 
 template <typename ProductOp>
-static LogicalResult verifyProduct(ProductOp op) {
+static LogicalResult verifyProduct(ProductOp op, int64_t slices = 1) {
   RankedTensorType lhs = getTileType(op.getLhs().getType());
   RankedTensorType rhs = getTileType(op.getRhs().getType());
   RankedTensorType result = getTileType(op.getType());
@@ -75,19 +75,34 @@ static LogicalResult verifyProduct(ProductOp op) {
       (op.getAddend() && op.getAddend().getType() != result))
     return op.emitOpError("expects a fragment of its addend's type as result");
   unsigned inner = op.getTransposed() ? kColumnAxis : kRowAxis;
+  auto getRight = [&](unsigned axis) {
+    return rhs.getDimSize(axis) / (axis == kRowAxis ? slices : 1);
+  };
   if (lhs.getRank() != 2 || rhs.getRank() != 2 ||
-      lhs.getDimSize(kRowAxis) != result.getDimSize(kRowAxis) ||
-      lhs.getDimSize(kColumnAxis) != rhs.getDimSize(inner) ||
-      rhs.getDimSize(1 - inner) != result.getDimSize(kColumnAxis))
+      rhs.getDimSize(kRowAxis) % slices != 0 ||
+      lhs.getDimSize(kRowAxis) * (isFragment(lhs) ? 1 : slices) !=
+          result.getDimSize(kRowAxis) ||
+      lhs.getDimSize(kColumnAxis) != getRight(inner) ||
+      getRight(1 - inner) != result.getDimSize(kColumnAxis))
     return op.emitOpError("has shapes that do not form a product");
   return verifyElements(op, result, Float32Type::get(op.getContext()));
+}
+
+int64_t MmaOp::getSlices() {
+  RankedTensorType other =
+      getTileType(getTransposed() ? getType() : getLhs().getType());
+  if (other.getRank() != 2)
+    return 1;
+  return std::max<int64_t>(
+      1, getRhs().getType().getRows() /
+             std::max<int64_t>(1, other.getDimSize(kColumnAxis)));
 }
 
 LogicalResult MmaOp::verify() {
   if (failed(verifyElements(*this, getLhs().getType(),
                             getRhs().getType().getTile().getElementType())))
     return failure();
-  return verifyProduct(*this);
+  return verifyProduct(*this, getSlices());
 }
 
 LogicalResult DotOp::verify() {
@@ -139,11 +154,21 @@ LogicalResult ReduceScatterOp::verify() {
        succeeded(verifySequence(*this, getLse(), getPartLse().getType()))));
 }
 
+static LogicalResult verifyFits(Operation *op, RankedTensorType fragment,
+                                BufferType buffer, int64_t row) {
+  if (row + fragment.getDimSize(kRowAxis) > buffer.getRows() ||
+      fragment.getDimSize(kColumnAxis) > buffer.getColumns())
+    return op->emitOpError("expects a fragment that lies within its buffer");
+  return verifyElements(op, fragment, buffer.getTile().getElementType());
+}
+
 LogicalResult ReadOp::verify() {
-  RankedTensorType tile = getBuffer().getType().getTile();
-  if (tile.getShape() != getType().getShape())
-    return emitOpError("expects a fragment of its buffer's shape");
-  return verifyElements(*this, getType(), tile.getElementType());
+  return verifyFits(*this, getType(), getBuffer().getType(),
+                    static_cast<int64_t>(getRow()));
+}
+
+LogicalResult WriteOp::verify() {
+  return verifyFits(*this, getFragment().getType(), getBuffer().getType(), 0);
 }
 
 LogicalResult tile::StoreOp::verify() {

@@ -105,7 +105,7 @@ LogicalResult verifySequence(Operation *op, Value sequence, ShapedType tile);
 /// The parameters of a `ScheduleAttr`, by name and with their defaults.
 struct ScheduleFields {
   int64_t queries, keys, groups;
-  int64_t heads = 1, residents = 1;
+  int64_t heads = 1, slices = 1, residents = 1;
   bool naive = false;
   int64_t stages = 2, queryStages = 1;
   bool queryInRegisters = false;
@@ -115,10 +115,10 @@ struct ScheduleFields {
   Reduction reduce = Reduction::None;
 
   ScheduleAttr get(MLIRContext *context) const {
-    return ScheduleAttr::get(context, queries, keys, groups, heads, residents,
-                             naive, stages, queryStages, queryInRegisters,
-                             producer, overlap, turns, lateRescale,
-                             rescaleThreshold, staging, order, reduce);
+    return ScheduleAttr::get(
+        context, queries, keys, groups, heads, slices, residents, naive, stages,
+        queryStages, queryInRegisters, producer, overlap, turns, lateRescale,
+        rescaleThreshold, staging, order, reduce);
   }
 };
 

@@ -60,6 +60,7 @@ def FA_SplitKReduceScatterOp : FA_Op<"splitk_reduce_scatter",
   let description = [{
     `count` blocks each hold a partial result for the same rows; this one is
     number `partition`. Each ends up merging and writing one band of the depth.
+    With an LSE in place of `!fa.row_stats`, it is normalised already.
     A partition may have seen no keys, and `count` need not divide the depth.
 
     The blocks form a cluster. Each stages the bands of the others in shared
@@ -74,8 +75,8 @@ def FA_SplitKReduceScatterOp : FA_Op<"splitk_reduce_scatter",
         into %out[%row] lse %lse : tensor<64x128xf32>, !fa.row_stats<64>
     ```
   }];
-  let arguments = (ins FA_F32Tile:$partial, FA_RowStatsType:$stats,
-    I32:$partition, I32:$count, FA_SequenceType:$output, I32:$row,
+  let arguments = (ins FA_F32Tile:$partial,
+    AnyTypeOf<[FA_RowStatsType, FA_F32Column]>:$stats, I32:$partition, I32:$count, FA_SequenceType:$output, I32:$row,
     Optional<FA_SequenceType>:$lse, UnitAttr:$workspace);
   let assemblyFormat = [{
     $partial `,` $stats `partition` $partition `of` $count `into`
@@ -113,8 +114,8 @@ def FA_SequenceOp : FA_Op<"sequence", [Pure, AttrSizedOperandSegments]> {
   let summary = "(internal) The rows of one sequence in a tensor";
   let description = [{
     The sequence is the tensor's entry `batch`, or the `length` rows of it from
-    `start`. With a `page_table` it is `length` rows in pages, and those before
-    `start` are not read.
+    `start`. With a `page_table` it is `length` rows in pages, and the pages
+    before `start` are not read.
 
     With `heads` above 1, row `r` of a tile is position `r / heads` of head
     `head + r % heads`.
@@ -166,7 +167,10 @@ def FA_WorkLoopOp : FA_Op<"work_loop", [NoTerminator, SingleBlock,
 
 def FA_LoadOp : FA_Op<"load", [NoMemoryEffect]> {
   let summary = "(internal) Reads consecutive rows of a sequence";
-  let description = "Past the sequence's end are zeros, or its own rows again.";
+  let description = [{
+    Past the sequence's end, the values of `fa.accumulate` are zeros or its own
+    rows again. Other tiles may hold anything there.
+  }];
   let arguments = (ins FA_SequenceType:$sequence, I32:$row);
   let results = (outs FA_TileOf<[BF16, F16, F32], [1, 2]>:$tile);
   let assemblyFormat = "$sequence `[` $row `]` attr-dict `:` type($tile)";
@@ -187,6 +191,10 @@ def FA_StoreOp : FA_Op<"store", [MemoryEffects<[MemWrite]>]> {
 def FA_ScoresOp : FA_Op<"scores", [Pure,
     AllElementTypesMatch<["queries", "keys"]>]> {
   let summary = "(internal) The first product, `queries * transpose(keys)`";
+  let description = [{
+    If the result has `n` times the rows of `queries`, the keys are cut into `n`
+    slices, and their scores lie on top of each other.
+  }];
   let arguments = (ins FA_Tile:$queries, FA_Tile:$keys);
   let results = (outs FA_F32Tile:$scores);
   let assemblyFormat = [{
@@ -229,6 +237,7 @@ def FA_RescaleOp : FA_Op<"rescale", [Pure,
 def FA_AccumulateOp : FA_Op<"accumulate", [Pure,
     AllTypesMatch<["partial", "result"]>]> {
   let summary = "(internal) The second product, `partial + weights * values`";
+  let description = "Each slice of the weights takes its slice of the values.";
   let arguments = (ins FA_F32Tile:$partial, FA_Tile:$weights, FA_Tile:$values);
   let results = (outs FA_F32Tile:$result);
   let assemblyFormat = [{

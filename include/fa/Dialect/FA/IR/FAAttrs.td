@@ -82,6 +82,8 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
       "softmax warp groups that share the rows of a tile">:$groups,
     FA_Count<"1", "query heads of one key head that share the rows of a tile "
       "(default 1)">:$heads,
+    FA_Count<"1", "slices of a step's keys, each taken for the same rows by "
+      "warps or groups of its own (default 1)">:$slices,
     FA_Count<"1", "blocks that share a processor (default 1)">:$residents,
     FA_Switch<"false", "use no matrix unit and no shared memory, but one warp "
       "a row and one lane a key (default false)">:$naive,
@@ -109,6 +111,8 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
       "through the `workspace` (default `none`)">:$reduce
   );
   let extraClassDeclaration = [{
+    /// Returns the rows of a tile in which the slices lie on top of each other.
+    int64_t getStackedRows() const { return getQueries() * getSlices(); }
     /// Returns how many consecutive queries a tile holds.
     int64_t getPositions() const { return getQueries() / getHeads(); }
   }];

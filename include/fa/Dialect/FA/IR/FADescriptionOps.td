@@ -128,7 +128,9 @@ def FA_LseCombineOp : FA_Op<"lse_combine", [AttrSizedOperandSegments, Pure,
     are from 1 to 32 parts.
 
     With `outs`, the parts are outputs of `fa.attention`, dense or ragged.
-    Without, they are tiles of a kernel.
+    Without, they are tiles of a kernel. A tile that comes with `!fa.row_stats`
+    in place of an LSE is not normalised yet. With `slices`, each tile is that
+    many parts on top of each other, held by different warps or warp groups.
 
     ```mlir
     %o, %lse = fa.lse_combine ins(%o0, %o1 : !o, !o) lses(%l0, %l1 : !l, !l)
@@ -136,8 +138,10 @@ def FA_LseCombineOp : FA_Op<"lse_combine", [AttrSizedOperandSegments, Pure,
     ```
   }];
   let arguments = (ins Variadic<RankedTensorOf<[BF16, F16, F32]>>:$parts,
-    Variadic<RankedTensorOf<[F32]>>:$part_lses,
-    Variadic<RankedTensorOf<[BF16, F16, F32]>>:$inits);
+    Variadic<AnyTypeOf<[RankedTensorOf<[F32]>, FA_RowStatsType]>>:$part_lses,
+    Variadic<RankedTensorOf<[BF16, F16, F32]>>:$inits,
+    DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">
+        :$slices);
   let results = (outs AnyRankedTensor:$output, AnyRankedTensor:$lse);
   let assemblyFormat = [{
     `ins` `(` $parts `:` type($parts) `)`

@@ -94,7 +94,12 @@ class Tile_ProductOp<string mnemonic, Type operand, Type result,
 
 def Tile_MmaOp : Tile_ProductOp<"mma", Tile_BufferType, Tile_PendingType> {
   let summary = "Starts `lhs * rhs + addend` on the matrix unit";
-  let description = "The operands are in use until the result is awaited.";
+  let description = [{
+    The operands are in use until the result is awaited. If `rhs` has `n` times
+    the rows that the product needs, slice `i` of them goes with the result's
+    `i`-th `n`-th of the rows, all of which share a `lhs` that is in a buffer.
+  }];
+  let extraClassDeclaration = "int64_t getSlices();";
 }
 
 def Tile_AwaitOp : Tile_Op<"await", [TypesMatchWith<"the pending fragment",
@@ -150,13 +155,30 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
 }
 
 def Tile_ReadOp : Tile_Op<"read"> {
-  let summary = "Reads a buffer into registers";
-  let arguments = (ins Tile_BufferType:$buffer);
+  let summary = "Reads a buffer into registers, from its row `row` on";
+  let arguments = (ins Tile_BufferType:$buffer,
+    DefaultValuedOptionalAttr<Tile_Count, "0">:$row);
   let results = (outs Tile_Fragment:$result);
   let assemblyFormat = [{
     $buffer attr-dict `:` qualified(type($buffer)) `->` type($result)
   }];
   let hasVerifier = 1;
+}
+
+def Tile_WriteOp : Tile_Op<"write"> {
+  let summary = "Writes a fragment to a buffer";
+  let arguments = (ins Tile_Fragment:$fragment, Tile_BufferType:$buffer);
+  let assemblyFormat = [{
+    $fragment `,` $buffer attr-dict `:` type($fragment) `,`
+    qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_SyncOp : Tile_Op<"sync"> {
+  let summary = "A barrier among the block's first `warps` warps";
+  let arguments = (ins ConfinedAttr<Tile_Count, [IntPositive]>:$warps);
+  let assemblyFormat = "`warps` $warps attr-dict";
 }
 
 def Tile_LoadOp : Tile_RowsOp<"load", [NoMemoryEffect]> {

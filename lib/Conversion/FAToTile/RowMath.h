@@ -1,0 +1,54 @@
+//===- RowMath.h - Arithmetic on the rows of fragments --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_CONVERSION_FATOTILE_ROWMATH_H
+#define FA_CONVERSION_FATOTILE_ROWMATH_H
+
+#include "fa/Dialect/Tile/IR/Tile.h"
+#include "fa/Support/Int.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+namespace mlir::fa {
+
+using tile::Combiner;
+
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+constexpr auto kApproximate = arith::FastMathFlags::afn;
+
+/// Builds a fragment in the layout of `like` that is `scalar` throughout.
+inline Value splat(IRBuilder &b, Value scalar, Value like) {
+  return tensor::SplatOp::create(
+      b, scalar,
+      cast<RankedTensorType>(like.getType()).clone(scalar.getType()));
+}
+
+inline tile::BroadcastOp spread(IRBuilder &b, Value rows, Value like) {
+  return tile::BroadcastOp::create(b, like.getType(), rows, kColumnAxis);
+}
+
+inline Value reduceRows(IRBuilder &b, Combiner combiner, Value source,
+                        bool inThread = false) {
+  return tile::ReduceOp::create(b, combiner, source, kColumnAxis, inThread);
+}
+
+inline arith::CmpFOp compare(IRBuilder &b, arith::CmpFPredicate predicate,
+                             Value lhs, double rhs) {
+  return arith::CmpFOp::create(b, predicate, lhs,
+                               buildFloat(b, lhs.getType(), rhs));
+}
+
+/// Builds `test == special ? 0 : value`.
+inline Value zeroWhere(IRBuilder &b, Value test, double special, Value value) {
+  return arith::SelectOp::create(
+      b, compare(b, arith::CmpFPredicate::OEQ, test, special),
+      buildFloat(b, value.getType(), 0), value);
+}
+
+} // namespace mlir::fa
+
+#endif // FA_CONVERSION_FATOTILE_ROWMATH_H
