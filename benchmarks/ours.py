@@ -18,8 +18,8 @@ from workloads import Workload
 TARGET = "sm_90a"
 PAGE_SIZES = (1, 16, 64, 256)
 SPLIT_SCHEDULE = (
-    "#fa.schedule<queries = 64, keys = 64, groups = 1, heads = {heads}, residents = 2, "
-    "staging = 0, reduce = {reduce}>"
+    "#fa.schedule<queries = 16, keys = 64, groups = 1, heads = {heads}, slices = 4, "
+    "residents = 2, overlap = false, rescale_threshold = 8, staging = 0, reduce = {reduce}>"
 )
 
 

@@ -99,7 +99,7 @@ def SerializePass : Pass<"fa-serialize", "::mlir::ModuleOp"> {
 //===----------------------------------------------------------------------===//
 
 def ConvertFAToLinalgPass : Pass<"convert-fa-to-linalg"> {
-  let summary = "Rewrite `fa.attention` as upstream ops on tensors";
+  let summary = "Rewrite the ops on tensors as upstream ops on tensors";
   let description = [{
     Builds `scf.for` loops over the batch, the heads and blocks of 32 query
     rows, around `linalg.generic` ops that compute in f64. Only one block's
@@ -112,7 +112,7 @@ def ConvertFAToLinalgPass : Pass<"convert-fa-to-linalg"> {
 }
 
 def BuildHostKernelsPass : Pass<"fa-build-host-kernels", "::mlir::ModuleOp"> {
-  let summary = "Move each `fa.attention` into a kernel for the target `cpu`";
+  let summary = "Move each op on tensors into a kernel for the target `cpu`";
   let description = [{
     The kernel is a function on strided memrefs, in a module of its own, and is
     the plan of an `fa.entry`. An `fa.dispatch` of that entry takes the op's

@@ -45,6 +45,7 @@ def test_roles_overlap_and_turns(device, producer, overlap, turns, stages):
         {"late_rescale": True, "rescale_threshold": 4, "producer": False},
         {"staging": 0},
         {"order": "folded"},
+        {"order": "hardware"},
     ],
     ids=lambda fields: schedule(**fields),
 )

@@ -24,6 +24,8 @@ constexpr StringLiteral kStartsEarlyAttrName = "fa.starts_early";
 /// the host's best guess: their mean, or the room that they have.
 struct CallSizes {
   std::string batch, heads, queries, keys;
+  /// The rows of a page, or 0.
+  std::string pageSize = "0";
 
   /// Returns the formula for the query tiles of such a call.
   std::string getTiles(ScheduleAttr schedule) const;

@@ -19,7 +19,7 @@ public:
 
   /// Returns how many items this block gets.
   Int getCount() const {
-    if (order == WorkOrder::Linear)
+    if (order != WorkOrder::Folded)
       return (total - block + blocks - 1) / blocks;
     Int last = isRestPaired().select((getRest() - block * 2).max(0).min(2),
                                      (getRest() - block).max(0).min(1));
@@ -28,7 +28,7 @@ public:
 
   /// Returns this block's item number `index`.
   Int getItem(Int index) const {
-    if (order == WorkOrder::Linear)
+    if (order != WorkOrder::Folded)
       return index * blocks + block;
     Int paired = (index < getFullRounds() * 2) | isRestPaired();
     return index / 2 * 2 * blocks + paired.select(block * 2 + index % 2, block);

@@ -51,6 +51,10 @@ static SmallVector<Proposal> proposePrefill(const Problem &problem) {
     fields.heads = std::gcd(problem.group, kWarpRows);
   if (problem.triangular && !problem.ragged)
     fields.order = WorkOrder::Folded;
+  // A server's batch mixes short tiles with very long ones, which no fixed
+  // order evens out.
+  if (problem.ragged && problem.sizes.pageSize != "0")
+    fields.order = WorkOrder::Hardware;
   if (getDepth(problem) > 64 || problem.batchInvariant)
     return {{fields.get(context)}};
   // Short sequences are mostly start and end, which a second block covers.
@@ -80,11 +84,13 @@ static SmallVector<Proposal> proposePrefill(const Problem &problem) {
 
 /// One group, for calls that memory bounds. Two such blocks on a processor
 /// cover each other's start and end.
-static ScheduleAttr getDecode(const Problem &problem, Reduction reduce) {
-  return ScheduleFields{.queries = kMmaRows,
+static ScheduleAttr getDecode(const Problem &problem, int64_t rows,
+                              Reduction reduce) {
+  return ScheduleFields{.queries = rows,
                         .keys = getDepth(problem) > 64 ? 64 : 128,
                         .groups = 1,
-                        .heads = getPackedHeads(problem, kMmaRows),
+                        .heads = getPackedHeads(problem, rows),
+                        .slices = kMmaRows / rows,
                         .residents = getDepth(problem) > 128 ? 1 : 2,
                         .overlap = false,
                         .rescaleThreshold = 8,
@@ -102,38 +108,55 @@ static ScheduleAttr getWideSplit(const Problem &problem) {
 }
 
 SmallVector<Proposal> nvidia::proposeHopperSchedules(const Problem &problem) {
-  ScheduleAttr decode = getDecode(problem, Reduction::Cluster),
-               wideSplit = getWideSplit(problem);
-  if (problem.splits > 1) {
-    if (problem.batchInvariant ||
-        problem.splits > getHopper().getResources().maxCluster)
-      return {{wideSplit}};
-    return {{decode, formatv("device.cluster_size >= {0}", problem.splits)},
-            {wideSplit}};
-  }
+  const Resources &resources = getHopper().getResources();
+  ScheduleAttr wideSplit = getWideSplit(problem);
+  if (problem.splits > resources.maxCluster ||
+      (problem.splits > 1 && problem.batchInvariant))
+    return {{wideSplit}};
   if (problem.batchInvariant)
     return proposePrefill(problem);
 
   const CallSizes &sizes = problem.sizes;
+  auto fits = [&](ScheduleAttr schedule) -> std::string {
+    return formatv("{0} <= {1}", sizes.queries, schedule.getPositions());
+  };
+  // A tile of one warp's rows where that holds a key head's queries, else of a
+  // group's.
+  SmallVector<ScheduleAttr> decodes = {
+      getDecode(problem, kMmaRows, Reduction::Cluster)};
+  if (problem.group <= kWarpRows)
+    decodes.insert(decodes.begin(),
+                   getDecode(problem, kWarpRows, Reduction::Cluster));
+
   SmallVector<Proposal> proposals;
-  std::string isShort =
-      formatv("{0} <= {1}", sizes.queries, decode.getPositions());
-  if (problem.splits == 0) {
-    // A cluster's merge is the quicker, until the sequences are so few and long
-    // that more blocks than it has pay off. Gathering makes a block slower.
-    proposals.push_back(
-        {getDecode(problem, Reduction::Workspace),
-         formatv("{0} && {1} >= {2} && 2 * {3} * {4} <= device.processors",
-                 isShort, sizes.keys, problem.gathers ? 8192 : 16384,
-                 sizes.getTiles(decode),
-                 getHopper().getResources().usualCluster)});
-    // Clusters of blocks this large do not all fit on the device at once.
-    proposals.push_back(
-        {wideSplit,
-         formatv("!({0}) && {1} >= 2048 && 2 * {2} <= device.processors",
-                 isShort, sizes.keys, sizes.getTiles(wideSplit))});
+  if (problem.splits > 1) {
+    for (ScheduleAttr decode : decodes)
+      proposals.push_back(
+          {decode, formatv("device.cluster_size >= {0} && {1}", problem.splits,
+                           decode == decodes.back() ? "1" : fits(decode))});
+    proposals.push_back({wideSplit});
+    return proposals;
   }
-  proposals.push_back({decode, isShort});
+
+  // A cluster's merge is the quicker, until the sequences are so few and long
+  // that more blocks than a cluster has pay off. That is sooner where small
+  // pages must be gathered.
+  if (problem.splits == 0) {
+    ScheduleAttr decode =
+        getDecode(problem, decodes.front().getQueries(), Reduction::Workspace);
+    proposals.push_back(
+        {decode, formatv("{0} && {1} >= 16384 - 8192 * ({4} % 16 != 0) && "
+                         "2 * {2} * {3} <= device.processors",
+                         fits(decode), sizes.keys, sizes.getTiles(decode),
+                         resources.usualCluster, sizes.pageSize)});
+  }
+  for (ScheduleAttr decode : decodes)
+    proposals.push_back({decode, fits(decode)});
+  // Clusters of blocks this large do not all fit on the device at once.
+  if (problem.splits == 0)
+    proposals.push_back(
+        {wideSplit, formatv("{0} >= 2048 && 2 * {1} <= device.processors",
+                            sizes.keys, sizes.getTiles(wideSplit))});
   llvm::append_range(proposals, proposePrefill(problem));
   return proposals;
 }

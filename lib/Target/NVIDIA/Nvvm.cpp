@@ -61,8 +61,7 @@ static void setKernelAbi(LLVM::LLVMFuncOp kernel) {
   if (!parameters)
     return;
   auto b = OpBuilder::atBlockBegin(&kernel.front());
-  if (auto schedule = kernel->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
-      schedule && !schedule.getNaive())
+  if (auto schedule = kernel->getAttrOfType<ScheduleAttr>(kScheduleAttrName))
     kernel->setAttr(
         NVVM::NVVMDialect::getMinctasmAttrName(),
         b.getI32IntegerAttr(static_cast<int32_t>(schedule.getResidents())));
@@ -120,9 +119,11 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  // Channel cursors leave memory first, before branches that update different
+  // ones are merged.
   llvm::ModulePassManager passes;
-  llvm::cantFail(
-      builder.parsePassPipeline(passes, "function(scalarizer),default<O2>"));
+  llvm::cantFail(builder.parsePassPipeline(
+      passes, "function(instsimplify,sroa,scalarizer),default<O2>"));
   passes.run(module, modules);
 }
 

@@ -88,7 +88,8 @@ LogicalResult nvidia::assemble(Location loc, StringRef ptx, const Chip &chip,
       return emitError(loc, "ptxas cannot keep the schedule; use fewer keys or "
                             "queries. It says: ")
              << line;
-  StringRef spills = findNumber(log, "([0-9]+) bytes spill stores");
+  // The frame holds spilled registers, and whatever never became registers.
+  StringRef spills = findNumber(log, "([0-9]+) bytes stack frame");
   if (spills != "0")
     emitWarning(loc, "kernel spills ")
         << spills

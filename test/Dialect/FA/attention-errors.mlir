@@ -210,3 +210,8 @@ func.func @f(%x: !t) {
 
 // expected-error @below {{a schedule that splits the keys is tiled, and has staging = 0 and order = linear}}
 #s = #fa.schedule<queries = 64, keys = 64, groups = 1, reduce = cluster>
+
+// -----
+
+// expected-error @below {{a schedule with slices is tiled, has staging = 0}}
+#s = #fa.schedule<queries = 16, keys = 64, groups = 1, slices = 4>

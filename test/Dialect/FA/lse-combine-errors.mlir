@@ -70,3 +70,21 @@ func.func @f(%o: !o, %l: !l, %x: !x) {
   %r:2 = fa.lse_combine ins(%o : !o) lses(%l : !l) outs(%x, %l : !x, !l)
   return
 }
+
+// -----
+
+func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<8>) {
+  // expected-error @below {{expected 'outs', or else tiles whose rows the slices share}}
+  %r:2 = fa.lse_combine ins(%o : tensor<8x8xf32>) lses(%stats : !fa.row_stats<8>) {slices = 3}
+  return
+}
+
+// -----
+
+!o = tensor<?x4x64xf16>
+!lse = tensor<4x?xf32>
+func.func @f(%o: !o, %lse: !lse) {
+  // expected-error @below {{has 'outs', so its parts are whole and normalised}}
+  %r:2 = fa.lse_combine ins(%o : !o) lses(%lse : !lse) outs(%o, %lse : !o, !lse) {slices = 2}
+  return
+}

@@ -161,3 +161,13 @@ func.func @f(%x: !t, %lengths: tensor<?xi32>, %table: tensor<?x?xi32>) {
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, producer = false>)
   return
 }
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{schedule has 2 slices, but sm_90a needs a divisor of the groups}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 32, keys = 64, groups = 1, slices = 2, staging = 0>)
+  return
+}

@@ -48,7 +48,8 @@ static StringRef addKernel(EntryOp entry, SymbolTable &symbols, StringRef kind,
 static std::string getBlockCount(ScheduleAttr schedule,
                                  const std::string &items) {
   // The blocks of a cluster meet once, so each takes one item.
-  if (schedule.getReduce() == Reduction::Cluster)
+  if (schedule.getReduce() == Reduction::Cluster ||
+      schedule.getOrder() == WorkOrder::Hardware)
     return items;
   // Tiled blocks fill a processor and stay. Naive blocks are small, and hide
   // latency by their number.

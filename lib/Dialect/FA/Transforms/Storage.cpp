@@ -39,8 +39,10 @@ CallSizes fa::getCallSizes(AttentionOp op) {
   }
   if (op.getKvOffsets())
     sizes.keys = formatv("ceildiv(k.size0, {0})", batch);
-  if (op.getPageTable())
+  if (op.getPageTable()) {
     sizes.keys = kPagedCapacity;
+    sizes.pageSize = "k.size1";
+  }
   return sizes;
 }
 

@@ -22,7 +22,8 @@ def FA_AlignmentAttr : I32EnumAttr<"Alignment", "the first query's position", [
 
 def FA_WorkOrder : I32Enum<"WorkOrder", "the order of the query tiles", [
     I32EnumCase<"Linear", 0, "linear">,
-    I32EnumCase<"Folded", 1, "folded">]> {
+    I32EnumCase<"Folded", 1, "folded">,
+    I32EnumCase<"Hardware", 2, "hardware">]> {
   let cppNamespace = "::mlir::fa";
 }
 
@@ -105,7 +106,8 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
       "0 stores from registers (default 64)">:$staging,
     DefaultValuedParameter<"WorkOrder", "WorkOrder::Linear",
       "`folded` pairs a head's last query tile with its first, and so on, "
-      "which evens out a triangular mask (default `linear`)">:$order,
+      "which evens out a triangular mask; `hardware` gives each tile a block, "
+      "which starts when a processor is free (default `linear`)">:$order,
     DefaultValuedParameter<"Reduction", "Reduction::None",
       "split the keys among blocks, and merge them within a `cluster` or "
       "through the `workspace` (default `none`)">:$reduce
