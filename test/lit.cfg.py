@@ -1,4 +1,3 @@
-# ruff: noqa: F821 (lit provides `config`)
 import os
 from pathlib import Path
 

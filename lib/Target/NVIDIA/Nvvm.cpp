@@ -13,8 +13,10 @@
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRefMemorySlot.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "mlir/Transforms/Passes.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -35,11 +37,16 @@ void nvidia::getNvvmDialects(DialectRegistry &registry) {
   OpPassManager pm;
   buildNvvmPipeline(pm);
   pm.getDependentDialects(registry);
+  memref::registerMemorySlotExternalModels(registry);
   registerNVVMDialectTranslation(registry);
 }
 
 void nvidia::buildNvvmPipeline(OpPassManager &pm) {
   pm.addPass(createSCFToControlFlowPass());
+  // Channel cursors leave memory now. The GPU pass merges blocks that update
+  // different ones, after which LLVM can no longer tell them apart.
+  pm.addPass(createSROA());
+  pm.addPass(createMem2Reg());
   // Before the GPU pass, which would call libdevice for a plain max or fma.
   pm.addPass(createArithToLLVMConversionPass());
   pm.addPass(createConvertMathToLLVMPass());
@@ -119,11 +126,9 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
-  // Channel cursors leave memory first, before branches that update different
-  // ones are merged.
   llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(
-      passes, "function(instsimplify,sroa,scalarizer),default<O2>"));
+  llvm::cantFail(
+      builder.parsePassPipeline(passes, "function(scalarizer),default<O2>"));
   passes.run(module, modules);
 }
 
