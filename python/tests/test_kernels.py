@@ -117,8 +117,9 @@ def test_nan_in_a_hidden_key(device, kernel):
 @each_depth
 @pytest.mark.parametrize("out_dtype", [BF16, F32])
 @pytest.mark.parametrize("kind", ["peaked", "rising", "slowly rising", "outliers"])
-def test_hard_inputs(device, kind, depth, out_dtype):
-    q, k, v = normal(64, 900, depth)
+@pytest.mark.parametrize(("q_len", "plan"), [(4, "cluster"), (70, "tiled")])
+def test_hard_inputs(device, q_len, plan, kind, depth, out_dtype):
+    q, k, v = normal(q_len, 900, depth)
     if kind == "peaked":
         q *= 8
     elif kind == "outliers":
@@ -127,7 +128,7 @@ def test_hard_inputs(device, kind, depth, out_dtype):
     else:
         q[..., 0] = math.sqrt(depth)
         k[..., 0] = np.linspace(0, 200 if kind == "rising" else 30, 900)[:, None]
-    device.check(q, k, v, out_dtype=out_dtype)
+    device.check(q, k, v, out_dtype=out_dtype, plan=plan)
 
 
 @each_kernel

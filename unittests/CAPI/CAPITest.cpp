@@ -96,9 +96,9 @@ TEST_F(CAPI, RefusesMalformedCalls) {
   ASSERT_FALSE(faCompile(kSource, &kForHost, &compilation) || loadBundle() ||
                faDeviceCreateHost(&device) ||
                faExecutableCreate(bundle, "small", device, &executable));
-  FaArgument arguments[40] = {{.type = 77}};
+  FaArgument arguments[90] = {{.type = 77}};
   for (auto [count, message] : {std::pair(size_t(5), "unknown type 77"),
-                                {40, "no entry takes 40 arguments"}}) {
+                                {90, "no entry takes 90 arguments"}}) {
     FaCall call = {arguments, count};
     EXPECT_EQ(faExecutableLaunch(executable, &call, nullptr),
               FaStatusInvalidArgument);

@@ -79,9 +79,9 @@ TEST_F(ClusterTest, NeedsEachBarrier) {
   expectError(replace(body, kArrive, ""), "waits without having arrived");
   expectError(replace(body, "arrive.aligned", "arrive.relaxed.aligned"),
               "cluster .*thread [0-9]+ of rank .*wrote .*a race");
-  EXPECT_EQ(run(replace(body, "barrier.cluster.arrive.aligned",
-                        "fence.release.sync_restrict::shared::cta.cluster; "
-                        "barrier.cluster.arrive.relaxed.aligned")),
+  EXPECT_EQ(run(replace(body, kArrive,
+                        "ptx fence.release.sync_restrict::shared::cta.cluster; "
+                        "barrier.cluster.arrive.relaxed.aligned;")),
             "");
   expectError(replace(body, kLeave, ""), "from exiting");
   expectError(replace(body, "arrive.release", "arrive.relaxed"),

@@ -50,7 +50,7 @@ static const std::string kManifest =
     R"j({"scalar":{"argument":"alpha"}},{"tensor_map":{"type":"f16",)j"
     R"j("address":"x.address","sizes":["8","x.size0"],)j"
     R"j("byte_strides":["x.stride0 * 2"],"box":[8,4],"swizzle_bytes":128}})j"
-    R"j(]}]}]}],"modules":[[{"format":"ptx","offset":0,"bytes":3},)j"
+    R"j(],"start":"in-order"}]}]}],"modules":[[{"format":"ptx","offset":0,"bytes":3},)j"
     R"j({"format":"cubin","offset":3,"bytes":6}]]})j";
 static const std::string kCode("ptxcu\0bin", 9);
 

@@ -24,7 +24,6 @@
 using namespace fa_mlir::emulator;
 using namespace fa_mlir::emulator::nvidia;
 using llvm::StringRef;
-using llvm::Twine;
 
 static constexpr unsigned kRows = 64;
 static constexpr unsigned kRowsPerWarp = 16;

@@ -33,8 +33,16 @@ func.func @f(%o: !o, %l: !l) {
 !o = tensor<2x?x4x64xf16>
 !l = tensor<2x4x?xf32>
 func.func @f(%o: !o, %l: !l) {
-  // expected-error @below {{expects 'outs', or else tiles of f32 of one shape with an LSE for each row}}
+  // expected-error @below {{expected 'outs', or else tiles whose rows the slices share}}
   %r:2 = fa.lse_combine ins(%o : !o) lses(%l : !l)
+  return
+}
+
+// -----
+
+func.func @f(%o: tensor<8x8xf32>, %l: tensor<4xf32>) {
+  // expected-error @below {{expects 'outs', or else tiles of f32 of one shape with an LSE for each row}}
+  %r:2 = fa.lse_combine ins(%o : tensor<8x8xf32>) lses(%l : tensor<4xf32>)
   return
 }
 
@@ -75,6 +83,7 @@ func.func @f(%o: !o, %l: !l, %x: !x) {
 
 func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<8>) {
   // expected-error @below {{expected 'outs', or else tiles whose rows the slices share}}
+  // expected-error @below {{failed to infer returned types}}
   %r:2 = fa.lse_combine ins(%o : tensor<8x8xf32>) lses(%stats : !fa.row_stats<8>) {slices = 3}
   return
 }
