@@ -4,5 +4,5 @@ configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 add_custom_target(check-fa
   COMMAND ${FA_LIT} -sv ${CMAKE_CURRENT_BINARY_DIR}
   USES_TERMINAL)
-add_dependencies(check-fa fa-compile fa-lsp-server fa-opt fa-run fa_mlir
-  fa_mlir_runtime FAPlugin)
+add_dependencies(check-fa fa-compile fa-lsp-server fa-opt fa-run fa-tune
+  fa_mlir fa_mlir_runtime FAPlugin)

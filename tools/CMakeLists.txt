@@ -2,7 +2,13 @@ fa_add_tool(fa-opt fa-opt/fa-opt.cpp LINK FACompiler)
 fa_add_tool(fa-lsp-server fa-lsp-server/fa-lsp-server.cpp LINK FACompiler)
 fa_add_tool(fa-compile fa-compile/fa-compile.cpp fa-compile/Header.cpp
   LINK FACompiler)
-add_subdirectory(fa-run)
+fa_add_tool(fa-run fa-run/fa-run.cpp LINK FACompiler FAHarness)
+fa_add_tool(fa-tune fa-tune/fa-tune.cpp LINK FATuner)
+# A Vulkan driver may bring its own LLVM, and must not find our instantiations
+# of that one's templates.
+foreach(tool fa-run fa-tune)
+  target_link_options(${tool} PRIVATE LINKER:--exclude-libs,ALL)
+endforeach()
 
 add_library(FAPlugin MODULE fa-plugin/fa-plugin.cpp)
 target_compile_definitions(FAPlugin PRIVATE FA_VERSION="${PROJECT_VERSION}")

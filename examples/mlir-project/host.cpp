@@ -26,13 +26,10 @@ int main(int argc, char **argv) {
       b, "causal", b.getFunctionType({type, type, type, type}, type));
   b.setInsertionPointToEnd(function.addEntryBlock());
 
-  // The operands are Q, K, V and the output's destination, and none of the
-  // optional ones.
-  fa::AttentionOp::Properties properties = {};
-  std::fill_n(properties.operandSegmentSizes.begin(), 4, 1);
-  properties.named_mask = fa::CausalAttr::get(&context);
-  auto attention =
-      fa::AttentionOp::create(b, type, function.getArguments(), properties);
+  ValueRange tensors = function.getArguments();
+  auto attention = fa::AttentionOp::create(
+      b, tensors[0], tensors[1], tensors[2],
+      /*output=*/tensors[3], fa::CausalAttr::get(&context));
   func::ReturnOp::create(b, attention.getResults());
 
   PassManager pm(&context);

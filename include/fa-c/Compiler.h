@@ -31,6 +31,8 @@ typedef struct FaCompileOptions {
   const char *schedule;
   /// The path of NVIDIA's assembler, instead of a search for it.
   const char *ptxas;
+  /// The path of a tuning file, or its text.
+  const char *tuning;
   /// An `FaEmit`.
   uint32_t emit;
 } FaCompileOptions;

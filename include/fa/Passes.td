@@ -37,10 +37,16 @@ def BuildKernelsPass : Pass<"fa-build-kernels", "::mlir::ModuleOp"> {
   let options = [
     Option<"target", "target", "std::string", [{""}], "The GPU's name">,
     Option<"schedule", "schedule", "std::string", [{""}],
-           "An #fa.schedule for the ops that have none">
+           "An #fa.schedule for the ops that have none">,
+    Option<"tuning", "tuning", "std::string", [{""}],
+           "The path of a tuning file, or its text">,
+    Option<"timeline", "timeline", "bool", "false",
+           "(internal) Make tiled kernels record when their roles wait">
   ];
   let dependentDialects = ["::mlir::fa::tile::TileDialect",
-    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect", "::mlir::math::MathDialect",
+    "::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::math::MathDialect",
     "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }
 
@@ -105,9 +111,11 @@ def ConvertFAToLinalgPass : Pass<"convert-fa-to-linalg"> {
     Builds `scf.for` loops over the batch, the heads and blocks of 32 query
     rows, around `linalg.generic` ops that compute in f64. Only one block's
     scores exist at a time. A schedule on the op is ignored. As in `linalg`,
-    dynamic sizes are assumed to agree.
+    dynamic sizes are assumed to agree. An op on memrefs becomes the same on
+    tensor views of them, which must be bufferized again.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect",
     "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
     "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }

@@ -1,6 +1,6 @@
 fa_add_library(FACAPIRuntime Embedded.cpp Runtime.cpp LINK FARuntime)
 fa_add_library(FACAPICompiler Compiler.cpp HostDevices.cpp MetalDevice.cpp
-  USES MLIR LINK FACAPIRuntime FACompiler FAEmulator FAHost)
+  Tuner.cpp USES MLIR LINK FACAPIRuntime FACompiler FAEmulator FAHost FATuner)
 
 # libfa_mlir_runtime.so launches bundles and has no LLVM in it.
 add_library(fa_mlir_runtime SHARED $<TARGET_OBJECTS:FACAPIRuntime>)

@@ -69,7 +69,8 @@ static Result<std::string> diagnose(StringRef source, Action action) {
 static mlir::fa::CompileOptions translate(const FaCompileOptions &options) {
   return {.target = options.target,
           .schedule = options.schedule ? options.schedule : "",
-          .ptxas = options.ptxas ? options.ptxas : ""};
+          .ptxas = options.ptxas ? options.ptxas : "",
+          .tuning = options.tuning ? options.tuning : ""};
 }
 
 static LogicalResult emit(ModuleOp module, const FaCompileOptions &options,

@@ -44,7 +44,7 @@ static SmallVector<NamedOperand> getNamedOperands(Operation *op) {
 /// whatever defines one. Only the contents of an output do not matter.
 static LogicalResult checkOperands(Operation *op) {
   for (const auto &[name, value, isOutput, isStrided] : getNamedOperands(op))
-    if (!isOutput && isa<TensorType>(value.getType()) &&
+    if (!isOutput && isa<ShapedType>(value.getType()) &&
         !isa<BlockArgument>(value))
       return suggestPipeline(op->emitError()
                              << name << " is the result of '"

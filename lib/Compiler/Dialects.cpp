@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "fa/Compiler/Compiler.h"
+#include "fa/Dialect/FA/Transforms/Buffers.h"
 #include "fa/Dialect/FA/Transforms/Interfaces.h"
 #include "fa/Target/Target.h"
 
@@ -60,6 +61,7 @@ void fa::registerDialects(DialectRegistry &registry) {
                   memref::MemRefDialect, scf::SCFDialect, tensor::TensorDialect,
                   ub::UBDialect, vector::VectorDialect>();
   registerBufferization(registry);
+  fa::registerBufferizableOpInterfaceExternalModels(registry);
   registerInterfaceExternalModels(registry);
   arith::registerConvertArithToLLVMInterface(registry);
   cf::registerConvertControlFlowToLLVMInterface(registry);

@@ -25,23 +25,23 @@ namespace mlir::fa {
 using namespace mlir;
 using namespace mlir::fa;
 
-/// Replaces `entry` with a function on tensors that calls the runtime.
+/// Replaces `entry` with a function that calls the runtime. It takes `inputs`,
+/// which are tensors or memrefs.
 ///
 /// Bufferization sees an access where a tensor becomes a buffer, not where the
 /// runtime uses that buffer. In the caller's code, CSE or hoisting would pull
 /// the two apart; a function that is never inlined keeps them together, and its
 /// calls bufferize like any op in destination-passing style.
-static void replaceWithFunction(EntryOp entry,
+static void replaceWithFunction(EntryOp entry, TypeRange inputs,
                                 const ::fa_mlir::runtime::Entry &packed,
                                 RuntimeCalls &runtime, SymbolTable &symbols) {
-  SmallVector<Type> inputs, results;
+  SmallVector<Type> results;
   SmallVector<unsigned> outputs;
-  for (auto declared : entry.getOps<DeclareOp>()) {
-    if (declared.getOutput()) {
-      outputs.push_back(inputs.size());
+  for (auto [index, declared] : llvm::enumerate(entry.getOps<DeclareOp>())) {
+    if (declared.getOutput() && isa<TensorType>(inputs[index])) {
+      outputs.push_back(index);
       results.push_back(declared.getType());
     }
-    inputs.push_back(declared.getType());
   }
   ImplicitLocOpBuilder b(entry.getLoc(), entry);
   auto function = func::FuncOp::create(b, entry.getSymName(),
@@ -117,9 +117,16 @@ static LogicalResult embedBundle(ModuleOp module) {
   if (failed(runtime))
     return failure();
 
+  DenseMap<Operation *, SmallVector<Type>> inputs;
+  for (EntryOp entry : entries)
+    for (auto declared : entry.getOps<DeclareOp>())
+      inputs[entry].push_back(declared.getType());
   module.walk([&](DispatchOp op) {
-    if (SymbolTable::getNearestSymbolTable(op) == module)
-      replaceWithCall(op);
+    if (SymbolTable::getNearestSymbolTable(op) != module)
+      return;
+    inputs[symbols.lookup(op.getEntry())] =
+        llvm::to_vector(op.getOperandTypes());
+    replaceWithCall(op);
   });
   llvm::SetVector<Operation *> kernels;
   for (auto [entry, packed] :
@@ -127,7 +134,7 @@ static LogicalResult embedBundle(ModuleOp module) {
     entry.walk([&](fa::LaunchOp launch) {
       kernels.insert(symbols.lookup(launch.getKernel()));
     });
-    replaceWithFunction(entry, packed, *runtime, symbols);
+    replaceWithFunction(entry, inputs[entry], packed, *runtime, symbols);
   }
   retire(kernels.getArrayRef(), symbols);
   return success();

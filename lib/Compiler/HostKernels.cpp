@@ -6,6 +6,7 @@
 
 #include "Host.h"
 
+#include "fa/Dialect/FA/Transforms/Buffers.h"
 #include "fa/Dialect/FA/Transforms/Entry.h"
 #include "fa/Dialect/FA/Transforms/Regions.h"
 #include "fa/Passes.h"
@@ -150,7 +151,7 @@ struct BuildHostKernels : fa::impl::BuildHostKernelsPassBase<BuildHostKernels> {
     });
     SymbolTable symbols(getOperation());
     for (DescriptionOpInterface op : ops)
-      if (failed(outline(op, symbols)))
+      if (failed(outline(viewAsTensors(op), symbols)))
         return signalPassFailure();
   }
 };

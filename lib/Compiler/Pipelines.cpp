@@ -38,7 +38,8 @@ static void addHostPasses(OpPassManager &pm, Level last) {
 
 static void addGPUPasses(OpPassManager &pm, const CompileOptions &options,
                          Level last) {
-  pm.addPass(createBuildKernelsPass({options.target, options.schedule}));
+  pm.addPass(createBuildKernelsPass(
+      {options.target, options.schedule, options.tuning, options.timeline}));
   if (options.onlyPlan)
     pm.addPass(createKeepPlanPass(*options.onlyPlan));
   OpPassManager &kernels = pm.nest<gpu::GPUModuleOp>();
@@ -79,6 +80,8 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> schedule{
       *this, "schedule",
       llvm::cl::desc("An #fa.schedule for the ops that have none")};
+  Option<std::string> tuning{*this, "tuning",
+                             llvm::cl::desc("The path of a tuning file")};
   Option<Level> last{
       *this, "stop-at", llvm::cl::desc("The level to stop at"),
       llvm::cl::init(Level::Assembly),
@@ -95,7 +98,10 @@ void fa::registerPassesAndPipelines() {
   PassPipelineRegistration<PipelineOptions>(
       "fa-lower-to-target", "Compile each fa.attention for a target",
       [](OpPassManager &pm, const PipelineOptions &options) {
-        buildLowerToTargetPipeline(pm, {options.target, options.schedule},
+        buildLowerToTargetPipeline(pm,
+                                   {.target = options.target,
+                                    .schedule = options.schedule,
+                                    .tuning = options.tuning},
                                    options.last);
         if (!options.last.hasValue())
           pm.addPass(createEmbedBundlePass());

@@ -25,6 +25,7 @@ fa_add_library(FAConversion
   TileToThreads/Lockstep.cpp
   TileToThreads/Memory.cpp
   TileToThreads/Opaque.cpp
+  TileToThreads/Prefetch.cpp
   TileToThreads/Reads.cpp
   TileToThreads/ReduceScatter.cpp
   TileToThreads/Rows.cpp
@@ -33,4 +34,5 @@ fa_add_library(FAConversion
   TileToThreads/Thread.cpp
   TileToThreads/TileLists.cpp
   TileToThreads/TileToThreads.cpp
+  TileToThreads/Timeline.cpp
   USES MLIR LINK FAAnalysis FADialects FATarget FATransforms)

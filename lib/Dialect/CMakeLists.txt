@@ -1,6 +1,7 @@
 fa_add_library(FADialects
   FA/IR/FADescriptionOps.cpp
   FA/IR/FADialect.cpp
+  FA/IR/FAEffects.cpp
   FA/IR/FAMasks.cpp
   FA/IR/FAOps.cpp
   Tile/IR/TileDialect.cpp
@@ -12,10 +13,12 @@ fa_add_library(FADialects
 fa_add_library(FATransforms
   FA/Transforms/Algorithm.cpp
   FA/Transforms/BindParameters.cpp
+  FA/Transforms/Buffers.cpp
   FA/Transforms/BuildKernels.cpp
   FA/Transforms/Combine.cpp
   FA/Transforms/Entry.cpp
   FA/Transforms/Interfaces.cpp
+  FA/Transforms/Problem.cpp
   FA/Transforms/QueryTile.cpp
   FA/Transforms/Regions.cpp
   FA/Transforms/Storage.cpp

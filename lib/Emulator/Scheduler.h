@@ -54,6 +54,8 @@ public:
   /// Returns a seeded number below `count`.
   size_t choose(size_t count) { return random() % count; }
 
+  uint64_t getTurn() const { return turn; }
+
   /// Counts a step towards the limit that stops endless loops.
   void step(Thread &thread) {
     if (stepsLeft-- == 0)

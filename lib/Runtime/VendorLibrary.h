@@ -43,6 +43,8 @@ struct Library {
   Code (*recordEvent)(Event, Stream);
   Code (*waitForEvent)(Event);
   Code (*getElapsedTime)(float *, Event, Event);
+  /// May be null.
+  Code (*launchHostFunction)(Stream, void (*)(void *), void *) = nullptr;
 };
 
 /// Looks functions up in what `dlopen` returned.

@@ -31,6 +31,7 @@ fa_add_library(FATarget
   Proposals.cpp
   Schedule.cpp
   Targets.cpp
+  Tuning.cpp
   Vulkan/Backend.cpp
   Vulkan/Instructions.cpp
   Vulkan/Loops.cpp

@@ -27,6 +27,14 @@ std::string CallSizes::getTiles(ScheduleAttr schedule) const {
                        schedule.getHeads(), queries, schedule.getPositions());
 }
 
+std::string fa::getLargeClusterGuard(const Target &target,
+                                     ScheduleAttr schedule,
+                                     const Problem &problem) {
+  return llvm::formatv("{0} >= 4096 && {1} * {2} <= device.processors",
+                       problem.sizes.keys, 2 * target.getResources().maxCluster,
+                       problem.sizes.getTiles(schedule));
+}
+
 std::string fa::getSplits(const Target &target, ScheduleAttr schedule,
                           const Problem &problem) {
   if (problem.splits && schedule.getReduce() != Reduction::None)
@@ -40,8 +48,10 @@ std::string fa::getSplits(const Target &target, ScheduleAttr schedule,
   std::string tiles = problem.sizes.getTiles(schedule),
               most = std::to_string(kMaxSplits);
   if (schedule.getReduce() == Reduction::Cluster) {
-    most =
-        llvm::formatv("min(device.cluster_size, {0})", resources.usualCluster);
+    most = llvm::formatv("min(device.cluster_size, {0} + {1} * ({2}))",
+                         resources.usualCluster,
+                         resources.maxCluster - resources.usualCluster,
+                         getLargeClusterGuard(target, schedule, problem));
     if (resources.clusterPercent < 100)
       most =
           llvm::formatv("min({0}, max(2, device.processors * {1} / 100 / {2}))",
@@ -279,6 +289,11 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError()
            << "a schedule for ragged, padded, paged or FP8 keys needs "
               "producer = true";
+  if (schedule.getPrefetch() &&
+      (!schedule.getProducer() || !problem.isPredictable()))
+    return emitError()
+           << "a schedule with prefetch needs producer = true, dense "
+              "tensors, and a mask with a closed form that reads none";
   if ((schedule.getCorrection() || schedule.getScoreStages() > 1) &&
       !target.getTensorMemory())
     return emitError() << "correction and score_stages are for tensor memory, "

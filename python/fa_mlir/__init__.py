@@ -7,6 +7,7 @@ from fa_mlir._compiler import targets
 from fa_mlir._errors import CompileError, DeviceError, PerformanceWarning
 from fa_mlir._kernel import Kernel
 from fa_mlir._runtime import Emulator
+from fa_mlir._tune import tune
 
 __all__ = [
     "CompileError",
@@ -21,4 +22,5 @@ __all__ = [
     "ops",
     "scores",
     "targets",
+    "tune",
 ]

@@ -1,10 +1,11 @@
 """The two ways in: call attention now, or compile it for later."""
 
 import numbers
+import os
 from collections.abc import Callable
 from typing import Any
 
-from fa_mlir import _arrays, _replay
+from fa_mlir import _arrays, _compiler, _replay
 from fa_mlir._arrays import Array
 from fa_mlir._description import Description, check_alignment, index_type, operand_type
 from fa_mlir._kernel import Kernel
@@ -163,12 +164,14 @@ def compile(  # noqa: A001
     target: str | None = None,
     schedule: str | None = None,
     emulator: Emulator | None = None,
+    tuning: str | os.PathLike[str] | None = None,
 ) -> Kernel:
     """Compiles every plan that `attention` could run, and loads them if the arrays are on a GPU.
 
     The arguments are those of `attention`. The arrays are only examples: their device, types,
     head counts and depths matter, and they may be empty. The kernel keeps the mask, the score's
-    modifiers, the sinks and the scales, for the calls that give none of their own.
+    modifiers, the sinks and the scales, for the calls that give none of their own. `tuning` is
+    a file from `tune`, instead of the one that `FA_MLIR_TUNING` may name.
     """
     storage = Storage(
         q_offsets=q_offsets,
@@ -187,7 +190,7 @@ def compile(  # noqa: A001
     description = _describe(
         inputs, align, scale, splits, batch_invariant, out_dtype, out, return_lse
     )
-    kernel = _build(description, inputs, scale, target, schedule, emulator)
+    kernel = _build(description, inputs, scale, target, schedule, emulator, tuning)
     kernel._prepare_all_plans(inputs.q.gpu)  # noqa: SLF001
     return kernel
 
@@ -235,10 +238,12 @@ def _build(
     target: str | None,
     schedule: str | None,
     emulator: Emulator | None,
+    tuning: str | os.PathLike[str] | None = None,
 ) -> Kernel:
     gpu = inputs.q.gpu
     target = choose_target(target, gpu)
     if schedule is not None and not isinstance(schedule, str):
         raise TypeError(f"'schedule' is a {type(schedule).__name__}, but must be a string")
     check_emulator(emulator, target, gpu)
-    return Kernel(description, target, schedule, scale, inputs.variant, emulator)
+    text = _compiler.default_tuning() if tuning is None else _compiler.read_tuning(tuning)
+    return Kernel(description, target, schedule, scale, inputs.variant, emulator, text)

@@ -49,21 +49,41 @@ def wheel_ptxas() -> str | None:
     return next((str(path) for path in paths if path.is_file()), None)
 
 
-class _Job(NamedTuple):
+def read_tuning(path: str | os.PathLike[str]) -> str:
+    """Returns the text of a tuning file, which must not change between one plan and the next."""
+    text = Path(path).read_text("utf-8-sig", errors="replace").lstrip()
+    if not text.startswith("{") or "\0" in text:
+        raise ValueError(f"{os.fspath(path)} is not a tuning file")
+    return text
+
+
+_read_tuning_once = functools.cache(read_tuning)
+
+
+def default_tuning() -> str:
+    path = os.getenv("FA_MLIR_TUNING")
+    return _read_tuning_once(path) if path else ""
+
+
+class Job(NamedTuple):
     """With the library, everything that decides the compiler's output."""
 
     source: str
     target: str
     schedule: str
     ptxas: str
+    tuning: str
+    """The text of a tuning file."""
     emit: str
 
     @classmethod
-    def of(cls, source: str, target: str, schedule: str | None, emit: str) -> "_Job":
+    def of(
+        cls, source: str, target: str, schedule: str | None, emit: str, tuning: str = ""
+    ) -> "Job":
         ptxas = None
         if target.startswith("sm_"):
             ptxas = os.getenv("FA_PTXAS", _toolkit_ptxas()) or wheel_ptxas()
-        return cls(source, target, schedule or "", ptxas or "", emit)
+        return cls(source, target, schedule or "", ptxas or "", tuning, emit)
 
     @property
     def options(self) -> CompileOptions:
@@ -71,6 +91,7 @@ class _Job(NamedTuple):
             self.target.encode(),
             self.schedule.encode(),
             os.fsencode(self.ptxas),
+            self.tuning.encode(),
             _EMITS.index(self.emit),
         )
 
@@ -79,9 +100,9 @@ class _Job(NamedTuple):
         return _cache.make_key(library().identity, *self._replace(ptxas=ptxas), plan)
 
 
-def compile_lazily(source: str, target: str, schedule: str | None) -> Bundle:
+def compile_lazily(source: str, target: str, schedule: str | None, tuning: str) -> Bundle:
     """Returns a bundle that compiles each plan at its first launch, unless that is on disk."""
-    job = _Job.of(source, target, schedule, "bundle")
+    job = Job.of(source, target, schedule, "bundle", tuning)
     options = LazyOptions(job.options)
     if cache := _cache.from_environment():
 
@@ -96,9 +117,11 @@ def compile_lazily(source: str, target: str, schedule: str | None) -> Bundle:
     return Bundle("faInternalBundleCreateLazy", source.encode(), options)
 
 
-def compile_text(source: str, target: str, schedule: str | None, emit: str) -> Compilation:
+def compile_text(
+    source: str, target: str, schedule: str | None, emit: str, tuning: str = ""
+) -> Compilation:
     """Compiles MLIR text to a bundle, or to the text of one of `LEVELS`."""
-    job = _Job.of(source, target, schedule, emit)
+    job = Job.of(source, target, schedule, emit, tuning)
     cache, key = _cache.from_environment(), job.key()
     contents = cache.load(key) if cache else None
     if contents is None:
@@ -111,7 +134,7 @@ def compile_text(source: str, target: str, schedule: str | None, emit: str) -> C
     return Compilation(output, report.decode())
 
 
-def _compile(job: _Job) -> tuple[bytes, bytes, bytes]:
+def _compile(job: Job) -> tuple[bytes, bytes, bytes]:
     """Returns the diagnostics, the report and the output."""
     api = library()
     handle, size = ctypes.c_void_p(), ctypes.c_size_t()

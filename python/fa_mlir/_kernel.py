@@ -50,8 +50,9 @@ class Kernel:
         scale: float | None,
         variant: Variant,
         emulator: Emulator | None,
+        tuning: str = "",
     ) -> None:
-        self._program = get_program(description, target, schedule)
+        self._program = get_program(description, target, schedule, tuning)
         self._description, self._scale, self._emulator = description, scale, emulator
         self._variant = variant
         self._index_types = {name: type_.dtype for name, type_ in description.indices}
@@ -224,6 +225,15 @@ class Kernel:
         views = self._arguments(inputs, self._outputs(inputs, out, lse_out), None, 0)
         call = _runtime.make_call(views, 0, _processor_limit(max_sms))
         return self._executable(inputs.q.gpu).select(call)
+
+    def _numbers(self) -> dict[str, float]:
+        """Returns the scalar arguments of the variant, by their names in the bundle."""
+        names = [
+            *self._variant.operands,
+            *(f"capture{n}" for n in range(len(self._description.capture_types))),
+        ]
+        named = zip(names, self._variant.bind(0), strict=True)
+        return {name: _runtime.scalar_value(each.view) for name, each in named if each.is_number}
 
     def _prepare_all_plans(self, gpu: Gpu | None) -> None:
         self._program.compile_all_plans()

@@ -19,6 +19,7 @@ class CompileOptions(ctypes.Structure):
         ("target", c_char_p),
         ("schedule", c_char_p),
         ("ptxas", c_char_p),
+        ("tuning", c_char_p),
         ("emit", c_uint32),
     )
 
@@ -31,6 +32,21 @@ StorePlan = ctypes.CFUNCTYPE(None, c_size_t, c_void_p, c_size_t)
 
 class LazyOptions(ctypes.Structure):
     _fields_ = (("compile", CompileOptions), ("load", LoadPlan), ("store", StorePlan))
+
+
+# And these in lib/CAPI/Tuner.cpp.
+Report = ctypes.CFUNCTYPE(ctypes.c_bool, c_char_p)
+
+
+class TuneOptions(ctypes.Structure):
+    _fields_ = (
+        ("compile", CompileOptions),
+        ("shapes", POINTER(c_char_p)),
+        ("path", c_char_p),
+        ("budget", c_uint32),
+        ("jobs", c_uint32),
+        ("report", Report),
+    )
 
 
 class Call(ctypes.Structure):
@@ -66,6 +82,7 @@ _SIGNATURES = {
     "faCompilationGetDiagnostics": (c_char_p, (c_void_p,)),
     "faBundleCreate": (_Status, (c_char_p, c_size_t, _Created)),
     "faInternalBundleCreateLazy": (_Status, (c_char_p, POINTER(LazyOptions), _Created)),
+    "faInternalTune": (_Status, (c_char_p, POINTER(TuneOptions))),
     "faBundleDestroy": (None, (c_void_p,)),
     "faDeviceCreateCUDA": (_Status, (c_int, _Created)),
     "faDeviceCreateHIP": (_Status, (c_int, _Created)),

@@ -19,10 +19,15 @@ class Program:
     """
 
     def __init__(
-        self, description: Description | Combination, target: str, schedule: str | None
+        self,
+        description: Description | Combination,
+        target: str,
+        schedule: str | None,
+        tuning: str = "",
     ) -> None:
         description.verify()
         self.description, self.target, self.schedule = description, target, schedule
+        self._tuning = tuning
         self._compilation: _compiler.Compilation | None = None
         self._compiling = threading.Lock()
         self._bundle: Bundle | None = None
@@ -33,7 +38,8 @@ class Program:
         self._on_host = functools.lru_cache(maxsize=4)(self._load_on_host)
 
     def compile(self, emit: str) -> _compiler.Compilation:
-        return _compiler.compile_text(self.description.to_mlir(), self.target, self.schedule, emit)
+        source = self.description.to_mlir()
+        return _compiler.compile_text(source, self.target, self.schedule, emit, self._tuning)
 
     def compile_all_plans(self) -> _compiler.Compilation:
         with self._compiling:
@@ -57,7 +63,9 @@ class Program:
         with self._compiling:
             if self._bundle is None:
                 source = self.description.to_mlir()
-                self._bundle = _compiler.compile_lazily(source, self.target, self.schedule)
+                self._bundle = _compiler.compile_lazily(
+                    source, self.target, self.schedule, self._tuning
+                )
             return self._bundle
 
     def _load_on_gpu(self, bundle: Bundle, gpu: Gpu) -> Executable:

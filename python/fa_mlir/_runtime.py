@@ -118,6 +118,11 @@ def scalar(value: float) -> View:
     return View(ctypes.addressof(real), "f32", (), (), None, real)
 
 
+def scalar_value(view: View) -> float:
+    assert isinstance(view.owner, ctypes.c_int32 | ctypes.c_float)
+    return view.owner.value
+
+
 def is_scalar(view: View) -> bool:
     return isinstance(view.owner, ctypes.c_int32 | ctypes.c_float)
 

@@ -92,7 +92,7 @@ def test_a_whole_bundle_comes_back_with_its_report(folder, compiles):
 
 
 def test_whatever_decides_the_output_changes_the_key(monkeypatch, tmp_path):
-    job = _compiler._Job("source", HOPPER, "", "", "bundle")
+    job = _compiler.Job("source", HOPPER, "", "", "", "bundle")
     keys = [job.key(), job.key(0), job.key(1)]
     keys += [job._replace(**{field: "other"}).key() for field in job._fields]
     monkeypatch.setattr(_library.library(), "identity", "another build")

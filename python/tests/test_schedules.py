@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import devices
-from devices import CAUSAL, F32, normal
+from devices import CAUSAL, F32, HOPPER, Emulated, normal
+from fa_mlir import CompileError, Emulator
 
 
 def schedule(**fields):
@@ -46,6 +47,8 @@ def test_roles_overlap_and_turns(hopper, producer, overlap, turns, stages):
         {"staging": 0},
         {"order": "folded"},
         {"order": "hardware"},
+        {"prefetch": 2},
+        {"prefetch": 1, "order": "folded", "overlap": False},
     ],
     ids=lambda fields: schedule(**fields),
 )
@@ -83,3 +86,18 @@ def test_slices_of_the_keys_within_a_block(hopper, fields, reduce):
     for seed, (q_len, kv_len) in enumerate([(1, 700), (30, 20), (7, 1)]):
         inputs = normal(q_len, kv_len, heads=6, kv_heads=2)
         hopper.check(*inputs, mask=CAUSAL, schedule=text, splits=splits, max_sms=2, seed=seed)
+
+
+@pytest.mark.parametrize(("kv_heads", "kv_len"), [(8, 2100), (2, 4200), (8, 70)])
+def test_short_decode_on_a_large_gpu(hopper, monkeypatch, kv_heads, kv_len):
+    """Three stages, clusters of 16, and the usual schedule, each with prefetches."""
+    if isinstance(hopper, Emulated):
+        emulator = Emulator(processors=132)
+        monkeypatch.setattr(hopper, "options", lambda _: {"target": HOPPER, "emulator": emulator})
+    inputs = normal(1, kv_len, heads=2 * kv_heads, kv_heads=kv_heads)
+    hopper.check(*inputs, mask=CAUSAL, plan="cluster")
+
+
+def test_prefetch_needs_to_know_its_tiles(hopper):
+    with pytest.raises(CompileError, match="prefetch needs producer = true, dense tensors"):
+        hopper.run(*normal(1, 70), kv_lengths=np.int32([5]), schedule=schedule(prefetch=1))

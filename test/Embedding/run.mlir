@@ -8,6 +8,12 @@
 // RUN: cat %s %S/Inputs/emulator.mlir | fa-opt --fa-lower-to-target=target=sm_90a \
 // RUN:   | %{finish} | FileCheck %s --check-prefixes=CHECK,DEVICE --implicit-check-not=opened
 
+// The host may also bufferize first.
+// DEFINE: %{bufferize} = --convert-elementwise-to-linalg --one-shot-bufferize=bufferize-function-boundaries --cse --canonicalize
+// RUN: fa-opt %s %{bufferize} --fa-lower-to-target=target=cpu | %{finish} | FileCheck %s
+// RUN: cat %s %S/Inputs/emulator.mlir | fa-opt %{bufferize} --fa-lower-to-target=target=sm_90a \
+// RUN:   | %{finish} | FileCheck %s --check-prefixes=CHECK,DEVICE --implicit-check-not=opened
+
 !t = tensor<1x?x1x64xf16>
 !lse = tensor<1x1x?xf32>
 

@@ -51,6 +51,8 @@ struct Flags {
   cl::opt<std::string> schedule{
       "schedule", cl::desc("An #fa.schedule for the ops that have none"),
       cl::cat(category)};
+  cl::opt<std::string> tuning{"tuning", cl::desc("A file from fa-tune"),
+                              cl::value_desc("file"), cl::cat(category)};
   cl::opt<bool> report{
       "report",
       cl::desc("Print each kernel's schedule, resources and estimated speed"),
@@ -113,6 +115,7 @@ static LogicalResult run(ModuleOp module, const Flags &flags) {
   std::vector<std::string> targets(flags.targets.begin(), flags.targets.end());
   CompileOptions options = {.target = targets.front(),
                             .schedule = flags.schedule,
+                            .tuning = flags.tuning,
                             .estimate = flags.report};
   if (flags.product != Product::Bundle &&
       (targets.size() > 1 || !flags.header.empty()))

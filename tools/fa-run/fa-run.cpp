@@ -4,13 +4,14 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Accuracy.h"
-#include "Inputs.h"
-#include "Npy.h"
-#include "Runner.h"
-
 #include "fa/Compiler/Compiler.h"
+#include "fa/Harness/Accuracy.h"
+#include "fa/Harness/Inputs.h"
+#include "fa/Harness/Npy.h"
+#include "fa/Harness/Runner.h"
+#include "fa/Harness/Trace.h"
 #include "fa/Runtime/BundleFile.h"
+#include "fa/Support/Files.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/ADT/StringExtras.h"
@@ -21,7 +22,7 @@
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
 
-using namespace fa_mlir::run;
+using namespace fa_mlir::harness;
 using namespace llvm;
 using fa_mlir::emulator::BankConflicts;
 using fa_mlir::runtime::Bundle;
@@ -49,6 +50,7 @@ struct Flags {
                             cl::desc("<.mlir at any level, or .fab>")};
   Flag<std::string> target{"target", "The target to compile for", kernel};
   Flag<std::string> schedule{"schedule", "An #fa.schedule to follow", kernel};
+  Flag<std::string> tuning{"tuning", "A file from fa-tune", kernel};
   Flag<std::string> entry{"entry", "The function, if there are many", kernel};
 
   Flag<unsigned> batch{"batch", "Sequences (2)", data};
@@ -81,6 +83,9 @@ struct Flags {
       "reference", "The description for --check, if the input is past it",
       action};
   Flag<bool> bench{"bench", "Time the kernel on the GPU", action};
+  Flag<std::string> timeline{
+      "timeline", "Write when each role waits, as a trace for Perfetto",
+      action};
 };
 
 /// Owns the IR, and the files that its diagnostics quote.
@@ -133,9 +138,12 @@ Status Frontend::parse(std::unique_ptr<MemoryBuffer> file,
 
 Result<Bundle> Frontend::compile(const Flags &flags, size_t plan) {
   mlir::OwningOpRef<mlir::ModuleOp> consumed = module->clone();
-  auto compiled = mlir::fa::compile(
-      *consumed,
-      {.target = flags.target, .schedule = flags.schedule, .onlyPlan = plan});
+  auto compiled =
+      mlir::fa::compile(*consumed, {.target = flags.target,
+                                    .schedule = flags.schedule,
+                                    .tuning = flags.tuning,
+                                    .timeline = !flags.timeline.empty(),
+                                    .onlyPlan = plan});
   if (failed(compiled))
     return diagnosed();
   return std::move(compiled->bundle);
@@ -148,8 +156,9 @@ Result<Bundle> Frontend::load(const Flags &flags, PlanCompiler &compiler) {
   StringRef bytes = (*file)->getBuffer();
   if (fa_mlir::runtime::hasBundleMagic(bytes) ||
       StringRef(flags.path).ends_with(".fab")) {
-    if (!flags.schedule.empty())
-      return invalid("--schedule cannot change a bundle");
+    for (const auto *flag : {&flags.schedule, &flags.tuning, &flags.timeline})
+      if (!flag->empty())
+        return invalid("--" + flag->ArgStr + " cannot change a bundle");
     return fa_mlir::runtime::readBundle(bytes);
   }
 
@@ -248,11 +257,21 @@ static void print(ArrayRef<BankConflicts> conflicts) {
   outs() << "bank conflicts: " << total << " extra cycles\n";
 }
 
+static Status writeTimeline(StringRef path, const Tensor &workspace) {
+  Result<Trace> trace = readTrace(workspace.getBytes());
+  if (!trace)
+    return trace.error();
+  if (Error error = mlir::fa::writeFile(path, trace->json))
+    return invalid(toString(std::move(error)));
+  outs() << "each role's time:\n" << trace->summary;
+  return {};
+}
+
 static Status runAndReport(const Flags &flags, const Bundle &bundle,
                            const PlanCompiler &compiler, const Entry &entry,
                            Tensors &tensors) {
   RunOptions options = {std::nullopt, flags.maxProcessors, flags.bench,
-                        compiler};
+                        compiler, !flags.timeline.empty()};
   std::vector<BankConflicts> conflicts;
   if (flags.emulate) {
     fa_mlir::emulator::Options &emulator = options.emulator.emplace();
@@ -277,7 +296,9 @@ static Status runAndReport(const Flags &flags, const Bundle &bundle,
     outs() << format("median time: %.1f us\n", outcome->seconds * 1e6);
   if (flags.bankConflicts)
     print(conflicts);
-  return {};
+  if (flags.timeline.empty())
+    return {};
+  return writeTimeline(flags.timeline, outcome->workspace);
 }
 
 /// Leaves a bundle for several targets with the entries of one.
@@ -298,17 +319,18 @@ static Status keepTarget(Bundle &bundle, StringRef target) {
 
 static Status check(const Flags &flags, Description &description,
                     const Entry &entry, const Tensors &tensors) {
-  Result<Accuracy> accuracy =
-      measure(description, entry, tensors,
-              flags.checkRows.getIfGiven<int64_t>().value_or(INT64_MAX));
-  if (!accuracy)
-    return accuracy.error();
+  Result<Reference> reference = Reference::compute(
+      description, entry, tensors,
+      {.rows = flags.checkRows.getIfGiven<int64_t>().value_or(INT64_MAX)});
+  if (!reference)
+    return reference.error();
+  Accuracy accuracy = reference->measure(entry, tensors);
   outs() << format("check %s: RMS error %.2e (limit %.2e), worst %.2e (limit "
                    "%.2e), LSE at %.0f%% of its tolerance\n",
-                   accuracy->holds() ? "passed" : "failed", accuracy->rms,
-                   accuracy->rmsLimit, accuracy->worst, accuracy->worstLimit,
-                   100 * accuracy->lse);
-  if (!accuracy->holds())
+                   accuracy.holds() ? "passed" : "failed", accuracy.rms,
+                   accuracy.rmsLimit, accuracy.worst, accuracy.worstLimit,
+                   100 * accuracy.lse);
+  if (!accuracy.holds())
     return invalid("the result is outside the accuracy rule");
   return {};
 }

@@ -22,6 +22,11 @@ struct CompileOptions {
   std::string schedule;
   /// The path of NVIDIA's assembler. If empty, it is searched for.
   std::string ptxas;
+  /// The path of a tuning file, or its text. Its schedules serve the calls that
+  /// they were measured on, in the ops that have no schedule.
+  std::string tuning;
+  /// Whether tiled kernels record a timeline in their workspace. Internal.
+  bool timeline = false;
   /// Whether the report estimates each key loop's speed, which takes time.
   bool estimate = false;
   /// If set, only the plan with this index in each entry gets its kernels, and

@@ -35,9 +35,11 @@ public:
 
   // Threads.
 
-  /// Waits for the kernel before this one on the stream, and lets the next one
-  /// start. Returns false if the target keeps kernels in order by itself.
+  /// Waits for the kernel before this one on the stream. Returns false if the
+  /// target keeps kernels in order by itself.
   virtual bool awaitPreviousKernel(IRBuilder &b) const = 0;
+  /// Lets the next kernel start, once a thread of each block has said so.
+  virtual void admitNextKernel(IRBuilder &b) const {}
   /// Returns `value`, which is the same in all lanes, in a form that tells the
   /// back end so.
   virtual Value uniform(IRBuilder &b, Value value) const = 0;
@@ -104,6 +106,10 @@ public:
   /// waits there if `wait`. Number 0 is `gpu.barrier`.
   virtual void arriveAtNamedBarrier(IRBuilder &b, Value id, int64_t threads,
                                     bool wait) const = 0;
+  /// Reads the low 32 bits of the processor's count of cycles, or of the
+  /// device's count of nanoseconds.
+  enum class Clock : uint8_t { Cycles, Nanoseconds };
+  virtual Value readClock(IRBuilder &b, Clock clock) const = 0;
 
   // Barriers in shared memory, which count arrivals in phases.
 
@@ -126,6 +132,10 @@ public:
   virtual void copyIn(IRBuilder &b, const TensorPosition &source, Value start,
                       tile::BufferType type, int64_t rows,
                       Value barrier) const = 0;
+  /// Starts to bring what would fill a buffer into the cache. Whoever writes
+  /// there meanwhile is still seen by a later copy.
+  virtual void prefetch(IRBuilder &b, const TensorPosition &source,
+                        tile::BufferType type) const = 0;
   /// Makes the writes to shared memory that the calling thread knows of known
   /// to the engine and the matrix unit.
   virtual void publishStores(IRBuilder &b) const = 0;

@@ -56,6 +56,8 @@ struct Problem {
   bool triangular = false;
   /// Whether the first visible key moves with the query, as in a window.
   bool banded = false;
+  /// Whether a kernel must read memory to find the keys that the mask leaves.
+  bool listed = false;
   /// Whether a function changes the scores.
   bool scored = false;
   /// About how many registers a mask and a score function take for what they
@@ -68,6 +70,8 @@ struct Problem {
 
   /// Returns whether tiles of K and V are widened in shared memory.
   bool widens() const { return cache != input; }
+  /// Returns whether the sizes of a call alone say which tiles a block loads.
+  bool isPredictable() const { return !gathers && !ragged && !listed; }
 };
 
 inline int64_t roundUp(int64_t size, int64_t step) {
@@ -112,6 +116,8 @@ struct Resources {
 struct Proposal {
   ScheduleAttr schedule;
   std::string guard = {};
+  /// The partitions of the keys, or 0 for as many as `getSplits` says.
+  int64_t splits = 0;
 };
 
 /// What some consecutive warps of a block do.
@@ -268,6 +274,10 @@ bool fitsSharedMemory(const Target &target, ScheduleAttr schedule,
                       const Problem &problem);
 /// Returns the schedule that every target has.
 ScheduleAttr getNaiveSchedule(const Target &target, MLIRContext *context);
+/// Returns the formula under which the largest clusters pay: the keys are many,
+/// and such clusters fill at most half of the processors.
+std::string getLargeClusterGuard(const Target &target, ScheduleAttr schedule,
+                                 const Problem &problem);
 /// Returns the formula for the number of partitions of the keys.
 std::string getSplits(const Target &target, ScheduleAttr schedule,
                       const Problem &problem);

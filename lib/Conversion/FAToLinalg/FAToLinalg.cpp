@@ -6,9 +6,11 @@
 
 #include "LinalgBuilder.h"
 
+#include "fa/Dialect/FA/Transforms/Buffers.h"
 #include "fa/Dialect/FA/Transforms/Regions.h"
 #include "fa/Passes.h"
 
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -35,6 +37,7 @@ struct ConvertFAToLinalg
     expansion.addPass(createExpandMasksPass());
     if (failed(runPipeline(expansion, getOperation())))
       return signalPassFailure();
+    getOperation()->walk([](DescriptionOpInterface op) { viewAsTensors(op); });
     WalkResult result = getOperation()->walk([](AttentionOp op) {
       if (failed(checkRegions(op)))
         return WalkResult::interrupt();

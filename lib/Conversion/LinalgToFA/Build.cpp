@@ -256,13 +256,13 @@ Value AttentionBuilder::build() {
       !tracer.getAxes(steps[0].term.source).empty())
     bias = arrangeLikeScores(steps.consume_front().term.source);
   // Only -inf hides a key. A row of any finite number has even weights.
-  AttentionOp::Properties properties{};
+  MaskAttrInterface namedMask;
   if (!steps.empty() && steps.back().kind >= Step::Keep) {
     const Step &last = steps.back();
     if (last.term.constant && last.term.constant->isNegInfinity()) {
       mask = arrangeLikeScores(steps.consume_back().condition);
       MaskAttrInterface dense = fa::DenseAttr::get(b.getContext());
-      properties.named_mask =
+      namedMask =
           last.kind == Step::Keep ? dense : NotAttr::get(b.getContext(), dense);
     }
   }
@@ -279,8 +279,8 @@ Value AttentionBuilder::build() {
       arrange(found.key, {batch, keys, keyHeads, depth}, input),
       arrange(found.value, {batch, keys, keyHeads, valueDepth}, input),
       tensor::EmptyOp::create(b, buildSizes(dims), output)};
-  std::fill_n(properties.operandSegmentSizes.begin(), operands.size(), 1);
-  auto op = AttentionOp::create(b, operands[3].getType(), operands, properties);
+  auto op = AttentionOp::create(b, operands[0], operands[1], operands[2],
+                                operands[3], namedMask);
   op.getScaleMutable().assign(scale);
   if (bias)
     op.getBiasMutable().assign(bias);

@@ -97,6 +97,13 @@ void populateSyncPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateTensorMemoryPatterns(RewritePatternSet &patterns,
                                   const Thread &thread);
 
+/// Builds prefetches of what the role that loads will copy in its first
+/// `steps`, and makes that role admit the next kernel.
+LogicalResult buildPrefetches(IRBuilder &b, tile::RolesOp op,
+                              const Thread &thread, int64_t steps);
+/// Makes each role write a `timeline::Record` at the formula `address`.
+void recordTimeline(tile::RolesOp op, const Thread &thread, StringRef address);
+
 /// Replaces `op` with a branch on the warp.
 void lowerRoles(tile::RolesOp op, const Thread &thread);
 

@@ -205,8 +205,14 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   kernel.setKnownBlockSize(
       ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
   b.setInsertionPoint(roles);
+  auto schedule = kernel->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
+  int64_t prefetch = schedule ? schedule.getPrefetch() : 0;
+  if (prefetch && failed(buildPrefetches(b, roles, thread, prefetch)))
+    return failure();
   if (emitter.awaitPreviousKernel(b))
     kernel->setAttr(kStartsEarlyAttrName, b.getUnitAttr());
+  if (!prefetch)
+    emitter.admitNextKernel(b);
   kernel.walk([&](ListTilesOp op) {
     lowerListTiles(op, thread, threads / resources.lanes);
   });
@@ -216,6 +222,9 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
       IRRewriter(here).replaceOpWithNewOp<arith::IndexCastUIOp>(
           op, op.getType(), Value(buildFormula(here, kBlocksFormula)));
     });
+  if (auto address = kernel->getAttrOfType<StringAttr>(kTimelineAttrName);
+      address && thread.engine)
+    recordTimeline(roles, thread, address);
   lowerRoles(roles, thread);
 
   MLIRContext *context = kernel.getContext();

@@ -64,6 +64,10 @@ static Action decodeSpecialRegister(const Operand &result, StringRef name) {
     get = [](const Thread &thread, unsigned) {
       return thread.block->grid.getClusterBlocks();
     };
+  else if (name == "%clock" || name == "%globaltimer_lo")
+    get = [](const Thread &thread, unsigned) -> uint32_t {
+      return thread.block->scheduler.getTurn();
+    };
   else if (axis >= 3)
     return nullptr;
   else if (base == "%tid")

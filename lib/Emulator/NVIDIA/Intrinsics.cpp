@@ -108,11 +108,14 @@ static std::optional<std::string> spellMatrixMove(StringRef name) {
 static std::optional<std::string> spellTensorCopy(StringRef name,
                                                   const CallInst &call) {
   static const Regex pattern(
-      R"(^cp\.async\.bulk\.tensor\.(g2s|g2s\.cta|s2g)\.tile\.([1-5])d$)");
+      R"(^cp\.async\.bulk\.tensor\.(g2s|g2s\.cta|s2g|prefetch)\.tile\.([1-5])d$)");
   SmallVector<StringRef> groups;
   if (!pattern.match(name, &groups))
     return std::nullopt;
   unsigned rank = groups[2].front() - '0';
+  if (groups[1] == "prefetch")
+    return "cp.async.bulk.prefetch.tensor." + utostr(rank) +
+           "d.L2.global [$0, " + spellVector(1, rank) + "];";
   std::string opcode = "cp.async.bulk.tensor." + utostr(rank) + "d";
   if (groups[1] == "s2g")
     return opcode + ".global.shared::cta.bulk_group [$1, " +

@@ -210,11 +210,25 @@ static Action decodeTensorCopy(Statement &s) {
   return nullptr;
 }
 
+/// There is no cache to fill, but the box must be one that a load could name.
+static Action decodeTensorPrefetch(Statement &s) {
+  s.take("tile");
+  if (!s.hasOperands("t") || !s.take("tensor") || !s.take("L2") ||
+      !s.take("global") ||
+      !s.take(std::to_string(s.operands[0].elements[1].elements.size()) + "d"))
+    return nullptr;
+  return [tile = s.operands[0]](Thread &thread) {
+    [[maybe_unused]] Box box(thread, tile, /*shared=*/0, /*stores=*/false);
+  };
+}
+
 Action nvidia::decodeCopy(Statement &s) {
   if (!s.take("async"))
     return nullptr;
   if (!s.take("bulk"))
     return decodeAsyncCopy(s);
+  if (s.take("prefetch"))
+    return decodeTensorPrefetch(s);
   if (s.take("tensor"))
     return decodeTensorCopy(s);
   if (s.hasOperands("") && s.take("commit_group"))

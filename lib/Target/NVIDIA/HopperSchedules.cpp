@@ -160,6 +160,38 @@ static ScheduleFields getDecode(const Problem &problem, int64_t rows) {
   return fields;
 }
 
+/// In a short decode call the start and the end count, so the loads of one call
+/// begin under the end of the last. That takes a free place on each processor.
+static SmallVector<Proposal> proposeShortDecode(const Proposer &proposer,
+                                                ScheduleFields fields) {
+  const Problem &problem = proposer.problem;
+  if (!problem.isPredictable() || problem.splits || problem.batchInvariant ||
+      isFp8(problem.cache) || fields.residents == 1)
+    return {};
+  fields.prefetch = 4;
+  ScheduleAttr usual = proposer.pack(fields, Reduction::Cluster);
+  fields.stages = 3;
+  ScheduleAttr deep = proposer.pack(fields, Reduction::Cluster);
+
+  // Longer blocks drift apart, and then the next call's crowd where they ended.
+  constexpr int64_t kMaxBytes = 300'000'000;
+  int64_t keyBytes =
+      (problem.depth + problem.valueDepth) * getBytes(problem.cache);
+  const CallSizes &sizes = problem.sizes;
+  std::string tiles = sizes.getTiles(usual);
+  std::string isShort = llvm::formatv(
+      "{0} <= {1} && {2} <= device.processors && {3} < 16384 * {2} && "
+      "{2} * {3} <= {4}",
+      sizes.queries, usual.getPositions(), tiles, sizes.keys,
+      kMaxBytes / keyBytes);
+  // Blocks on only half of the processors must each have more in flight.
+  std::string isSparse = llvm::formatv(
+      "{0} >= 2048 && {1} * {2} <= device.processors && !({3})", sizes.keys,
+      2 * proposer.target.getResources().usualCluster, tiles,
+      getLargeClusterGuard(proposer.target, usual, problem));
+  return {{deep, isShort + " && " + isSparse}, {usual, isShort}};
+}
+
 SmallVector<Proposal> nvidia::proposeHopperSchedules(const Problem &problem) {
   Proposer proposer = {getHopper(), problem, fit};
   if (needsBands(problem))
@@ -169,6 +201,9 @@ SmallVector<Proposal> nvidia::proposeHopperSchedules(const Problem &problem) {
   SmallVector<ScheduleFields> decodes = {getDecode(problem, kMmaRows)};
   if (problem.group <= kWarpRows && !isFp8(problem.input))
     decodes.insert(decodes.begin(), getDecode(problem, kWarpRows));
-  return proposer.proposeBySize(decodes, getWide(problem),
-                                proposePrefill(problem));
+  SmallVector<Proposal> proposals =
+      proposeShortDecode(proposer, decodes.front());
+  proposals.append(proposer.proposeBySize(decodes, getWide(problem),
+                                          proposePrefill(problem)));
+  return proposals;
 }

@@ -74,9 +74,12 @@ namespace {
 struct PtxEmitter final : LLVMEmitter, CopyEngine {
   bool awaitPreviousKernel(IRBuilder &b) const override {
     NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
+    return true;
+  }
+
+  void admitNextKernel(IRBuilder &b) const override {
     NVVM::GriddepcontrolOp::create(b,
                                    NVVM::GridDepActionKind::launch_dependents);
-    return true;
   }
 
   Value uniform(IRBuilder &b, Value value) const override {
@@ -112,6 +115,15 @@ struct PtxEmitter final : LLVMEmitter, CopyEngine {
       NVVM::BarrierOp::create(b, Type(), id, count, {}, Value());
     else
       NVVM::BarrierArriveOp::create(b, id, count);
+  }
+
+  Value readClock(IRBuilder &b, Clock clock) const override {
+    InlinePtx ptx(b);
+    ptx.writes(b.getI32Type());
+    return ptx
+        .build(clock == Clock::Cycles ? "mov.u32 $0, %clock;"
+                                      : "mov.u32 $0, %globaltimer_lo;")
+        .front();
   }
 
   /// LLVM sinks arithmetic to its first use. ptxas hoists a wait to the top of
@@ -213,6 +225,16 @@ struct PtxEmitter final : LLVMEmitter, CopyEngine {
                        map, coordinates, full, ValueRange(), Value(), Value(),
                        NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, {},
                        Value());
+                 });
+  }
+
+  void prefetch(IRBuilder &b, const TensorPosition &source,
+                tile::BufferType type) const override {
+    forEachPanel(b, source, Int::constant(b, 0), type, type.getRows(),
+                 [&](Value map, ValueRange coordinates, Value) {
+                   NVVM::CpAsyncBulkTensorPrefetchOp::create(
+                       b, map, coordinates, ValueRange(),
+                       NVVM::TMALoadMode::TILE, Value());
                  });
   }
 

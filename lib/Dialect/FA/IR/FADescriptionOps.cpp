@@ -24,6 +24,12 @@ std::optional<Dims> Dims::get(StringRef name, int64_t rank) {
   return std::nullopt;
 }
 
+Type fa::getTensorType(Type type) {
+  if (auto buffer = dyn_cast<MemRefType>(type))
+    return RankedTensorType::get(buffer.getShape(), buffer.getElementType());
+  return type;
+}
+
 int64_t OperandSize::getStatic() const {
   int64_t size = operand.getType().getDimSize(dim);
   return ShapedType::isDynamic(size) ? size : size - isOffsets;
@@ -57,6 +63,20 @@ static LogicalResult verifySizeRules(DescriptionOpInterface op) {
              << ", but " << rule.rhs.operand.name << " has " << rhs;
   }
   return success();
+}
+
+static LogicalResult verifyOneForm(Operation *op) {
+  if (llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>) &&
+      llvm::any_of(op->getOperandTypes(), llvm::IsaPred<MemRefType>))
+    return op->emitOpError("has both tensors and memrefs; use one kind");
+  return success();
+}
+
+/// Adds the results that stand for `inits`, which are none for memrefs.
+static void addResults(SmallVectorImpl<Type> &types, ValueRange inits) {
+  for (Value init : inits)
+    if (init && isa<TensorType>(init.getType()))
+      types.push_back(init.getType());
 }
 
 /// Checks one of Q, K, V, O and LSE by itself.
@@ -95,13 +115,25 @@ static LogicalResult verifyTensor(Operation *op, const NamedOperand &operand,
 // AttentionOp
 //===----------------------------------------------------------------------===//
 
+void AttentionOp::build(OpBuilder &, OperationState &state, Value query,
+                        Value key, Value value, Value output,
+                        MaskAttrInterface mask, Value lse) {
+  state.addOperands({query, key, value, output});
+  if (lse)
+    state.addOperands(lse);
+  auto &properties = state.getOrAddProperties<Properties>();
+  std::fill_n(properties.operandSegmentSizes.begin(), state.operands.size(), 1);
+  properties.named_mask = mask;
+  addResults(state.types, {output, lse});
+  state.addRegion();
+  state.addRegion();
+}
+
 LogicalResult AttentionOp::inferReturnTypes(MLIRContext *,
                                             std::optional<Location>,
                                             Adaptor adaptor,
                                             SmallVectorImpl<Type> &types) {
-  types.push_back(adaptor.getOutput().getType());
-  if (adaptor.getLse())
-    types.push_back(adaptor.getLse().getType());
+  addResults(types, {adaptor.getOutput(), adaptor.getLse()});
   return success();
 }
 
@@ -120,7 +152,7 @@ SmallVector<NamedOperand> AttentionOp::getNamedOperands() {
                                         {"page_table", getPageTable()}};
   auto add = [&](StringRef name, Value value) {
     operands.push_back({name.str(), value, /*isOutput=*/false,
-                        value && isa<TensorType>(value.getType())});
+                        value && isa<ShapedType>(value.getType())});
   };
   add("softcap", getSoftcap());
   add("bias", getBias());
@@ -164,8 +196,8 @@ SmallVector<SizeRule> AttentionOp::getSizeRules() {
   if (getLse())
     addSameRows(rules, all[4], q);
   for (const NamedOperand &operand : all) {
-    auto type = dyn_cast<RankedTensorType>(operand.value.getType());
-    if (!type || type.getRank() == 0)
+    auto type = dyn_cast<ShapedType>(operand.value.getType());
+    if (!type || !type.hasRank() || type.getRank() == 0)
       continue;
     OperandSize last = ::getDepth(operand);
     auto isOneOf = [&](ArrayRef<StringRef> names) {
@@ -222,7 +254,8 @@ static LogicalResult verifyMaskOperands(AttentionOp op) {
 }
 
 LogicalResult AttentionOp::verify() {
-  if (failed(verifyStorage(*this)) || failed(verifyMaskOperands(*this)))
+  if (failed(verifyOneForm(*this)) || failed(verifyStorage(*this)) ||
+      failed(verifyMaskOperands(*this)))
     return failure();
   SmallVector<NamedOperand> all = getNamedOperands();
   for (const NamedOperand &operand :
@@ -301,7 +334,7 @@ LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *,
                              " parts, an LSE for each, and two outs or none");
   auto tile = dyn_cast<RankedTensorType>(adaptor.getParts().front().getType());
   if (!adaptor.getInits().empty()) {
-    llvm::append_range(types, adaptor.getInits().getTypes());
+    addResults(types, adaptor.getInits());
     return success();
   }
   auto slices = static_cast<int64_t>(adaptor.getSlices());
@@ -344,7 +377,9 @@ SmallVector<SizeRule> LseCombineOp::getSizeRules() {
 LogicalResult LseCombineOp::verify() {
   if (getParts().empty() || getParts().size() != getPartLses().size())
     return emitOpError("expects an LSE for each part");
-  auto first = cast<RankedTensorType>(getParts().front().getType());
+  if (failed(verifyOneForm(*this)))
+    return failure();
+  auto first = cast<ShapedType>(getParts().front().getType());
   if (getInits().empty()) {
     auto isColumn = [&](Type lse) {
       if (auto stats = dyn_cast<RowStatsType>(lse))

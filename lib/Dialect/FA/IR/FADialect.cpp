@@ -48,10 +48,11 @@ LogicalResult ScheduleAttr::verify(
     int64_t groups, int64_t heads, int64_t slices, int64_t bands,
     int64_t residents, int64_t mmaRows, bool naive, int64_t stages,
     int64_t queryStages, int64_t convertedStages, int64_t scoreStages,
-    bool sharedValues, bool queryInRegisters, bool producer, bool correction,
-    bool overlap, bool turns, bool lateRescale, bool lateWeights,
-    int64_t rescaleThreshold, bool speculate, int64_t polynomial, bool flush,
-    int64_t staging, WorkOrder order, Reduction reduce) {
+    int64_t prefetch, bool sharedValues, bool queryInRegisters, bool producer,
+    bool correction, bool overlap, bool turns, bool lateRescale,
+    bool lateWeights, int64_t rescaleThreshold, bool speculate,
+    int64_t polynomial, bool flush, int64_t staging, WorkOrder order,
+    Reduction reduce) {
   struct Bounded {
     StringRef name;
     int64_t value, least, most;
@@ -69,6 +70,7 @@ LogicalResult ScheduleAttr::verify(
                             {"query_stages", queryStages, 1, 16},
                             {"converted_stages", convertedStages, 1, 16},
                             {"score_stages", scoreStages, 1, 2},
+                            {"prefetch", prefetch, 0, 64},
                             {"polynomial", polynomial, 0, 100},
                             {"rescale_threshold", rescaleThreshold, 0, 15},
                             {"staging", staging, 0, kMaxDepth}};
@@ -102,6 +104,42 @@ LogicalResult ScheduleAttr::verify(
     return emitError() << "a schedule that splits the keys is tiled, and has "
                           "staging = 0 and order = linear or hardware";
   return success();
+}
+
+/// Returns references to the fields, in the order of the parameters.
+static auto tie(auto &f) {
+  return std::tie(f.queries, f.keys, f.groups, f.heads, f.slices, f.bands,
+                  f.residents, f.mmaRows, f.naive, f.stages, f.queryStages,
+                  f.convertedStages, f.scoreStages, f.prefetch, f.sharedValues,
+                  f.queryInRegisters, f.producer, f.correction, f.overlap,
+                  f.turns, f.lateRescale, f.lateWeights, f.rescaleThreshold,
+                  f.speculate, f.polynomial, f.flush, f.staging, f.order,
+                  f.reduce);
+}
+
+ScheduleFields ScheduleFields::of(ScheduleAttr schedule) {
+  ScheduleFields fields = {};
+  tie(fields) = schedule.getImpl()->getAsKey();
+  return fields;
+}
+
+ScheduleAttr ScheduleFields::get(MLIRContext *context) const {
+  return std::apply(
+      [&](auto... fields) { return ScheduleAttr::get(context, fields...); },
+      tie(*this));
+}
+
+ScheduleAttr ScheduleFields::getIfValid(MLIRContext *context) const {
+  auto ignore = [&] {
+    InFlightDiagnostic error = emitError(UnknownLoc::get(context));
+    error.abandon();
+    return error;
+  };
+  return std::apply(
+      [&](auto... fields) {
+        return ScheduleAttr::getChecked(ignore, context, fields...);
+      },
+      tie(*this));
 }
 
 LogicalResult

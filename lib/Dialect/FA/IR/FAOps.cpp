@@ -259,7 +259,8 @@ LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return emitOpError("calls ") << getEntryAttr() << ", which is no entry";
   auto declared = llvm::map_range(entry.getOps<DeclareOp>(),
                                   [](DeclareOp op) { return op.getType(); });
-  if (!llvm::equal(declared, getArguments().getTypes()))
+  if (!llvm::equal(declared,
+                   llvm::map_range(getArguments().getTypes(), getTensorType)))
     return emitOpError("has other arguments than its entry declares");
   return success();
 }

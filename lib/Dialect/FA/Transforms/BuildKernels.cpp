@@ -6,13 +6,16 @@
 
 #include "Algorithm.h"
 
+#include "fa/Dialect/FA/Transforms/Buffers.h"
 #include "fa/Dialect/FA/Transforms/Entry.h"
+#include "fa/Dialect/FA/Transforms/Problem.h"
 #include "fa/Dialect/FA/Transforms/Regions.h"
 #include "fa/Passes.h"
-#include "fa/Target/Target.h"
+#include "fa/Support/TimelineRecord.h"
+#include "fa/Target/Tuning.h"
 
-#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/AsmParser/AsmParser.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Remarks.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -111,81 +114,72 @@ static void forEachVariant(EntryOp entry, ArrayRef<const Target *> variants,
                         llvm::join(sizes, ", "));
 }
 
-static int64_t countKeyWords(AttentionOp op) {
-  int64_t words = 0;
-  for (Region &region : op->getRegions()) {
-    if (region.empty())
-      continue;
-    SetVector<Operation *> byKey;
-    getForwardSlice(region.getArguments().back(), &byKey);
-    for (ReadOp read : region.getOps<ReadOp>())
-      if (byKey.contains(read))
-        words += &region == &op.getScore() || read.getType().isInteger(64) ||
-                         read.getIndices().size() > 2
-                     ? 2
-                     : 1;
+namespace {
+/// What the options of the pass ask for.
+struct Wishes {
+  ScheduleAttr forced;
+  Tuning tuning;
+  bool timeline = false;
+};
+
+/// The variants of a target that can run their schedules, with those.
+using Offers = llvm::MapVector<const Target *, SmallVector<Proposal>>;
+} // namespace
+
+/// If no variant can run its schedules, a diagnostic says why the usual one
+/// cannot.
+static Offers getOffers(AttentionOp op, const Target &target,
+                        const Problem &problem, ScheduleAttr forced) {
+  auto propose = [&](const Target &variant) -> SmallVector<Proposal> {
+    if (forced)
+      return {{forced}};
+    if (variant.whyNotTiled(problem))
+      return {};
+    return variant.propose(problem);
+  };
+  Offers offers;
+  for (const Target *variant : getVariants(target)) {
+    SmallVector<Proposal> proposals = propose(*variant);
+    if (llvm::all_of(proposals, [&](const Proposal &each) {
+          return canRun(*variant, each, problem);
+        }))
+      offers[variant] = std::move(proposals);
   }
-  return words;
+  if (offers.empty())
+    for (const Proposal &each : propose(target))
+      if (failed(verifySchedule(target, each.schedule, narrow(problem, each),
+                                [&] { return op.emitError(); })))
+        break;
+  return offers;
 }
 
-static Problem getProblem(AttentionOp op, const MaskAnalysis &mask) {
-  auto getHeads = [](Value tensor) {
-    return cast<ShapedType>(tensor.getType()).getShape().drop_back().back();
-  };
-  int64_t heads = getHeads(op.getQuery()), keyHeads = getHeads(op.getKey());
-  return {.depth = op.getDepth(),
-          .valueDepth = op.getValueDepth(),
-          .input = op.getInputType(),
-          .cache = op.getKeyType(),
-          .output = op.getOutputType(),
-          .group = heads > 0 && keyHeads > 0 ? heads / keyHeads : 1,
-          .gathers = op.getKvOffsets() || op.getKvLengths(),
-          .ragged = !!op.getQOffsets(),
-          .triangular = mask.isTriangular(),
-          .banded = mask.isBanded(),
-          .scored = !op.getScore().empty(),
-          .keyWords = countKeyWords(op),
-          .splits = static_cast<int64_t>(op.getSplits().value_or(0)),
-          .batchInvariant = op.getBatchInvariant(),
-          .sizes = getCallSizes(op)};
-}
-
-static SmallVector<Proposal> getProposals(const Target &target,
-                                          const Problem &problem,
-                                          ScheduleAttr forced) {
-  if (forced)
-    return {{forced}};
-  if (target.whyNotTiled(problem))
-    return {};
-  return target.propose(problem);
-}
-
-/// Returns the variants of `target` that can run their schedules. If there are
-/// none, a diagnostic says why the usual one cannot.
-static SmallVector<const Target *> getAbleVariants(AttentionOp op,
-                                                   const Target &target,
-                                                   const Problem &problem,
-                                                   ScheduleAttr forced) {
-  auto isAble = [&](const Target &variant, bool explains) {
-    auto emitError = [&] {
-      InFlightDiagnostic error = op.emitError();
-      if (!explains)
-        error.abandon();
-      return error;
-    };
-    return llvm::all_of(
-        getProposals(variant, problem, forced), [&](const Proposal &each) {
-          return succeeded(
-              verifySchedule(variant, each.schedule, problem, emitError));
-        });
-  };
-  auto able =
-      llvm::filter_to_vector(getVariants(target), [&](const Target *variant) {
-        return isAble(*variant, /*explains=*/false);
-      });
-  if (able.empty())
-    isAble(target, /*explains=*/true);
-  return able;
+/// Puts the schedule of `tuned` first wherever it can run.
+static LogicalResult addTuned(Offers &offers, AttentionOp op,
+                              const Problem &problem,
+                              const Tuning::Case &tuned) {
+  Proposal proposal = {dyn_cast_if_present<ScheduleAttr>(parseAttribute(
+                           tuned.best.schedule, op.getContext())),
+                       tuned.getGuard(problem.sizes),
+                       problem.splits ? 0 : tuned.best.splits};
+  if (!proposal.schedule || proposal.schedule.getNaive())
+    return op.emitError("expected a tiled #fa.schedule<...> in the tuning "
+                        "file, but it has '")
+           << tuned.best.schedule << "'";
+  if (proposal.schedule.getReduce() == Reduction::Cluster)
+    proposal.guard += formatv(" && device.cluster_size >= {0}",
+                              narrow(problem, proposal).splits);
+  bool isUsed = false;
+  for (auto &[variant, proposals] : offers) {
+    if (canRun(*variant, proposal, problem)) {
+      proposals.insert(proposals.begin(), proposal);
+      isUsed = true;
+    }
+  }
+  if (!isUsed)
+    emitWarning(op.getLoc(), "the tuned ")
+        << proposal.schedule
+        << " does not fit this op, and is left out; run fa-tune again";
+  return success();
 }
 
 namespace {
@@ -194,20 +188,21 @@ namespace {
 class Planner {
 public:
   Planner(AttentionOp op, const MaskAnalysis &mask, EntryOp entry,
-          const Target &target, SymbolTable &symbols)
+          const Target &target, SymbolTable &symbols, bool recordsTimeline)
       : op(op), target(target), symbols(symbols), mask(mask),
-        problem(getProblem(op, mask)), entry(entry) {}
+        problem(getProblem(op, mask)), entry(entry),
+        recordsTimeline(recordsTimeline) {}
 
-  void addPlans(ScheduleAttr forced) {
+  void addPlans(ArrayRef<Proposal> proposals) {
     ScheduleAttr naive = getNaiveSchedule(target, op.getContext());
-    if (forced && forced.getNaive())
-      addPlan(forced, "1");
+    if (!proposals.empty() && proposals.back().schedule.getNaive())
+      addPlan({proposals.back().schedule, "1"});
     else if (problem.input.isF32())
-      addPlan(naive, "1");
+      addPlan({naive, "1"});
     else if (std::optional<std::string> why = target.whyNotTiled(problem))
-      addPlan(naive, "1", *why + ", so the slow naive kernel runs");
+      addPlan({naive, "1"}, *why + ", so the slow naive kernel runs");
     else
-      addTiledPlans(getProposals(target, problem, forced), naive);
+      addTiledPlans(proposals, naive);
   }
 
   /// Adds a plan that only lists the tiles of that size.
@@ -230,20 +225,20 @@ private:
     for (int64_t dim : llvm::seq(op.getKey().getType().getRank() - 1))
       isView += formatv(" && v.stride{0} == k.stride{0}", dim);
 
-    for (const Proposal &proposal : proposals) {
-      std::string guard = copyable;
+    for (Proposal proposal : proposals) {
+      proposal.guard = proposal.guard.empty()
+                           ? copyable
+                           : "(" + proposal.guard + ") && " + copyable;
       if (proposal.schedule.getSharedValues())
-        guard += " && " + isView;
-      addPlan(proposal.schedule, proposal.guard.empty()
-                                     ? guard
-                                     : "(" + proposal.guard + ") && " + guard);
+        proposal.guard += " && " + isView;
+      addPlan(proposal);
     }
-    addPlan(naive, problem.sizes.keys + " == 0");
+    addPlan({naive, problem.sizes.keys + " == 0"});
     if (proposals.back().schedule.getSharedValues())
-      addPlan(naive, copyable,
+      addPlan({naive, copyable},
               "the slow naive kernel runs, because the schedule has "
               "shared_values, but v is not a view of the first columns of k");
-    addPlan(naive, "1",
+    addPlan({naive, "1"},
             "the slow naive kernel runs, because q, k, v or out has an address "
             "or a stride that is negative or not a multiple of 16 bytes; "
             "pass a contiguous copy");
@@ -265,13 +260,14 @@ private:
         getBlockCount(target, schedule, lists.count)};
   }
 
-  void addPlan(ScheduleAttr schedule, StringRef guard, StringRef warning = {}) {
+  void addPlan(const Proposal &proposal, StringRef warning = {}) {
+    ScheduleAttr schedule = proposal.schedule;
     Reduction reduce = schedule.getReduce();
     StringRef kind = reduce != Reduction::None ? stringifyReduction(reduce)
                      : schedule.getNaive()     ? "naive"
                                                : "tiled";
     Tiling tiling = {schedule, getTileDepths(target, schedule, problem),
-                     getSplits(target, schedule, problem)};
+                     getSplits(target, schedule, narrow(problem, proposal))};
     tiling.weights = schedule.getNaive() ? Float32Type::get(op.getContext())
                                          : target.getOperandType(problem.input);
     std::string workspace = reduce == Reduction::Workspace
@@ -281,14 +277,16 @@ private:
       workspace =
           tiling.lists.emplace(op, schedule, mask.dependsOnHead(), workspace)
               .getEnd();
-    StringRef &kernel = kernels[schedule];
+    StringRef &kernel = kernels[{schedule, proposal.splits}];
     if (kernel.empty())
       kernel =
           addKernel(entry, target, symbols, kind, schedule,
                     [&](IRBuilder &b) { buildAttention(b, op, mask, tiling); });
+    if (recordsTimeline && !schedule.getNaive())
+      workspace = addTimeline(kernel, workspace);
 
     std::string items = getWorkCount(op, schedule) + " * " + tiling.splits;
-    PlanOp plan = appendPlan(entry, kind, guard, warning, kernel,
+    PlanOp plan = appendPlan(entry, kind, proposal.guard, warning, kernel,
                              getBlockCount(target, schedule, items));
     if (workspace != "0")
       plan.setWorkspace(workspace);
@@ -307,24 +305,37 @@ private:
     }
   }
 
+  /// Gives `kernel` a record after the `workspace` that it needs anyway, and
+  /// returns the size of both.
+  std::string addTimeline(StringRef kernel, StringRef workspace) {
+    std::string offset = formatv("ceildiv({0}, 16) * 16", workspace);
+    symbols.lookup(kernel)->walk([&](gpu::GPUFuncOp function) {
+      function->setAttr(
+          kTimelineAttrName,
+          StringAttr::get(op.getContext(), "workspace.address + " + offset));
+    });
+    return formatv("{0} + {1}", offset, sizeof(timeline::Record));
+  }
+
   AttentionOp op;
   const Target &target;
   SymbolTable &symbols;
   const MaskAnalysis &mask;
   Problem problem;
   EntryOp entry;
-  DenseMap<Attribute, StringRef> kernels;
+  bool recordsTimeline;
+  /// By their schedules and splits.
+  DenseMap<std::pair<Attribute, int64_t>, StringRef> kernels;
 };
-
 } // namespace
 
 static LogicalResult plan(AttentionOp op, const Target &target,
-                          SymbolTable &symbols, ScheduleAttr forced) {
+                          SymbolTable &symbols, const Wishes &wishes) {
   if (failed(checkRegions(op)))
     return failure();
   expandScores(op);
   MaskAnalysis mask(op.getMask());
-  forced = op.getSchedule().value_or(forced);
+  ScheduleAttr forced = op.getSchedule().value_or(wishes.forced);
   auto size = op->getAttrOfType<DenseI64ArrayAttr>(kListTilesAttrName);
   if (op->hasAttr(kListTilesAttrName) &&
       (!size || size.size() != 2 ||
@@ -332,11 +343,15 @@ static LogicalResult plan(AttentionOp op, const Target &target,
                     [](int64_t n) { return n < 1 || n > 1024; })))
     return op.emitOpError("expects ")
            << kListTilesAttrName << " to be two sizes from 1 to 1024";
-  SmallVector<const Target *> variants =
-      size ? getVariants(target)
-           : getAbleVariants(op, target, getProblem(op, mask), forced);
-  if (variants.empty())
+  Problem problem = getProblem(op, mask);
+  Offers offers = getOffers(op, target, problem, size ? nullptr : forced);
+  if (offers.empty())
     return failure();
+  if (!forced && !size)
+    for (const Tuning::Case *tuned :
+         llvm::reverse(wishes.tuning.find(target, problem)))
+      if (failed(addTuned(offers, op, problem, *tuned)))
+        return failure();
 
   EntryOp entry = createEntry(op, target.getName(), symbols);
   if (!op.getMask().empty()) {
@@ -346,13 +361,14 @@ static LogicalResult plan(AttentionOp op, const Target &target,
                      remark::RemarkOpts::name("mask").category("fa"))
         << note;
   }
-  forEachVariant(entry, variants, [&](const Target &variant) {
-    Planner planner(op, mask, entry, variant, symbols);
-    if (size)
-      planner.listTiles(size);
-    else
-      planner.addPlans(forced);
-  });
+  forEachVariant(
+      entry, llvm::to_vector(offers.keys()), [&](const Target &variant) {
+        Planner planner(op, mask, entry, variant, symbols, wishes.timeline);
+        if (size)
+          planner.listTiles(size);
+        else
+          planner.addPlans(offers[&variant]);
+      });
   replaceWithDispatch(op, entry);
   return success();
 }
@@ -379,6 +395,25 @@ struct BuildKernels : fa::impl::BuildKernelsPassBase<BuildKernels> {
       signalPassFailure();
   }
 
+  FailureOr<Wishes> readWishes(const Target &gpu, Location loc) const {
+    Wishes wishes = {.timeline = timeline};
+    if (timeline && !gpu.getCopyEngine())
+      return emitError(loc, "a timeline is of roles, which ")
+             << gpu.getName() << " does not have; use sm_90a or sm_100a";
+    if (!schedule.empty()) {
+      wishes.forced = dyn_cast_if_present<ScheduleAttr>(
+          parseAttribute(schedule, loc.getContext()));
+      if (!wishes.forced)
+        return emitError(loc, "expected the schedule option to be an "
+                              "#fa.schedule<...>, but it is '")
+               << schedule << "'";
+    }
+    if (!tuning.empty())
+      if (llvm::Error error = Tuning::read(tuning).moveInto(wishes.tuning))
+        return emitError(loc, toString(std::move(error)));
+    return wishes;
+  }
+
   LogicalResult run(ModuleOp module) {
     const Target *gpu = lookupTarget(target, module.getLoc());
     if (!gpu)
@@ -389,28 +424,24 @@ struct BuildKernels : fa::impl::BuildKernelsPassBase<BuildKernels> {
         ops.push_back(op);
     });
 
-    ScheduleAttr forced;
-    if (!ops.empty() && !schedule.empty()) {
-      forced = dyn_cast_if_present<ScheduleAttr>(
-          parseAttribute(schedule, module.getContext()));
-      if (!forced)
-        return emitError(module.getLoc(), "expected the schedule option to be "
-                                          "an #fa.schedule<...>, but it is '")
-               << schedule << "'";
-    }
+    if (ops.empty())
+      return success();
+    FailureOr<Wishes> wishes = readWishes(*gpu, module.getLoc());
+    if (failed(wishes))
+      return failure();
 
     SymbolTable symbols(module);
     for (DescriptionOpInterface op : ops) {
       if (SymbolTable::getNearestSymbolTable(op) != module)
         return op.emitOpError("is in a nested module; compile that by itself");
+      op = viewAsTensors(op);
       auto attention = dyn_cast<AttentionOp>(*op);
-      if (failed(attention ? plan(attention, *gpu, symbols, forced)
+      if (failed(attention ? plan(attention, *gpu, symbols, *wishes)
                            : plan(cast<LseCombineOp>(*op), *gpu, symbols)))
         return failure();
     }
-    if (!ops.empty())
-      module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
-                      UnitAttr::get(module.getContext()));
+    module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
+                    UnitAttr::get(module.getContext()));
     return success();
   }
 };

@@ -6,6 +6,8 @@
 
 #include "fa/Dialect/FA/Transforms/Entry.h"
 
+#include "fa/Dialect/FA/Transforms/Buffers.h"
+
 #include "mlir/IR/Matchers.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -133,10 +135,14 @@ PlanOp fa::appendPlan(EntryOp entry, StringRef name, StringRef guard,
 }
 
 void fa::replaceWithDispatch(DescriptionOpInterface op, EntryOp entry) {
+  bool onBuffers = isViewOfBuffers(op);
   ImplicitLocOpBuilder b(op.getLoc(), op);
   SmallVector<Value> arguments = llvm::map_to_vector(
       getEntryArguments(op), [](const NamedOperand &a) { return a.value; });
-  op->replaceAllUsesWith(DispatchOp::create(b, op->getResultTypes(),
-                                            entry.getSymName(), arguments));
+  auto dispatch = DispatchOp::create(b, op->getResultTypes(),
+                                     entry.getSymName(), arguments);
+  op->replaceAllUsesWith(dispatch);
   op.erase();
+  if (onBuffers)
+    removeTensorViews(dispatch);
 }

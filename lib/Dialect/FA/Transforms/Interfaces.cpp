@@ -13,6 +13,7 @@
 #include "fa/Support/Int.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/TilingInterface.h"
@@ -214,7 +215,7 @@ struct Tiling : TilingInterface::ExternalModel<Tiling<Op>, Op> {
     if (first.getType().getRank() < 3)
       return loops;
     auto getSize = [&](const NamedOperand &operand, unsigned dim) {
-      return tensor::getMixedSize(b, op->getLoc(), operand.value, dim);
+      return linalg::createFoldedDimOp(b, op->getLoc(), operand.value, dim);
     };
     if (std::optional<unsigned> dim = first.getDims().batch)
       loops[kBatchDim].size = getSize(first, *dim);
@@ -231,6 +232,8 @@ struct Tiling : TilingInterface::ExternalModel<Tiling<Op>, Op> {
     auto attention = dyn_cast<AttentionOp>(op);
     if (getOutputs(cast<Op>(op)).empty())
       return op->emitOpError("needs 'outs' to be tiled");
+    if (op->getNumResults() == 0)
+      return op->emitOpError("is on memrefs; tile it before bufferizing");
     if (attention && attention.getQOffsets())
       return op->emitOpError(
           "has ragged queries, which cannot be tiled; pad them");
@@ -260,7 +263,8 @@ struct Shapes
   LogicalResult reifyResultShapes(Operation *op, OpBuilder &b,
                                   ReifiedRankedShapedTypeDims &shapes) const {
     for (const NamedOperand &output : getOutputs(cast<Op>(op)))
-      shapes.push_back(tensor::getMixedSizes(b, op->getLoc(), output.value));
+      if (isa<TensorType>(output.value.getType()))
+        shapes.push_back(tensor::getMixedSizes(b, op->getLoc(), output.value));
     return success(shapes.size() == op->getNumResults());
   }
 };
@@ -277,7 +281,7 @@ struct CombineDestinations
 void fa::registerInterfaceExternalModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, FADialect *) {
     context->loadDialect<arith::ArithDialect, math::MathDialect,
-                         tensor::TensorDialect>();
+                         memref::MemRefDialect, tensor::TensorDialect>();
     AttentionOp::attachInterface<Tiling<AttentionOp>, Shapes<AttentionOp>>(
         *context);
     LseCombineOp::attachInterface<Tiling<LseCombineOp>, Shapes<LseCombineOp>,

@@ -13,6 +13,7 @@
 #include "mlir/IR/OpDefinition.h"
 #include "mlir/IR/OpImplementation.h"
 #include "mlir/IR/SymbolTable.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
@@ -52,6 +53,8 @@ constexpr StringLiteral kSharedBytesAttrName = "fa.shared_bytes";
 /// On an `fa.attention`, the queries and keys of a tile. Its entry then only
 /// lists the tiles that kernels would visit, in the workspace. Internal.
 constexpr StringLiteral kListTilesAttrName = "fa.list_tiles";
+/// On a kernel that records a timeline, the formula for that record's address.
+constexpr StringLiteral kTimelineAttrName = "fa.timeline";
 
 /// The arguments of a mask region. In a score region they follow the score.
 constexpr unsigned kBatchArgument = 0, kHeadArgument = 1, kQueryArgument = 2,
@@ -67,6 +70,8 @@ inline int64_t getBytes(Type type) {
 }
 /// Returns the type of what `fa.read` reads from a `tensor`.
 Type getSignlessElement(Type tensor);
+/// Returns the tensor that a memref stands for, and any other type as it is.
+Type getTensorType(Type type);
 
 struct NamedOperand {
   std::string name;
@@ -76,7 +81,7 @@ struct NamedOperand {
   bool isStrided = false;
 
   RankedTensorType getType() const {
-    return cast<RankedTensorType>(value.getType());
+    return cast<RankedTensorType>(getTensorType(value.getType()));
   }
   Dims getDims() const {
     return Dims::get(name, getType().getRank()).value_or(Dims());
@@ -133,6 +138,7 @@ struct ScheduleFields {
   int64_t heads = 1, slices = 1, bands = 1, residents = 1, mmaRows = 0;
   bool naive = false;
   int64_t stages = 2, queryStages = 1, convertedStages = 2, scoreStages = 1;
+  int64_t prefetch = 0;
   bool sharedValues = false, queryInRegisters = false;
   bool producer = true, correction = false, overlap = true, turns = true,
        lateRescale = false, lateWeights = false;
@@ -142,14 +148,11 @@ struct ScheduleFields {
   WorkOrder order = WorkOrder::Linear;
   Reduction reduce = Reduction::None;
 
-  ScheduleAttr get(MLIRContext *context) const {
-    return ScheduleAttr::get(
-        context, queries, keys, groups, heads, slices, bands, residents,
-        mmaRows, naive, stages, queryStages, convertedStages, scoreStages,
-        sharedValues, queryInRegisters, producer, correction, overlap, turns,
-        lateRescale, lateWeights, rescaleThreshold, speculate, polynomial,
-        flush, staging, order, reduce);
-  }
+  static ScheduleFields of(ScheduleAttr schedule);
+
+  ScheduleAttr get(MLIRContext *context) const;
+  /// Returns null if the fields contradict each other.
+  ScheduleAttr getIfValid(MLIRContext *context) const;
 };
 
 } // namespace mlir::fa

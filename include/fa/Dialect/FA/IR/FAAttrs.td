@@ -149,6 +149,8 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
     FA_Count<"1", "places in tensor memory for each group's scores; with 2, "
       "the next scores are computed beside the softmax (default 1)">
       :$score_stages,
+    FA_Count<"0", "steps of the key loop whose K and V a block brings into the "
+      "cache while the kernel before it still runs (default 0)">:$prefetch,
     FA_Switch<"false", "serve only calls whose V is the first columns of K, "
       "and load the two as one (default false)">:$shared_values,
     FA_Switch<"false", "hold Q in registers during the key loop "

@@ -12,15 +12,28 @@ include "mlir/Interfaces/DestinationStyleOpInterface.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-class FA_Indices<int rank> : TensorRankOf<[I32, I64, UI32, UI64], [rank]>;
+def FA_AnyArray : AnyTypeOf<[AnyRankedTensor, AnyStridedMemRef],
+    "ranked tensor or strided memref", "::mlir::ShapedType">;
+class FA_Array<list<Type> elements, list<int> ranks = !range(7)>
+    : Type<And<[FA_AnyArray.predicate, HasAnyRankOfPred<ranks>,
+                SubstLeaves<"$_self", "::mlir::getElementTypeOrSelf($_self)",
+                            AnyTypeOf<elements>.predicate>]>,
+           TensorRankOf<elements, ranks>.summary # ", or such a memref",
+           "::mlir::ShapedType">;
 
-def FA_Scale : AnyTypeOf<[F32, TensorRankOf<[F32], [0, 1]>]>;
+class FA_Indices<int rank> : FA_Array<[I32, I64, UI32, UI64], [rank]>;
+
+def FA_Scale : AnyTypeOf<[F32, FA_Array<[F32], [0, 1]>]>;
 defvar FA_Integers = [I1, I8, UI8, I16, I32, UI32, I64, UI64];
-def FA_Captured
-    : TensorRankOf<!listconcat(FA_Integers, [BF16, F16, F32]), !range(7)>;
+def FA_Captured : FA_Array<!listconcat(FA_Integers, [BF16, F16, F32])>;
+
+// Pure on tensors. On memrefs, an op reads and writes them.
+defvar FA_PureOnTensors = [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+    DeclareOpInterfaceMethods<ConditionallySpeculatable>];
 
 def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
     DeclareOpInterfaceMethods<FA_DescriptionOpInterface>,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
     DestinationStyleOpInterface, InferTypeOpAdaptor, RecursiveMemoryEffects]> {
   let summary = "Scaled dot-product attention";
   let description = [{
@@ -82,6 +95,9 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
     and use tensors, `i32`s and `f32`s from outside. Integers wrap, and a divisor
     of 0 acts as 1.
 
+    The operands are all tensors or all memrefs. On memrefs the op has no
+    results, and its outputs must not overlap anything else that it uses.
+
     ```mlir
     %o = fa.attention
         ins(%q, %k, %v : tensor<?x?x32x128xbf16>, tensor<?x?x8x128xbf16>,
@@ -97,20 +113,20 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
     ```
   }];
   let arguments = (ins
-    AnyRankedTensor:$query, AnyRankedTensor:$key, AnyRankedTensor:$value,
-    AnyRankedTensor:$output, Optional<AnyRankedTensor>:$lse,
+    FA_AnyArray:$query, FA_AnyArray:$key, FA_AnyArray:$value,
+    FA_AnyArray:$output, Optional<FA_AnyArray>:$lse,
     Optional<F32>:$scale,
     Optional<FA_Indices<1>>:$q_offsets, Optional<FA_Indices<1>>:$kv_offsets,
     Optional<FA_Indices<1>>:$q_lengths, Optional<FA_Indices<1>>:$kv_lengths,
     Optional<FA_Indices<1>>:$kv_starts, Optional<FA_Indices<2>>:$page_table,
     Optional<F32>:$softcap,
-    Optional<TensorRankOf<[BF16, F16, F32], !range(5)>>:$bias,
-    Optional<TensorRankOf<[F32], [1, 2]>>:$alibi_slopes,
-    Optional<TensorRankOf<[BF16, F16, F32], [1]>>:$sinks,
+    Optional<FA_Array<[BF16, F16, F32], !range(5)>>:$bias,
+    Optional<FA_Array<[F32], [1, 2]>>:$alibi_slopes,
+    Optional<FA_Array<[BF16, F16, F32], [1]>>:$sinks,
     Optional<FA_Scale>:$q_scale, Optional<FA_Scale>:$k_scale,
     Optional<FA_Scale>:$v_scale,
-    Optional<TensorRankOf<FA_Integers, [1, 2]>>:$documents,
-    Optional<TensorRankOf<[I1], !range(5)>>:$dense_mask,
+    Optional<FA_Array<FA_Integers, [1, 2]>>:$documents,
+    Optional<FA_Array<[I1], !range(5)>>:$dense_mask,
     OptionalAttr<ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<128>]>>
         :$splits,
     UnitAttr:$batch_invariant,
@@ -144,6 +160,12 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
          | `schedule` `(` qualified($schedule) `)`)
     (`where` $mask^)? (`score` $score^)? attr-dict
   }];
+  let builders = [
+    // Add any other operand through its `get...Mutable().assign`.
+    OpBuilder<(ins "::mlir::Value":$query, "::mlir::Value":$key,
+      "::mlir::Value":$value, "::mlir::Value":$output,
+      CArg<"MaskAttrInterface", "{}">:$mask, CArg<"::mlir::Value", "{}">:$lse)>
+  ];
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
   let hasCanonicalizer = 1;
@@ -160,9 +182,9 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
   }];
 }
 
-def FA_LseCombineOp : FA_Op<"lse_combine", [AttrSizedOperandSegments, Pure,
-    DeclareOpInterfaceMethods<FA_DescriptionOpInterface>,
-    InferTypeOpAdaptor]> {
+def FA_LseCombineOp : FA_Op<"lse_combine", FA_PureOnTensors # [
+    AttrSizedOperandSegments, InferTypeOpAdaptor,
+    DeclareOpInterfaceMethods<FA_DescriptionOpInterface>]> {
   let summary = "Merges partial results over disjoint sets of keys";
   let description = [{
     For each row, from normalised parts:
@@ -172,31 +194,41 @@ def FA_LseCombineOp : FA_Op<"lse_combine", [AttrSizedOperandSegments, Pure,
     A part whose LSE is `-inf` counts for nothing, whatever its O holds. There
     are from 1 to 32 parts.
 
-    With `outs`, the parts are outputs of `fa.attention`, dense or ragged.
-    Without, they are tiles of a kernel. A tile that comes with `!fa.row_stats`
-    in place of an LSE is not normalised yet. With `slices`, each tile is that
-    many parts on top of each other, held by different warps or warp groups.
+    With `outs`, the parts are outputs of `fa.attention`, dense or ragged, and
+    may likewise be memrefs. Without, they are tiles of a kernel. A tile that
+    comes with `!fa.row_stats` in place of an LSE is not normalised yet. With
+    `slices`, each tile is that many parts on top of each other, held by
+    different warps or warp groups.
 
     ```mlir
     %o, %lse = fa.lse_combine ins(%o0, %o1 : !o, !o) lses(%l0, %l1 : !l, !l)
         outs(%o_init, %lse_init : !o, !l)
     ```
   }];
-  let arguments = (ins Variadic<RankedTensorOf<[BF16, F16, F32]>>:$parts,
-    Variadic<AnyTypeOf<[RankedTensorOf<[F32]>, FA_RowStatsType]>>:$part_lses,
-    Variadic<RankedTensorOf<[BF16, F16, F32]>>:$inits,
+  let arguments = (ins Variadic<FA_Array<[BF16, F16, F32]>>:$parts,
+    Variadic<AnyTypeOf<[FA_Array<[F32]>, FA_RowStatsType]>>:$part_lses,
+    Variadic<FA_Array<[BF16, F16, F32]>>:$inits,
     DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">
         :$slices);
-  let results = (outs AnyRankedTensor:$output, AnyRankedTensor:$lse);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
   let assemblyFormat = [{
     `ins` `(` $parts `:` type($parts) `)`
     `lses` `(` $part_lses `:` type($part_lses) `)`
     (`outs` `(` $inits^ `:` type($inits) `)`)? attr-dict
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Only an op on tensors has these.
+    TypedValue<RankedTensorType> getOutput() {
+      return cast<TypedValue<RankedTensorType>>(Value(getResult(0)));
+    }
+    TypedValue<RankedTensorType> getLse() {
+      return cast<TypedValue<RankedTensorType>>(Value(getResult(1)));
+    }
+  }];
 }
 
-def FA_ReadOp : FA_Op<"read", [Pure, FA_IsElement<"result">]> {
+def FA_ReadOp : FA_Op<"read", FA_PureOnTensors # [FA_IsElement<"result">]> {
   let summary = "Reads an element for a mask or a score function";
   let description = [{
     Outside the tensor the result is zero. With `broadcast`, a dimension of size

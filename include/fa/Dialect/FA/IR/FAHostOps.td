@@ -59,7 +59,8 @@ def FA_LaunchOp : FA_Op<"launch", [HasParent<"PlanOp">,
   let assemblyFormat = "$kernel `blocks` $blocks attr-dict";
 }
 
-def FA_DispatchOp : FA_Op<"dispatch", [NoMemoryEffect,
+def FA_DispatchOp : FA_Op<"dispatch", [
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "(internal) A call of an entry, in place of `fa.attention`";
   let arguments = (ins FlatSymbolRefAttr:$entry, Variadic<AnyType>:$arguments);

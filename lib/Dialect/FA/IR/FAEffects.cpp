@@ -1,0 +1,54 @@
+//===- FAEffects.cpp - What the ops do to memrefs -------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Dialect/FA/IR/FA.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+
+using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
+
+/// Each memref of `op` is read, and those in `outputs` are written too.
+static void addEffects(Effects &effects, Operation *op,
+                       MutableArrayRef<OpOperand> outputs) {
+  auto add = [&](MutableArrayRef<OpOperand> operands,
+                 MemoryEffects::Effect *effect) {
+    for (OpOperand &operand : operands)
+      if (isa<MemRefType>(operand.get().getType()))
+        effects.emplace_back(effect, &operand);
+  };
+  add(op->getOpOperands(), MemoryEffects::Read::get());
+  add(outputs, MemoryEffects::Write::get());
+}
+
+static Speculation::Speculatability getSpeculatability(Operation *op) {
+  return llvm::any_of(op->getOperandTypes(), llvm::IsaPred<MemRefType>)
+             ? Speculation::NotSpeculatable
+             : Speculation::Speculatable;
+}
+
+void AttentionOp::getEffects(Effects &effects) {
+  addEffects(effects, *this, getDpsInitsMutable());
+}
+
+void LseCombineOp::getEffects(Effects &effects) {
+  addEffects(effects, *this, getInitsMutable());
+}
+
+Speculation::Speculatability LseCombineOp::getSpeculatability() {
+  return ::getSpeculatability(*this);
+}
+
+void ReadOp::getEffects(Effects &effects) { addEffects(effects, *this, {}); }
+
+Speculation::Speculatability ReadOp::getSpeculatability() {
+  return ::getSpeculatability(*this);
+}
+
+/// Only the entry knows which arguments are outputs.
+void DispatchOp::getEffects(Effects &effects) {
+  addEffects(effects, *this, getOperation()->getOpOperands());
+}

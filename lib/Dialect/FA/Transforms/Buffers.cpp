@@ -1,0 +1,174 @@
+//===- Buffers.cpp - The ops on memrefs -----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Dialect/FA/Transforms/Buffers.h"
+
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Bufferization/IR/DstBufferizableOpInterfaceImpl.h"
+
+using namespace mlir;
+using namespace mlir::bufferization;
+using namespace mlir::fa;
+
+/// Builds `op` again on other operands, and moves its regions there.
+static Operation *rebuild(OpBuilder &b, Operation *op, ValueRange operands,
+                          TypeRange results) {
+  Operation *copy = Operation::create(
+      op->getLoc(), op->getName(), results, operands,
+      op->getDiscardableAttrDictionary(), op->getPropertiesStorage(),
+      /*successors=*/{}, op->getNumRegions());
+  b.insert(copy);
+  for (auto [from, to] : llvm::zip(op->getRegions(), copy->getRegions()))
+    to.takeBody(from);
+  return copy;
+}
+
+static OperandRange getInits(Operation *op) {
+  if (auto combine = dyn_cast<LseCombineOp>(op))
+    return combine.getInits();
+  return cast<AttentionOp>(op).getDpsInits();
+}
+
+// From tensors to memrefs
+
+namespace {
+template <typename Op>
+struct BufferizableDescription
+    : DstBufferizableOpInterfaceExternalModel<BufferizableDescription<Op>, Op> {
+  /// An output is written whole, except for the rows that no sequence owns.
+  bool bufferizesToMemoryRead(Operation *op, OpOperand &operand,
+                              const AnalysisState &) const {
+    auto attention = dyn_cast<AttentionOp>(op);
+    return !cast<DestinationStyleOpInterface>(op).isDpsInit(&operand) ||
+           (attention && attention.getQOffsets());
+  }
+
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options,
+                          BufferizationState &state) const {
+    if (getInits(op).empty())
+      return op->emitOpError("needs 'outs' to be bufferized");
+    SmallVector<Value> operands(op->getOperands());
+    for (Value &operand : operands) {
+      if (!isa<TensorType>(operand.getType()))
+        continue;
+      FailureOr<Value> buffer = getBuffer(rewriter, operand, options, state);
+      if (failed(buffer))
+        return failure();
+      operand = *buffer;
+    }
+    Operation *onBuffers = rebuild(rewriter, op, operands, {});
+    replaceOpWithBufferizedValues(rewriter, op, getInits(onBuffers));
+    return success();
+  }
+};
+
+struct BufferizableRead
+    : BufferizableOpInterface::ExternalModel<BufferizableRead, ReadOp> {
+  bool bufferizesToMemoryRead(Operation *, OpOperand &,
+                              const AnalysisState &) const {
+    return true;
+  }
+  bool bufferizesToMemoryWrite(Operation *, OpOperand &,
+                               const AnalysisState &) const {
+    return false;
+  }
+  AliasingValueList getAliasingValues(Operation *, OpOperand &,
+                                      const AnalysisState &) const {
+    return {};
+  }
+
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options,
+                          BufferizationState &state) const {
+    OpOperand &tensor = cast<ReadOp>(op).getTensorMutable();
+    FailureOr<Value> buffer = getBuffer(rewriter, tensor.get(), options, state);
+    if (succeeded(buffer))
+      rewriter.modifyOpInPlace(op, [&] { tensor.set(*buffer); });
+    return buffer;
+  }
+};
+} // namespace
+
+void fa::registerBufferizableOpInterfaceExternalModels(
+    DialectRegistry &registry) {
+  registry.addExtension(+[](MLIRContext *context, FADialect *) {
+    AttentionOp::attachInterface<BufferizableDescription<AttentionOp>>(
+        *context);
+    LseCombineOp::attachInterface<BufferizableDescription<LseCombineOp>>(
+        *context);
+    ReadOp::attachInterface<BufferizableRead>(*context);
+  });
+}
+
+// And back
+
+DescriptionOpInterface fa::viewAsTensors(DescriptionOpInterface op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  SmallVector<Value> buffers(getInits(op));
+  DenseMap<Value, Value> views;
+  op->walk([&](Operation *user) {
+    for (OpOperand &use : user->getOpOperands()) {
+      Value buffer = use.get();
+      if (!isa<MemRefType>(buffer.getType()) ||
+          (user != op && !isa<ReadOp>(user)))
+        continue;
+      Value &view = views[buffer];
+      if (!view)
+        view = ToTensorOp::create(b, getTensorType(buffer.getType()), buffer,
+                                  /*restrict=*/true,
+                                  llvm::is_contained(buffers, buffer));
+      use.set(view);
+    }
+  });
+  if (op->getNumResults() != 0)
+    return op;
+
+  Operation *onTensors =
+      rebuild(b, op, op->getOperands(), getInits(op).getTypes());
+  for (auto [result, buffer] : llvm::zip(onTensors->getResults(), buffers))
+    MaterializeInDestinationOp::create(b, Type(), result, buffer,
+                                       /*restrict=*/false, /*writable=*/true);
+  op.erase();
+  return cast<DescriptionOpInterface>(onTensors);
+}
+
+/// Returns the memref that `value` is a view of, or else `value`.
+static Value getViewed(Value value) {
+  auto view = value.getDefiningOp<ToTensorOp>();
+  return view ? Value(view.getBuffer()) : value;
+}
+
+bool fa::isViewOfBuffers(DescriptionOpInterface op) {
+  Operation *next = op;
+  for (auto [result, init] : llvm::zip(op->getResults(), getInits(op))) {
+    next = next->getNextNode();
+    auto write = dyn_cast_if_present<MaterializeInDestinationOp>(next);
+    if (!write || write.getSource() != result || !result.hasOneUse() ||
+        write.getDest() != getViewed(init))
+      return false;
+  }
+  SmallVector<NamedOperand> all = op.getNamedOperands();
+  return llvm::none_of(all, [&](const NamedOperand &operand) {
+    return isa<TensorType>(getViewed(operand.value).getType());
+  });
+}
+
+void fa::removeTensorViews(DispatchOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  DispatchOp::create(b, TypeRange(), op.getEntry(),
+                     llvm::map_to_vector(op.getArguments(), getViewed));
+  SetVector<Operation *> views;
+  for (Value argument : op.getArguments())
+    if (auto view = argument.getDefiningOp<ToTensorOp>())
+      views.insert(view);
+  for (Operation *write : llvm::to_vector(op->getUsers()))
+    write->erase();
+  op.erase();
+  for (Operation *view : views)
+    if (view->use_empty())
+      view->erase();
+}

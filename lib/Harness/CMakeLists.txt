@@ -1,0 +1,18 @@
+fa_add_library(FAHarness
+  Accuracy.cpp
+  Batch.cpp
+  Contents.cpp
+  Description.cpp
+  Device.cpp
+  Indices.cpp
+  Inputs.cpp
+  Interpreter.cpp
+  Npy.cpp
+  Runner.cpp
+  Tensor.cpp
+  Trace.cpp
+  USES LLVM LINK FADialects FAEmulator FAHost FARuntime)
+add_dependencies(FAHarness fa-headers)
+# The reference is the slow part of a check.
+set_source_files_properties(Accuracy.cpp Description.cpp Interpreter.cpp
+  PROPERTIES COMPILE_OPTIONS -O2)

@@ -1,0 +1,185 @@
+//===- Description.cpp - What a description means -------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Harness/Description.h"
+
+#include "fa/Harness/Batch.h"
+
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+
+using namespace fa_mlir::harness;
+using namespace mlir;
+using mlir::fa::AttentionOp;
+
+Result<Description> Description::find(ModuleOp module,
+                                      const runtime::Entry &entry,
+                                      const Tensors &tensors) {
+  SmallVector<AttentionOp> all, named;
+  module.walk([&](AttentionOp op) {
+    all.push_back(op);
+    auto function = op->getParentOfType<FunctionOpInterface>();
+    if (function && function.getName() == entry.name)
+      named.push_back(op);
+  });
+  if (all.empty())
+    return invalid("--check needs an 'fa.attention'; give the description "
+                   "with --reference");
+  if (all.size() > 1 && named.size() != 1)
+    return invalid("--check needs exactly one 'fa.attention' in @" +
+                   entry.name + ", but there are " + Twine(named.size()));
+  Description description;
+  description.op = all.size() == 1 ? all.front() : named.front();
+  if (Status status = description.bind(entry, tensors); !status)
+    return status.error();
+  return description;
+}
+
+static bool fits(const Tensor &tensor, Type type) {
+  auto shaped = dyn_cast<ShapedType>(type);
+  return std::ssize(tensor.getShape()) == (shaped ? shaped.getRank() : 0) &&
+         tensor.holdsFloats() == isa<FloatType>(getElementTypeOrSelf(type));
+}
+
+Status Description::bind(const runtime::Entry &entry, const Tensors &tensors) {
+  Batch batch(entry, tensors);
+  Interpreter::Captures captures;
+  for (const fa::NamedOperand &operand : op.getNamedOperands()) {
+    if (operand.name == "lse")
+      continue;
+    const Tensor *tensor = batch.find(operand.name);
+    if (FloatAttr number;
+        !tensor && matchPattern(operand.value, m_Constant(&number))) {
+      constants.push_back(std::make_unique<Tensor>(
+          std::move(*Tensor::create({}, ElementType::F32))));
+      constants.back()->set(0, number.getValueAsDouble());
+      tensor = constants.back().get();
+    }
+    if (!tensor || !fits(*tensor, operand.value.getType()))
+      return invalid("'" + entry.name + "' lacks the operand '" + operand.name +
+                     "' of the description");
+    operands[operand.name] = tensor;
+    captures.try_emplace(operand.value, tensor);
+  }
+  if (const Tensor *scale = batch.find("scale"))
+    operands["scale"] = scale;
+  group = operands["q"]->getHeads() /
+          std::max<int64_t>(operands["k"]->getHeads(), 1);
+
+  for (auto [region, interpreter] : {std::pair(&op.getMask(), &maskRegion),
+                                     {&op.getScore(), &scoreRegion}}) {
+    if (region->empty())
+      continue;
+    Result<Interpreter> created = Interpreter::create(*region, captures);
+    if (!created)
+      return created.error();
+    *interpreter = std::move(*created);
+  }
+  return {};
+}
+
+double Description::read(StringRef name, ArrayRef<int64_t> position,
+                         double otherwise) const {
+  const Tensor *tensor = operands.lookup(name);
+  if (!tensor)
+    return otherwise;
+  std::optional<int64_t> index = tensor->locate(
+      position.take_back(tensor->getShape().size()), /*broadcasts=*/true);
+  if (!index)
+    return 0;
+  return tensor->holdsFloats()
+             ? tensor->get(*index)
+             : static_cast<double>(tensor->getInteger(*index));
+}
+
+bool Description::isTopLeft() {
+  return op.getAlignment() == fa::Alignment::TopLeft;
+}
+
+uint64_t Description::getDocument(const Place &place, int64_t position) const {
+  const Tensor &ids = *operands.at("documents");
+  std::optional<int64_t> index;
+  if (ids.getShape().size() == 2)
+    index = ids.locate({place.batch, position}, /*broadcasts=*/false);
+  else if (!operands.contains("kv_offsets") ||
+           (position >= 0 && position < place.keys))
+    index = ids.locate(place.keyOffset + position, /*broadcasts=*/false);
+  return index ? ids.getBits(*index) : 0;
+}
+
+bool Description::passes(Attribute mask, const Place &place) const {
+  int64_t i = place.position, j = place.key;
+  auto passesPart = [&](Attribute part) { return passes(part, place); };
+  return TypeSwitch<Attribute, bool>(mask)
+      .Case([&](fa::CausalAttr) { return j <= i; })
+      .Case([&](fa::WindowAttr window) {
+        return i - j <= window.getLeft().value_or(INT32_MAX) &&
+               j - i <= window.getRight().value_or(INT32_MAX);
+      })
+      .Case([&](fa::ChunkedAttr chunked) {
+        return i >= 0 && i / chunked.getSize() == j / chunked.getSize();
+      })
+      .Case([&](fa::PrefixAttr prefix) { return j < prefix.getSize(); })
+      .Case([&](fa::DocumentsAttr) {
+        return getDocument(place, i) == getDocument(place, j);
+      })
+      .Case([&](fa::DenseAttr) {
+        return read("dense_mask", {place.batch, place.head, place.row, j}, 0) !=
+               0;
+      })
+      .Case([&](fa::AndAttr all) { return all_of(all.getParts(), passesPart); })
+      .Case([&](fa::OrAttr any) { return any_of(any.getParts(), passesPart); })
+      .Case([&](fa::NotAttr opposite) {
+        return !passesPart(opposite.getPart());
+      });
+}
+
+std::optional<bool> Description::isVisible(const Place &place) {
+  if (place.row >= place.queries ||
+      (op.getNamedMask() && !passes(*op.getNamedMask(), place)))
+    return false;
+  if (!maskRegion)
+    return true;
+  const Interpreter::Scalar &visible = maskRegion->run(place);
+  return visible.isDefined ? std::optional(!visible.integer.isZero())
+                           : std::nullopt;
+}
+
+std::optional<double> Description::getScore(double dot, const Place &place,
+                                            Precision precision) {
+  auto round = [&](double x) {
+    return precision == Precision::Single ? static_cast<float>(x) : x;
+  };
+  double score = round(dot * read("scale", {}, 1 / std::sqrt(op.getDepth())) *
+                       read("q_scale", place.head, 1) *
+                       read("k_scale", place.head / group, 1));
+  if (op.getSoftcap()) {
+    double cap = read("softcap", {}, 0);
+    score = round(cap * round(std::tanh(round(score / cap))));
+  }
+  score = round(
+      score + read("bias", {place.batch, place.head, place.row, place.key}, 0));
+  auto distance = static_cast<double>(std::abs(place.position - place.key));
+  score =
+      round(score - round(read("alibi_slopes", {place.batch, place.head}, 0) *
+                          distance));
+  if (!scoreRegion)
+    return score;
+  const Interpreter::Scalar &result = scoreRegion->run(place, score, precision);
+  return result.isDefined ? std::optional(result.real) : std::nullopt;
+}
+
+double Description::getSink(int64_t head) const {
+  return read("sinks", head, -std::numeric_limits<double>::infinity());
+}
+
+double Description::getValueScale(int64_t head) const {
+  return read("v_scale", head / group, 1);
+}

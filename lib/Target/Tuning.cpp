@@ -1,0 +1,234 @@
+//===- Tuning.cpp - Schedules that were measured --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "fa/Target/Tuning.h"
+
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+namespace json = llvm::json;
+
+constexpr StringLiteral kFormat = "fa-tuning";
+constexpr int64_t kVersion = 1;
+constexpr size_t kMaxBytes = size_t{64} << 20;
+constexpr int64_t kMaxNesting = 32, kMaxSplits = 128;
+
+// Reading
+
+namespace mlir::fa {
+static bool fromJSON(const json::Value &value, Tuning::Choice &choice,
+                     json::Path path) {
+  json::ObjectMapper object(value, path);
+  if (!object || !object.mapOptional("schedule", choice.schedule) ||
+      !object.mapOptional("splits", choice.splits))
+    return false;
+  if (choice.splits >= 0 && choice.splits <= kMaxSplits)
+    return true;
+  path.field("splits").report("expected a number from 0 to 128");
+  return false;
+}
+
+static bool fromJSON(const json::Value &value, Tuning::Trial &trial,
+                     json::Path path) {
+  json::ObjectMapper object(value, path);
+  return fromJSON(value, trial.choice, path) &&
+         object.mapOptional("failure", trial.failure) &&
+         (!trial.failure.empty() ||
+          object.map("microseconds", trial.microseconds));
+}
+
+static bool fromJSON(const json::Value &value, Tuning::Sizes &sizes,
+                     json::Path path) {
+  json::ObjectMapper object(value, path);
+  if (!object || !object.map("batch", sizes.batch) ||
+      !object.map("heads", sizes.heads) ||
+      !object.map("queries", sizes.queries) || !object.map("keys", sizes.keys))
+    return false;
+  if (std::min({sizes.batch, sizes.heads, sizes.queries, sizes.keys}) > 0)
+    return true;
+  path.report("expected positive sizes");
+  return false;
+}
+
+static bool fromJSON(const json::Value &value, Tuning::Case &tuned,
+                     json::Path path) {
+  json::ObjectMapper object(value, path);
+  if (!object || !object.map("target", tuned.target) ||
+      !object.mapOptional("device", tuned.device) ||
+      !object.map("sizes", tuned.sizes) || !object.map("best", tuned.best) ||
+      !object.mapOptional("trials", tuned.trials))
+    return false;
+  const json::Object *problem = value.getAsObject()->getObject("problem");
+  if (problem)
+    tuned.problem = *problem;
+  else
+    path.field("problem").report("expected object");
+  return problem;
+}
+} // namespace mlir::fa
+
+/// LLVM's parser recurses without a limit.
+static bool isTooDeep(StringRef text) {
+  int64_t depth = 0;
+  bool quoted = false, escaped = false;
+  for (char c : text) {
+    if (std::exchange(escaped, false))
+      continue;
+    escaped = c == '\\';
+    quoted ^= c == '"';
+    if (!quoted)
+      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+    if (depth > kMaxNesting)
+      return true;
+  }
+  return false;
+}
+
+static llvm::Expected<Tuning> parse(StringRef text) {
+  text.consume_front("\xEF\xBB\xBF");
+  if (text.size() > kMaxBytes || isTooDeep(text))
+    return llvm::createStringError(
+        llvm::formatv("it is past the limit of {0} MiB or of {1} levels",
+                      kMaxBytes >> 20, kMaxNesting));
+  llvm::Expected<json::Value> value = json::parse(text);
+  if (!value)
+    return value.takeError();
+  const json::Object *file = value->getAsObject();
+  if (!file || file->getString("format") != kFormat)
+    return llvm::createStringError("its \"format\" is not \"" + kFormat + "\"");
+  if (int64_t version = file->getInteger("version").value_or(0);
+      version != kVersion)
+    return llvm::createStringError(
+        llvm::formatv("it has version {0}, but this fa-mlir reads version {1}",
+                      version, kVersion));
+
+  Tuning tuning;
+  json::Path::Root root;
+  if (!json::ObjectMapper(*value, root).map("cases", tuning.cases))
+    return root.getError();
+  return tuning;
+}
+
+llvm::Expected<Tuning> Tuning::read(StringRef source) {
+  auto explain = [](const Twine &name,
+                    llvm::Expected<Tuning> tuning) -> llvm::Expected<Tuning> {
+    if (tuning)
+      return tuning;
+    return llvm::createStringError("cannot read the tuning file" + name + ": " +
+                                   toString(tuning.takeError()));
+  };
+  if (source.starts_with("{"))
+    return explain("", parse(source));
+  auto file = llvm::MemoryBuffer::getFile(source);
+  return explain(" '" + source + "'",
+                 file ? parse((*file)->getBuffer())
+                      : llvm::errorCodeToError(file.getError()));
+}
+
+// Writing
+
+static json::Object write(const Tuning::Choice &choice) {
+  json::Object object;
+  if (!choice.schedule.empty())
+    object["schedule"] = choice.schedule;
+  if (choice.splits)
+    object["splits"] = choice.splits;
+  return object;
+}
+
+static void write(json::OStream &out, const Tuning::Trial &trial) {
+  if (!trial.choice.schedule.empty())
+    out.attribute("schedule", trial.choice.schedule);
+  if (trial.choice.splits)
+    out.attribute("splits", trial.choice.splits);
+  if (!trial.failure.empty())
+    return out.attribute("failure", json::fixUTF8(trial.failure));
+  out.attributeBegin("microseconds");
+  out.rawValue(llvm::formatv("{0:f2}", trial.microseconds).str());
+  out.attributeEnd();
+}
+
+static void write(json::OStream &out, const Tuning::Case &tuned) {
+  out.attribute("target", tuned.target);
+  out.attribute("device", json::fixUTF8(tuned.device));
+  out.attribute("problem", json::Object(tuned.problem));
+  auto [batch, heads, queries, keys] = tuned.sizes;
+  out.attribute("sizes", json::Object{{"batch", batch},
+                                      {"heads", heads},
+                                      {"queries", queries},
+                                      {"keys", keys}});
+  out.attribute("best", write(tuned.best));
+  out.attributeArray("trials", [&] {
+    for (const Tuning::Trial &trial : tuned.trials)
+      out.object([&] { write(out, trial); });
+  });
+}
+
+std::string Tuning::print() const {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  json::OStream out(stream, /*IndentSize=*/1);
+  out.object([&] {
+    out.attribute("format", kFormat);
+    out.attribute("version", kVersion);
+    out.attributeArray("cases", [&] {
+      for (const Case &tuned : cases)
+        out.object([&] { write(out, tuned); });
+    });
+  });
+  return text + "\n";
+}
+
+// Matching
+
+json::Object Tuning::describe(const Problem &problem) {
+  auto spell = [](Type type) { return llvm::formatv("{0}", type).str(); };
+  return json::Object{{"q", spell(problem.input)},
+                      {"kv", spell(problem.cache)},
+                      {"out", spell(problem.output)},
+                      {"depth", problem.depth},
+                      {"value_depth", problem.valueDepth},
+                      {"group", problem.group},
+                      {"queries", problem.ragged ? "ragged" : "dense"},
+                      {"keys", problem.sizes.pageSize != "0" ? "paged"
+                               : problem.gathers             ? "ragged"
+                                                             : "dense"},
+                      {"mask", problem.listed       ? "listed"
+                               : problem.banded     ? "banded"
+                               : problem.triangular ? "triangular"
+                                                    : "even"},
+                      {"scored", problem.scored},
+                      {"splits", problem.splits}};
+}
+
+SmallVector<const Tuning::Case *> Tuning::find(const Target &target,
+                                               const Problem &problem) const {
+  SmallVector<const Case *> found;
+  // Each schedule rounds in its own way.
+  if (problem.batchInvariant)
+    return found;
+  json::Object wanted = describe(problem);
+  for (const Case &tuned : cases)
+    if (tuned.target == target.getName() && tuned.problem == wanted &&
+        !tuned.best.schedule.empty())
+      found.push_back(&tuned);
+  llvm::stable_sort(found, [](const Case *lhs, const Case *rhs) {
+    return lhs->sizes < rhs->sizes;
+  });
+  return found;
+}
+
+std::string Tuning::Case::getGuard(const CallSizes &call) const {
+  auto isNear = [](StringRef formula, int64_t size) {
+    return llvm::formatv("{0} > {1} && {0} <= {2}", formula, size / 2, size)
+        .str();
+  };
+  return llvm::join_items(
+      " && ", isNear(call.batch, sizes.batch), isNear(call.heads, sizes.heads),
+      isNear(call.queries, sizes.queries), isNear(call.keys, sizes.keys));
+}

@@ -1,0 +1,107 @@
+//===- Bench.cpp - Check and time kernels on one shape --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Bench.h"
+
+using namespace fa_mlir::harness;
+using namespace fa_mlir::runtime;
+using namespace llvm;
+using fa_mlir::tuner::Bench;
+
+Status Bench::open() {
+  Status status = device.open(entry.target, /*emulator=*/std::nullopt);
+  if (status)
+    return status;
+  return fa_mlir::runtime::Error{status.error().kind,
+                                 status.error().message +
+                                     "; tuning needs the GPU that it is for"};
+}
+
+Status Bench::prepare(Description &description) {
+  Result<Reference> computed =
+      Reference::compute(description, entry, tensors, {.heads = 4, .rows = 12});
+  Result<Values> values =
+      computed ? device.upload(entry, tensors) : computed.error();
+  if (!values)
+    return values.error();
+  reference = std::move(*computed);
+
+  // Calls go round copies of Q, K and V, so that none finds them in a cache.
+  constexpr size_t kPastCaches = size_t{320} << 20, kMaxCopies = 64;
+  ArrayRef<Tensor> inputs = ArrayRef(tensors).take_front(3);
+  size_t bytes = sum_of(map_range(
+      inputs, [](const Tensor &input) { return input.getBytes().size(); }));
+  copies.assign(std::min(divideCeil(kPastCaches, bytes), kMaxCopies), *values);
+  for (Values &copy : drop_begin(copies)) {
+    for (auto [input, value] : zip(inputs, copy)) {
+      Result<void *> address = device.upload(input);
+      if (!address)
+        return address.error();
+      value.data = *address;
+    }
+  }
+  return {};
+}
+
+Result<std::vector<Call>> Bench::getCalls(Executable &executable) {
+  Result<Selection> selection = executable.select(getCall());
+  if (!selection)
+    return selection.error();
+  if (selection->workspaceBytes > workspaceBytes) {
+    auto memory = device.gpu->allocate(selection->workspaceBytes);
+    if (!memory)
+      return memory.error();
+    workspace = std::move(*memory);
+    workspaceBytes = selection->workspaceBytes;
+  }
+  std::vector<Call> calls;
+  for (const Values &values : copies)
+    calls.push_back({values, workspace.get(), workspaceBytes});
+  return calls;
+}
+
+Result<std::string> Bench::check(Executable &executable) {
+  Result<std::vector<Call>> calls = getCalls(executable);
+  if (!calls)
+    return calls.error();
+  // What the last kernel wrote must not pass for this one's work.
+  for (auto [argument, tensor, value] :
+       zip_equal(entry.arguments, tensors, copies.front())) {
+    if (argument.kind != fa_mlir::runtime::Argument::Kind::Output)
+      continue;
+    fill(tensor.getBytes(), '\xff');
+    if (Status status = device.refresh(tensor, value.data); !status)
+      return status.error();
+  }
+  Result<Selection> launched = executable.launch(calls->front());
+  if (Status status =
+          launched ? device.downloadOutputs(entry, tensors, copies.front())
+                   : launched.error();
+      !status)
+    return status.error();
+  Accuracy accuracy = reference.measure(entry, tensors);
+  if (accuracy.holds())
+    return std::string();
+  return formatv("outside the accuracy rule: RMS error {0:e2} (limit {1:e2}), "
+                 "worst {2:e2} (limit {3:e2}), LSE at {4:P0} of its tolerance",
+                 accuracy.rms, accuracy.rmsLimit, accuracy.worst,
+                 accuracy.worstLimit, accuracy.lse)
+      .str();
+}
+
+Result<double> Bench::time(Executable &executable) {
+  constexpr double kSeconds = 2e-3, kMaxCalls = 200;
+  Result<std::vector<Call>> calls = getCalls(executable);
+  Result<double> seconds =
+      calls ? device.time(executable, calls->back(), 1) : calls.error();
+  if (seconds && *seconds < kSeconds)
+    seconds = device.time(
+        executable, *calls,
+        static_cast<size_t>(std::min(1 + kSeconds / *seconds, kMaxCalls)));
+  if (!seconds)
+    return seconds;
+  return *seconds * 1e6;
+}
