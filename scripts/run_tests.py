@@ -51,7 +51,7 @@ def main() -> int:
         for program in sorted((BUILD / "unittests/bin").iterdir()):
             options = ["--gtest_brief=1", f"--gtest_output=xml:{report}"]
             totals += _run(program.name, [program, *options], report)
-        options = ["-q", "-n", "auto", "-m", selection, f"--junit-xml={report}"]
+        options = ["-q", "-n", "auto", "--dist=loadgroup", "-m", selection, f"--junit-xml={report}"]
         totals += _run("pytest", [sys.executable, "-m", "pytest", *options], report)
 
     print(f"{totals['passed']} passed, {totals['failed']} failed")

@@ -28,7 +28,11 @@ BACKENDS = {
 
 def _each(*names, slow=()):
     marks = dict.fromkeys(GPUS, pytest.mark.gpu) | dict.fromkeys(slow, pytest.mark.slow)
-    return [pytest.param(name, marks=marks.get(name, ())) for name in names]
+    # A worker that has all of a back end's tests compiles each kernel only once.
+    return [
+        pytest.param(name, marks=[pytest.mark.xdist_group(name), *filter(None, [marks.get(name)])])
+        for name in names
+    ]
 
 
 def _only(targets, device):

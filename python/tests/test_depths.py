@@ -39,13 +39,19 @@ def test_split_keys_on_pages(device, depth, reduce):
     ("depth", "v_depth"),
     [
         slow_unless(depths == (96, 96), *depths)
-        for depths in sorted({*DEPTHS, *((n, n) for n in range(8, 257, 8))})
+        for depths in sorted({*DEPTHS, *((n, n) for n in range(16, 257, 16))})
     ],
 )
 def test_default_plans(device, depth, v_depth):
     for lengths in ((200, 300), (1, 500), (20, 130)):
         inputs = normal(*lengths, depth, v_depth=v_depth, heads=4, kv_heads=2)
         device.check(*map(pool_of_nan, inputs), mask=CAUSAL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("depth", [n for n in range(8, 257, 16) if (n, n) not in DEPTHS])
+def test_default_plans_on_padded_depths(hopper, depth):
+    test_default_plans(hopper, depth, depth)
 
 
 @pytest.mark.parametrize(
