@@ -101,3 +101,14 @@ def test_short_decode_on_a_large_gpu(hopper, monkeypatch, kv_heads, kv_len):
 def test_prefetch_needs_to_know_its_tiles(hopper):
     with pytest.raises(CompileError, match="prefetch needs producer = true, dense tensors"):
         hopper.run(*normal(1, 70), kv_lengths=np.int32([5]), schedule=schedule(prefetch=1))
+
+
+def test_a_schedule_that_ptxas_gets_wrong(hopper):
+    """The PTX is right, so only an H100 shows it: at depth 128, with 128 keys a step."""
+    with pytest.raises(CompileError, match="query_in_registers needs overlap = true"):
+        check(hopper, schedule(keys=128, query_in_registers=True, overlap=False), depth=128)
+
+
+@pytest.mark.parametrize("depth", [64, 128])
+def test_queries_in_registers_as_many_as_the_weights(hopper, depth):
+    check(hopper, schedule(keys=depth, query_in_registers=True), depth=depth)

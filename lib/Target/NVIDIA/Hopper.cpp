@@ -77,6 +77,11 @@ struct Hopper final : NvidiaTarget {
                 "for each warp and "
              << kWarpRows << " queries; and in each a multiple of " << kMmaDepth
              << " keys";
+    // ptxas 13.0 then lets P overwrite the registers of Q in the first step.
+    if (schedule.getQueryInRegisters() && !schedule.getOverlap())
+      return emitError()
+             << "a schedule with query_in_registers needs overlap = "
+                "true on sm_90a, or ptxas assembles it wrongly";
     int64_t bands = schedule.getBands();
     if (schedule.getGroups() % bands != 0 ||
         getTileDepths(schedule, problem).values > bands * kMaxMmaColumns)
