@@ -181,11 +181,14 @@ private:
 /// handling off the path of every launch.
 class Expression::Evaluator {
 public:
+  /// Half of all nodes are leaves, which this spares a call.
   int64_t evaluate(const Node &node) {
-    if (node.opcode == Literal)
-      return node.lhs;
-    if (node.opcode == Variable)
-      return values[node.lhs];
+    return node.opcode == Literal    ? node.lhs
+           : node.opcode == Variable ? values[node.lhs]
+                                     : evaluateOperator(node);
+  }
+
+  [[gnu::noinline]] int64_t evaluateOperator(const Node &node) {
     int64_t lhs = evaluate(nodes[node.lhs]);
     if (node.opcode == And && !lhs)
       return 0;
