@@ -112,3 +112,8 @@ def test_a_schedule_that_ptxas_gets_wrong(hopper):
 @pytest.mark.parametrize("depth", [64, 128])
 def test_queries_in_registers_as_many_as_the_weights(hopper, depth):
     check(hopper, schedule(keys=depth, query_in_registers=True), depth=depth)
+
+
+@pytest.mark.parametrize(("keys", "depth"), [(48, 32), (32, 16), (176, 16)])
+def test_a_warp_gathers_fewer_rows_than_its_lanes_could(hopper, keys, depth):
+    hopper.check(*normal(5, 200, depth), kv_lengths=np.int32([189]), schedule=schedule(keys=keys))

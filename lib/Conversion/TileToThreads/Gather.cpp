@@ -85,27 +85,32 @@ struct RowCopy {
       found.push_back(rows.getAddress(firstRow + (lane + row).min(share - 1)));
     slot.acquire();
 
-    int64_t lanesPerRow = type.getSwizzle() / kChunk;
+    int64_t lanesPerRow = type.getSwizzle() / kChunk,
+            passRows = thread.lanes / lanesPerRow;
     Int byte = lane % lanesPerRow * kChunk;
+    auto copyRow = [&](Int source, Int row) {
+      Int target = slot.buffer + type.getLayout().getOffset(row, byte);
+      for (int64_t panel : llvm::seq(type.getPanels())) {
+        Int from = source +
+                   (byte + panel * type.getSwizzle())
+                       .min(rows.getColumns() * type.getElementBytes() - kChunk)
+                       .widen();
+        thread.engine->gather(
+            b, from, target + panel * type.getLayout().getPanelStride());
+      }
+    };
     auto copyFound = [&](Value addresses, Int begin, int64_t count) {
-      for (int64_t first = 0; first < count;
-           first += thread.lanes / lanesPerRow) {
+      for (int64_t first = 0; first < count; first += passRows) {
         Int finder = lane / lanesPerRow + first;
         Int source(b, gpu::ShuffleOp::create(b, addresses, finder,
                                              finder.like(thread.lanes),
                                              gpu::ShuffleMode::IDX)
                           .getShuffleResult());
-        Int target =
-            slot.buffer + type.getLayout().getOffset(begin + finder, byte);
-        for (int64_t panel : llvm::seq(type.getPanels())) {
-          Int from =
-              source +
-              (byte + panel * type.getSwizzle())
-                  .min(rows.getColumns() * type.getElementBytes() - kChunk)
-                  .widen();
-          thread.engine->gather(
-              b, from, target + panel * type.getLayout().getPanelStride());
-        }
+        auto copy = [&] { copyRow(source, begin + finder); };
+        if (first + passRows <= count)
+          copy();
+        else
+          buildIf(b, finder < count, copy);
       }
     };
     // Unrolled, all rows' offsets would be kept in registers from tile to tile.
