@@ -79,10 +79,24 @@ private:
         return true;
       rest.remove_prefix(op->spelling.size());
       int64_t lhs = getRoot();
-      if (!parseBinary(op->precedence + 1))
+      if (op->opcode == And ? !parseConjunction(op->precedence)
+                            : !parseBinary(op->precedence + 1))
         return false;
       append(op->opcode, lhs, getRoot());
     }
+  }
+
+  /// Groups to the right, so that a guard that fails early is left early.
+  bool parseConjunction(int precedence) {
+    std::vector<int64_t> terms;
+    do {
+      if (!parseBinary(precedence + 1))
+        return false;
+      terms.push_back(getRoot());
+    } while (consume("&&"));
+    for (terms.pop_back(); !terms.empty(); terms.pop_back())
+      append(And, terms.back(), getRoot());
+    return true;
   }
 
   bool parseOperand() {
@@ -145,12 +159,13 @@ private:
     return rest;
   }
 
-  bool consume(char c) {
-    if (!skipSpace().starts_with(c))
+  bool consume(std::string_view text) {
+    if (!skipSpace().starts_with(text))
       return false;
-    rest.remove_prefix(1);
+    rest.remove_prefix(text.size());
     return true;
   }
+  bool consume(char c) { return consume({&c, 1}); }
 
   bool expect(char c) { return consume(c) || expected(concat("'", c, "'")); }
 
@@ -189,9 +204,14 @@ public:
   }
 
   [[gnu::noinline]] int64_t evaluateOperator(const Node &node) {
+    if (node.opcode == And) {
+      const Node *rest = &node;
+      for (; rest->opcode == And; rest = &nodes[rest->rhs])
+        if (!evaluate(nodes[rest->lhs]))
+          return 0;
+      return evaluate(*rest) != 0;
+    }
     int64_t lhs = evaluate(nodes[node.lhs]);
-    if (node.opcode == And && !lhs)
-      return 0;
     if (node.opcode == Or && lhs)
       return 1;
     return apply(node.opcode, lhs, evaluate(nodes[node.rhs]));
