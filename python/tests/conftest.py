@@ -26,6 +26,12 @@ BACKENDS = {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--seeds", default="0:4", help="FIRST:END, the seeds of test_differential.py on each device"
+    )
+
+
 def _each(*names, slow=()):
     marks = dict.fromkeys(GPUS, pytest.mark.gpu) | dict.fromkeys(slow, pytest.mark.slow)
     # A worker that has all of a back end's tests compiles each kernel only once.

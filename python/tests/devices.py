@@ -154,6 +154,10 @@ class Device:
         if schedule == NAIVE:
             self.plans = ("naive",)
 
+    def takes(self, schedule):
+        """Returns whether the device has the matrices that the text of a schedule asks for."""
+        return True
+
     def run(self, q, k, v, *, out_dtype=None, plan=None, **options):
         """Returns O and LSE, after checking the plan that ran and the memory around them.
 
@@ -254,6 +258,10 @@ class OnVulkan(_OnHost):
 
     def options(self, seed):
         return {"target": self.target}
+
+    def takes(self, schedule):
+        size = self.driver.matrix_size
+        return f"mma_rows = {size}," in schedule if size else "mma_rows" not in schedule
 
     def launch(self, q, k, v, out, lse, *, max_sms=None, **options):
         """Leads as many tests as it can to the matrices, with plans that suit any machine."""
