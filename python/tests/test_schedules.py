@@ -117,3 +117,7 @@ def test_queries_in_registers_as_many_as_the_weights(hopper, depth):
 @pytest.mark.parametrize(("keys", "depth"), [(48, 32), (32, 16), (176, 16)])
 def test_a_warp_gathers_fewer_rows_than_its_lanes_could(hopper, keys, depth):
     hopper.check(*normal(5, 200, depth), kv_lengths=np.int32([189]), schedule=schedule(keys=keys))
+
+
+def test_padded_queries_do_without_prefetch(hopper):
+    hopper.check(*normal(2, 70), q_lengths=np.int32([1]), plan="cluster")

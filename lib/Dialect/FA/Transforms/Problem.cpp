@@ -45,7 +45,8 @@ Problem fa::getProblem(AttentionOp op, const MaskAnalysis &mask) {
           .ragged = !!op.getQOffsets(),
           .triangular = mask.isTriangular(),
           .banded = mask.isBanded(),
-          .listed = !mask.isClosedForm() || mask.readsData(),
+          .listed =
+              !mask.isClosedForm() || mask.readsData() || op.getQLengths(),
           .scored = !op.getScore().empty(),
           .keyWords = countKeyWords(op),
           .splits = static_cast<int64_t>(op.getSplits().value_or(0)),
