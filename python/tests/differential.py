@@ -15,6 +15,7 @@ import devices
 import fa_mlir
 from batches import KEY_FORMS, QUERY_FORMS, quantise, sequences, store
 from draws import Draw
+from fa_mlir import testing
 
 PLANS = (*devices.FAST_PLANS, "naive", "linalg", "empty")
 
@@ -120,7 +121,16 @@ class Case:
         operands, options = self._arguments(device.upload)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of spills, and of the naive kernel.
-            device.check(*operands, **options, plan=PLANS, seed=self.seed, max_sms=self.max_sms)
+            out, lse = device.run(
+                *operands, **options, plan=PLANS, seed=self.seed, max_sms=self.max_sms
+            )
+        del options["schedule"], options["splits"]
+        accuracy = testing.Checker(*operands, **options).measure(out, lse)
+        # Under a rescale threshold a row's largest weight is rounded, where the yardstick's is
+        # exact. That is one error for a whole peaked row, so few rows do not average it out.
+        if sum(self.q_lens) * self.group * self.kv_heads < 16:
+            accuracy = dataclasses.replace(accuracy, rms_limit=2 * accuracy.rms_limit)
+        assert accuracy.ok, f"outside the accuracy rule: {accuracy}"
 
     def shrink(self, fails):
         """Returns a case for which `fails` holds too, and for none that is one step simpler."""

@@ -1,5 +1,7 @@
 """Random descriptions under random schedules, against the float64 reference."""
 
+import re
+
 import pytest
 
 from devices import Cpu
@@ -20,15 +22,20 @@ def get_failure(case, device):
     return None
 
 
+def get_kind(error):
+    """Returns the start of the message, without its figures."""
+    return type(error), re.sub(r"\W|\d|e[-+]", "", str(error))[:40]
+
+
 def hold(seed, device):
     case = Case.draw(seed, device)
     error = get_failure(case, device)
-    if isinstance(error, CompileError) and "ptxas cannot keep the schedule" in str(error):
+    if isinstance(error, CompileError) and re.search("(?i)insufficient register", str(error)):
         # Only the assembler knows that the registers run out, and it is a diagnostic.
         case = Case(**vars(case) | {"schedule": None})
         error = get_failure(case, device)
     if error:
-        small = case.shrink(lambda other: type(get_failure(other, device)) is type(error))
+        small = case.shrink(lambda other: get_kind(get_failure(other, device)) == get_kind(error))
         pytest.fail(f"{small}: {get_failure(small, device)}", pytrace=False)
 
 
