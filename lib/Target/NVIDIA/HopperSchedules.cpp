@@ -174,7 +174,7 @@ static SmallVector<Proposal> proposeShortDecode(const Proposer &proposer,
   ScheduleAttr deep = proposer.pack(fields, Reduction::Cluster);
 
   // Longer blocks drift apart, and then the next call's crowd where they ended.
-  constexpr int64_t kMaxBytes = 300'000'000;
+  constexpr int64_t kMaxBytes = 100'000'000;
   int64_t keyBytes =
       (problem.depth + problem.valueDepth) * getBytes(problem.cache);
   const CallSizes &sizes = problem.sizes;
