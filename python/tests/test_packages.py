@@ -37,7 +37,7 @@ def from_git(tmp_path_factory):
     """Installs the last commit. pip keeps the wheel that it builds for a commit's hash."""
     folder = tmp_path_factory.mktemp("git")
     commit = run("git", "-C", ROOT, "rev-parse", "HEAD", cwd=folder).strip()
-    return install(f"fa-mlir @ git+{ROOT.as_uri()}@{commit}", folder), folder
+    return install(f"git+{ROOT.as_uri()}@{commit}", folder), folder
 
 
 @pytest.fixture(scope="module")
