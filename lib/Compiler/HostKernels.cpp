@@ -6,7 +6,6 @@
 
 #include "Host.h"
 
-#include "fa/Dialect/FA/Transforms/Buffers.h"
 #include "fa/Dialect/FA/Transforms/Entry.h"
 #include "fa/Dialect/FA/Transforms/Regions.h"
 #include "fa/Passes.h"
@@ -115,15 +114,10 @@ static void buildKernel(ImplicitLocOpBuilder &b, StringRef name,
   func::ReturnOp::create(b);
 }
 
-static LogicalResult outline(DescriptionOpInterface op, SymbolTable &symbols) {
-  if (SymbolTable::getNearestSymbolTable(op) != symbols.getOp())
-    return op.emitOpError("is in a nested module; compile that by itself");
+static EntryOp outline(DescriptionOpInterface op, SymbolTable &symbols) {
   if (auto attention = dyn_cast<AttentionOp>(*op);
       attention && failed(checkRegions(attention)))
-    return failure();
-  if (auto combine = dyn_cast<LseCombineOp>(*op);
-      combine && combine.getInits().empty())
-    return op.emitOpError("needs 'outs' outside a kernel");
+    return {};
 
   EntryOp entry = createEntry(op, kHostTarget, symbols);
   SmallVector<NamedOperand> arguments = getEntryArguments(op);
@@ -137,8 +131,7 @@ static LogicalResult outline(DescriptionOpInterface op, SymbolTable &symbols) {
   buildKernel(b, name, op, arguments);
   appendPlan(entry, "linalg", /*guard=*/"1", /*warning=*/"", name,
              /*blocks=*/"1");
-  replaceWithDispatch(op, entry);
-  return success();
+  return entry;
 }
 
 namespace {
@@ -150,9 +143,11 @@ struct BuildHostKernels : fa::impl::BuildHostKernelsPassBase<BuildHostKernels> {
         ops.push_back(op);
     });
     SymbolTable symbols(getOperation());
-    for (DescriptionOpInterface op : ops)
-      if (failed(outline(viewAsTensors(op), symbols)))
-        return signalPassFailure();
+    auto build = [&](DescriptionOpInterface op) {
+      return outline(op, symbols);
+    };
+    if (failed(replaceWithDispatches(ops, symbols, build)))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -263,5 +263,12 @@ FailureOr<Compilation> fa::packBundle(ModuleOp module, bool estimate) {
       return failure();
   if (packer.result.bundle.entries.empty())
     return emitError(module.getLoc(), "there is no 'fa.attention' to compile");
+  // Only many ops can pass the limits of the format.
+  if (packer.result.bundle.entries.size() > 1)
+    if (auto read =
+            runtime::readBundle(runtime::writeBundle(packer.result.bundle));
+        !read)
+      return emitError(module.getLoc(), read.error().message)
+             << "; compile fewer ops at a time";
   return std::move(packer.result);
 }

@@ -46,10 +46,14 @@ static Result<Tensor> parseNpy(StringRef bytes) {
 
   StringRef name = getField(header, "'descr'", '\'', '\'');
   const auto *type = find_if(kTypes, [&](auto &t) { return t.first == name; });
+  if (name.starts_with(">"))
+    return invalid("it is big-endian; save it again after "
+                   "x.astype(x.dtype.newbyteorder('<'))");
   if (type == std::end(kTypes))
     return invalid("its type is '" + name + "', which no kernel takes");
   if (getField(header, "'fortran_order'", ':', ',').trim() != "False")
-    return invalid("it is not in C order");
+    return invalid(
+        "it is in Fortran order; save it again after np.ascontiguousarray(x)");
 
   SmallVector<int64_t> shape;
   uint64_t expected = fa_mlir::runtime::getTypeBytes(type->second);

@@ -170,12 +170,16 @@ def test_the_check_follows_the_reference_file():
         ("kernel.fab --input=k=q.npy", "q.npy: dimension 2 of 'k' is 4"),
         ("kernel.fab --input=q=kernel.mlir", "not a .npy file"),
         ("kernel.fab --input=q=short.npy", "bytes of data, but 2x9x4x64xbf16 takes"),
+        ("kernel.fab --input=q=fortran.npy", "Fortran order; save it again"),
+        ("kernel.fab --input=q=big.npy", "big-endian; save it again"),
         ("kernel.fab --input=q=half.npy", "'q' has type f16, but the kernel takes bf16"),
     ],
 )
 def test_bad_input_gets_an_error_and_no_output(arguments, message):
     Path("broken.mlir").write_text("nonsense")
     Path("short.fab").write_bytes(Path("kernel.fab").read_bytes()[:-1])
+    np.save("fortran", np.zeros((2, 3), "f4", order="F"))
+    np.save("big", np.zeros(2, ">f4"))
     Path("short.npy").write_bytes(Path("q.npy").read_bytes()[:-1])
     np.save("half", np.zeros((2, 9, 4, 64), np.float16))
     assert message in fa_run(f"{arguments} --output=out=out.npy", status=1)

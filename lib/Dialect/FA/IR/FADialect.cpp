@@ -6,6 +6,7 @@
 
 #include "fa/Dialect/FA/IR/FA.h"
 
+#include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/Dialect/GPU/IR/CompilationInterfaces.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -26,7 +27,35 @@ using namespace mlir::fa;
 #define GET_OP_CLASSES
 #include "fa/Dialect/FA/IR/FAOps.cpp.inc"
 
+namespace {
+/// Attributes and types are stored as text. The operands and properties of ops
+/// are stored by position, so a change to a public op's needs a new version,
+/// and code that reads the old one.
+struct Bytecode : BytecodeDialectInterface {
+  explicit Bytecode(Dialect *dialect) : BytecodeDialectInterface(dialect) {}
+  static constexpr uint64_t kVersion = 1;
+
+  void writeVersion(DialectBytecodeWriter &writer) const override {
+    writer.writeVarInt(kVersion);
+  }
+
+  std::unique_ptr<DialectVersion>
+  readVersion(DialectBytecodeReader &reader) const override {
+    uint64_t version = 0;
+    if (failed(reader.readVarInt(version)))
+      return nullptr;
+    if (version == kVersion)
+      return std::make_unique<DialectVersion>();
+    reader.emitError("the bytecode has version ")
+        << version << " of the dialect 'fa', but this fa-mlir reads version "
+        << kVersion;
+    return nullptr;
+  }
+};
+} // namespace
+
 void FADialect::initialize() {
+  addInterfaces<Bytecode>();
   addAttributes<
 #define GET_ATTRDEF_LIST
 #include "fa/Dialect/FA/IR/FAAttrs.cpp.inc"

@@ -6,7 +6,6 @@
 
 #include "Algorithm.h"
 
-#include "fa/Dialect/FA/Transforms/Buffers.h"
 #include "fa/Dialect/FA/Transforms/Entry.h"
 #include "fa/Dialect/FA/Transforms/Problem.h"
 #include "fa/Dialect/FA/Transforms/Regions.h"
@@ -329,10 +328,10 @@ private:
 };
 } // namespace
 
-static LogicalResult plan(AttentionOp op, const Target &target,
-                          SymbolTable &symbols, const Wishes &wishes) {
+static EntryOp plan(AttentionOp op, const Target &target, SymbolTable &symbols,
+                    const Wishes &wishes) {
   if (failed(checkRegions(op)))
-    return failure();
+    return {};
   expandScores(op);
   MaskAnalysis mask(op.getMask());
   ScheduleAttr forced = op.getSchedule().value_or(wishes.forced);
@@ -340,18 +339,20 @@ static LogicalResult plan(AttentionOp op, const Target &target,
   if (op->hasAttr(kListTilesAttrName) &&
       (!size || size.size() != 2 ||
        llvm::any_of(size.asArrayRef(),
-                    [](int64_t n) { return n < 1 || n > 1024; })))
-    return op.emitOpError("expects ")
-           << kListTilesAttrName << " to be two sizes from 1 to 1024";
+                    [](int64_t n) { return n < 1 || n > 1024; }))) {
+    op.emitOpError("expects ")
+        << kListTilesAttrName << " to be two sizes from 1 to 1024";
+    return {};
+  }
   Problem problem = getProblem(op, mask);
   Offers offers = getOffers(op, target, problem, size ? nullptr : forced);
   if (offers.empty())
-    return failure();
+    return {};
   if (!forced && !size)
     for (const Tuning::Case *tuned :
          llvm::reverse(wishes.tuning.find(target, problem)))
       if (failed(addTuned(offers, op, problem, *tuned)))
-        return failure();
+        return {};
 
   EntryOp entry = createEntry(op, target.getName(), symbols);
   if (!op.getMask().empty()) {
@@ -369,21 +370,17 @@ static LogicalResult plan(AttentionOp op, const Target &target,
         else
           planner.addPlans(offers[&variant]);
       });
-  replaceWithDispatch(op, entry);
-  return success();
+  return entry;
 }
 
-static LogicalResult plan(LseCombineOp op, const Target &target,
-                          SymbolTable &symbols) {
-  if (op.getInits().empty())
-    return op.emitOpError("needs 'outs' outside a kernel");
+static EntryOp plan(LseCombineOp op, const Target &target,
+                    SymbolTable &symbols) {
   EntryOp entry = createEntry(op, target.getName(), symbols);
   forEachVariant(entry, getVariants(target), [&](const Target &variant) {
     auto [kernel, blocks] = addCombineKernel(op, entry, variant, symbols, "1");
     appendPlan(entry, "naive", "1", "", kernel, blocks);
   });
-  replaceWithDispatch(op, entry);
-  return success();
+  return entry;
 }
 
 namespace {
@@ -431,15 +428,13 @@ struct BuildKernels : fa::impl::BuildKernelsPassBase<BuildKernels> {
       return failure();
 
     SymbolTable symbols(module);
-    for (DescriptionOpInterface op : ops) {
-      if (SymbolTable::getNearestSymbolTable(op) != module)
-        return op.emitOpError("is in a nested module; compile that by itself");
-      op = viewAsTensors(op);
+    auto build = [&](DescriptionOpInterface op) {
       auto attention = dyn_cast<AttentionOp>(*op);
-      if (failed(attention ? plan(attention, *gpu, symbols, *wishes)
-                           : plan(cast<LseCombineOp>(*op), *gpu, symbols)))
-        return failure();
-    }
+      return attention ? plan(attention, *gpu, symbols, *wishes)
+                       : plan(cast<LseCombineOp>(*op), *gpu, symbols);
+    };
+    if (failed(replaceWithDispatches(ops, symbols, build)))
+      return failure();
     module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
                     UnitAttr::get(module.getContext()));
     return success();

@@ -8,8 +8,10 @@
 
 #include "fa/Dialect/FA/Transforms/Buffers.h"
 
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -101,10 +103,14 @@ static void buildRequirements(ImplicitLocOpBuilder &b,
                   kMaxItems);
 }
 
+static StringRef getLabel(Operation *op) {
+  auto function = op->getParentOfType<FunctionOpInterface>();
+  return function ? function.getName() : "attention";
+}
+
 EntryOp fa::createEntry(DescriptionOpInterface op, StringRef target,
                         SymbolTable &symbols) {
-  auto function = op->getParentOfType<FunctionOpInterface>();
-  StringRef label = function ? function.getName() : "attention";
+  StringRef label = getLabel(op);
   ImplicitLocOpBuilder b(op.getLoc(), op.getContext());
   auto entry = EntryOp::create(b, getSymbolStem(label), label, target,
                                /*note=*/StringAttr());
@@ -134,7 +140,7 @@ PlanOp fa::appendPlan(EntryOp entry, StringRef name, StringRef guard,
   return plan;
 }
 
-void fa::replaceWithDispatch(DescriptionOpInterface op, EntryOp entry) {
+static void replaceWithDispatch(DescriptionOpInterface op, EntryOp entry) {
   bool onBuffers = isViewOfBuffers(op);
   ImplicitLocOpBuilder b(op.getLoc(), op);
   SmallVector<Value> arguments = llvm::map_to_vector(
@@ -145,4 +151,60 @@ void fa::replaceWithDispatch(DescriptionOpInterface op, EntryOp entry) {
   op.erase();
   if (onBuffers)
     removeTensorViews(dispatch);
+}
+
+/// Returns all that the kernels of `op` depend on: its text, after a line for
+/// each outer value that has its type, or the value itself if that is built in.
+static std::string getIdentity(Operation *op) {
+  SetVector<Value> outer(llvm::from_range, op->getOperands());
+  getUsedValuesDefinedAbove(op->getRegions(), outer);
+  OwningOpRef<ModuleOp> alone = ModuleOp::create(op->getLoc());
+  auto b = ImplicitLocOpBuilder::atBlockEnd(op->getLoc(), alone->getBody());
+  IRMapping mapping;
+  for (Value value : outer) {
+    if (isConstantScalar(value))
+      b.clone(*value.getDefiningOp(), mapping);
+    else
+      mapping.map(value, UnrealizedConversionCastOp::create(b, value.getType(),
+                                                            ValueRange())
+                             .getResult(0));
+  }
+  b.clone(*op, mapping);
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  alone->print(os,
+               OpPrintingFlags().printGenericOpForm().enableDebugInfo(false));
+  return text;
+}
+
+static EntryOp copyFor(Operation *op, EntryOp entry, SymbolTable &symbols) {
+  EntryOp copy = entry.clone();
+  copy->setLoc(op->getLoc());
+  copy.setLabel(getLabel(op));
+  copy.setSymName(getSymbolStem(getLabel(op)));
+  symbols.insert(copy);
+  return copy;
+}
+
+LogicalResult
+fa::replaceWithDispatches(ArrayRef<DescriptionOpInterface> ops,
+                          SymbolTable &symbols,
+                          function_ref<EntryOp(DescriptionOpInterface)> build) {
+  llvm::StringMap<EntryOp> built;
+  for (DescriptionOpInterface op : ops) {
+    if (SymbolTable::getNearestSymbolTable(op) != symbols.getOp())
+      return op.emitOpError("is in a nested module; compile that by itself");
+    if (auto combine = dyn_cast<LseCombineOp>(*op);
+        combine && combine.getInits().empty())
+      return op.emitOpError("needs 'outs' outside a kernel");
+    op = viewAsTensors(op);
+    EntryOp &first = built[getIdentity(op)];
+    bool isNew = !first;
+    if (isNew)
+      first = build(op);
+    if (!first)
+      return failure();
+    replaceWithDispatch(op, isNew ? first : copyFor(op, first, symbols));
+  }
+  return success();
 }

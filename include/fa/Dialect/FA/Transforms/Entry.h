@@ -30,8 +30,13 @@ EntryOp createEntry(DescriptionOpInterface op, StringRef target,
 PlanOp appendPlan(EntryOp entry, StringRef name, StringRef guard,
                   StringRef warning, StringRef kernel, StringRef blocks);
 
-/// Replaces `op` with a call of `entry`.
-void replaceWithDispatch(DescriptionOpInterface op, EntryOp entry);
+/// Replaces each of `ops` with a call of an entry from `build`, which returns
+/// null after a diagnostic. An op that is the same as an earlier one gets a
+/// copy of that one's entry, and so shares its kernels.
+LogicalResult
+replaceWithDispatches(ArrayRef<DescriptionOpInterface> ops,
+                      SymbolTable &symbols,
+                      function_ref<EntryOp(DescriptionOpInterface)> build);
 
 } // namespace mlir::fa
 
