@@ -29,6 +29,8 @@ CONDA, DEBIAN = Path(__file__).resolve().parents[2] / ".venv/vulkan", Path("/usr
 # loads, so conftest.py imports this module before NumPy.
 if CONDA.exists():
     ctypes.CDLL(CONDA / "lib/libstdc++.so.6")
+    # Likewise both drivers need libxcb, and only the newer copy serves both.
+    ctypes.CDLL(CONDA / "lib/libvulkan_lvp.so")
 
 _MESSAGE = re.compile(r"Validation (Error|Warning|Performance)|VUID-|SYNC-HAZARD")
 
@@ -84,9 +86,6 @@ def _scratch():
 @functools.cache
 def _make_manifests(prefix, subgroup_size):
     """Returns a folder with `driver.json`, and with the layer's manifest in `layers`."""
-    # Both drivers need libxcb, and only the newer copy serves both.
-    if CONDA.exists():
-        ctypes.CDLL(CONDA / "lib/libvulkan_lvp.so")
     folder = Path(tempfile.mkdtemp(dir=_scratch().name))
     (source,) = prefix.glob("share/vulkan/icd.d/lvp_icd*.json")
     driver = json.loads(source.read_text())
