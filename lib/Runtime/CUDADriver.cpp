@@ -368,9 +368,14 @@ unsigned CUDADriver::findMaxClusterSize(uint32_t sharedBytes) {
 }
 
 Status CUDADriver::attachContext() {
-  cuda::Device current = 0;
-  if (api.cuCtxGetDevice(&current) == cuda::kSuccess && current == device)
-    return api.check(api.cuCtxGetCurrent(&context), "get the current context");
+  // Without a context `cuCtxGetDevice` fails, which compute-sanitizer reports.
+  cuda::Context current = nullptr;
+  cuda::Device owner = 0;
+  if (api.cuCtxGetCurrent(&current) == cuda::kSuccess && current &&
+      api.cuCtxGetDevice(&owner) == cuda::kSuccess && owner == device) {
+    context = current;
+    return {};
+  }
   cuda::Code result = api.cuDevicePrimaryCtxRetain(&context, device);
   retained = result == cuda::kSuccess;
   return api.check(result, "get the primary context");

@@ -31,6 +31,7 @@ static Result<Library> openLibrary() {
     return deviceError("NVIDIA's driver has no ", resolve.missing,
                        "; one for CUDA 12.0 or later is needed");
 
+  // Timing can do without this one.
   resolve(library.launchHostFunction, "cuLaunchHostFunc");
 
   if (Status status = library.check(library.cuInit(0), "start CUDA"); !status)

@@ -79,6 +79,12 @@ TEST_F(CUDADriverTest, UsesTheCurrentContextOfItsGPU) {
   EXPECT_THAT(fakeCUDA.log, Not(Contains("retain")));
 }
 
+TEST_F(CUDADriverTest, OpensWithoutAContextAndWithoutAFailingCall) {
+  ASSERT_TRUE(GPUDriver::openCUDA(0));
+  EXPECT_THAT(fakeCUDA.log, Contains("retain"));
+  EXPECT_EQ(fakeCUDA.callsWithoutContext, 0);
+}
+
 TEST_F(CUDADriverTest, FindsTheLargestCluster) {
   EXPECT_EQ(open()->getMaxClusterSize(), 16U);
   EXPECT_EQ((*GPUDriver::openCUDA(1))->getMaxClusterSize(), 1U);

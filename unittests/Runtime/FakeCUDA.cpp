@@ -24,10 +24,15 @@ static constexpr struct {
 } kModels[] = {{"H100", 9}, {"A100", 8}, {"B200", 10}};
 static CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
+static CUresult refuseWithoutContext() {
+  ++fakeCUDA.callsWithoutContext;
+  return CUDA_ERROR_INVALID_CONTEXT;
+}
+
 /// Logs a call that needs a current context.
 static CUresult record(const auto &...words) {
   if (fakeCUDA.contexts.empty())
-    return CUDA_ERROR_INVALID_CONTEXT;
+    return refuseWithoutContext();
   std::ostringstream line;
   ((line << ' ' << words), ...);
   fakeCUDA.log.push_back(line.str().substr(1));
@@ -98,7 +103,7 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
 }
 
 CUresult cuCtxGetDevice(CUdevice *device) {
-  return fakeCUDA.contexts.empty() ? CUDA_ERROR_INVALID_CONTEXT
+  return fakeCUDA.contexts.empty() ? refuseWithoutContext()
                                    : give(device, fakeCUDA.contexts.back());
 }
 

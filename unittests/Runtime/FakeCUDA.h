@@ -18,6 +18,8 @@ struct FakeCUDA {
   std::vector<std::string> log;
   /// The ordinal of each context on the thread's stack.
   std::vector<int> contexts;
+  /// How many calls have failed because that stack was empty.
+  int callsWithoutContext = 0;
   /// The largest cluster that fits, given the non-portable attribute.
   int clusterSize = 16;
   bool allowsLargeClusters = false;
