@@ -265,15 +265,16 @@ Result<std::unique_ptr<Executable>> Executable::create(const Bundle &bundle,
 
 Result<const Entry *> fa_mlir::runtime::findEntry(const Bundle &bundle,
                                                   std::string_view name) {
+  for (const Entry &entry : bundle.entries)
+    if (entry.name == name)
+      return &entry;
+
   // An entry comes once for each target.
   std::string names;
   std::set<std::string_view> seen;
-  for (const Entry &entry : bundle.entries) {
-    if (entry.name == name)
-      return &entry;
+  for (const Entry &entry : bundle.entries)
     if (seen.insert(entry.name).second)
       names += concat(names.empty() ? "" : ", ", entry.name);
-  }
   if (name.empty() && seen.size() == 1)
     return bundle.entries.data();
   if (name.empty())

@@ -79,6 +79,20 @@ TEST(BundleFile, RoundTrips) {
   EXPECT_EQ(writeBundle(*bundle), bytes);
 }
 
+TEST(BundleFile, HoldsAThousandEntries) {
+  Bundle many = makeBundle();
+  many.entries.resize(1000, makeBundle().entries[0]);
+  for (size_t i = 0; i < many.entries.size(); ++i)
+    many.entries[i].name = std::to_string(i);
+  Result<Bundle> bundle = readBundle(writeBundle(many));
+  ASSERT_TRUE(bundle) << bundle.error().message;
+  ASSERT_EQ(bundle->entries.size(), many.entries.size());
+  for (const Entry &entry : bundle->entries) {
+    Result<const Entry *> found = findEntry(*bundle, entry.name);
+    ASSERT_TRUE(found && *found == &entry) << entry.name;
+  }
+}
+
 TEST(BundleFile, ReadsAStridedArgument) {
   Result<Bundle> bundle = readEdited("false", "true");
   ASSERT_TRUE(bundle) << bundle.error().message;
