@@ -132,6 +132,9 @@ TEST_F(LaunchTest, RejectsWhatItDoesNotKnow) {
   expectError("ptx bar.sync.sideways 0;", "unknown instruction");
   expectError("ptx bar.sync 0, 32, 1;", "unknown instruction");
   expectError("ptx bar.sync [0;", "cannot parse PTX");
+  expectError("ptx bar.sync [[0]];", "cannot parse PTX");
+  expectError("ptx bar.sync {{0}};", "cannot parse PTX");
+  expectError("ptx bar.sync !!0;", "cannot parse PTX");
   expectError("ptx bra nowhere;", "label 'nowhere'");
   expectError("call void @llvm.nvvm.membar.sys()",
               "membar.sys' is not emulated");

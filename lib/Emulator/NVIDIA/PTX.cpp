@@ -66,7 +66,8 @@ bool Statement::hasOperands(StringRef form) const {
 
 namespace {
 
-/// Each method returns false on a syntax error, which is then at `rest`.
+/// Each method returns false on a syntax error, which is then at `rest`. An
+/// operand nests only as deep as PTX allows, so no text can exhaust the stack.
 class Parser {
 public:
   Parser(StringRef text, ArrayRef<Operand> arguments, unsigned &slotCount)
@@ -89,8 +90,10 @@ private:
   bool parseItem();
   bool parseDeclaration();
   bool parseOperand(Operand &operand);
+  bool parseVectorOrScalar(Operand &operand);
   bool parseScalar(Operand &operand);
-  bool parseList(std::vector<Operand> &operands);
+  bool parseList(std::vector<Operand> &operands,
+                 bool (Parser::*parseElement)(Operand &));
   Error resolveBranches();
 
   StringRef rest;
@@ -131,7 +134,7 @@ StringRef Parser::takeWord() {
 
 bool Parser::parseScalar(Operand &operand) {
   if (consume("!")) {
-    if (!parseScalar(operand) || !operand.isValue())
+    if (consume("!") || !parseScalar(operand) || !operand.isValue())
       return false;
     operand.negated = true;
     return true;
@@ -171,22 +174,26 @@ bool Parser::parseScalar(Operand &operand) {
   return !negative;
 }
 
-bool Parser::parseList(std::vector<Operand> &operands) {
+bool Parser::parseList(std::vector<Operand> &operands,
+                       bool (Parser::*parseElement)(Operand &)) {
   do {
-    if (!parseOperand(operands.emplace_back()))
+    if (!(this->*parseElement)(operands.emplace_back()))
       return false;
   } while (consume(","));
   return true;
 }
 
+bool Parser::parseVectorOrScalar(Operand &operand) {
+  if (!consume("{"))
+    return parseScalar(operand);
+  operand.kind = Kind::Vector;
+  return parseList(operand.elements, &Parser::parseScalar) && consume("}");
+}
+
 bool Parser::parseOperand(Operand &operand) {
-  if (consume("{")) {
-    operand.kind = Kind::Vector;
-    return parseList(operand.elements) && consume("}");
-  }
   if (consume("[")) {
     operand.kind = Kind::Address;
-    if (!parseList(operand.elements))
+    if (!parseList(operand.elements, &Parser::parseVectorOrScalar))
       return false;
     if (consume("+")) {
       Operand offset;
@@ -196,9 +203,9 @@ bool Parser::parseOperand(Operand &operand) {
     }
     return consume("]");
   }
-  if (!parseScalar(operand))
+  if (!parseVectorOrScalar(operand))
     return false;
-  if (!consume("|"))
+  if (operand.kind == Kind::Vector || !consume("|"))
     return true;
   Operand pair = {Kind::Pair};
   pair.elements = {operand, Operand()};
@@ -262,7 +269,8 @@ bool Parser::parseItem() {
   statement.opcode = parts.front();
   for (StringRef modifier : drop_begin(parts))
     statement.modifiers.emplace_back(modifier);
-  if (!consume(";") && !(parseList(statement.operands) && consume(";")))
+  if (!consume(";") &&
+      !(parseList(statement.operands, &Parser::parseOperand) && consume(";")))
     return false;
   statements.push_back(std::move(statement));
   statementScopes.push_back(scope);
