@@ -16,6 +16,14 @@ void Thread::fail(const Twine &message) const {
                         ", " + site->text + ": " + message);
 }
 
+unsigned Thread::getCoordinate(unsigned axis) const {
+  const std::array<uint32_t, 3> &size = block->grid.blockSize;
+  unsigned rest = index;
+  for (unsigned inner = 0; inner < axis; ++inner)
+    rest /= size[inner];
+  return rest % size[axis];
+}
+
 std::string fa_mlir::emulator::describeRank(const Thread &thread,
                                             unsigned rank) {
   return thread.block->grid.getClusterBlocks() == 1
@@ -35,6 +43,14 @@ Block::Block(Cluster &cluster, unsigned rank)
     thread.agent = createAgent();
     thread.tick();
   }
+}
+
+std::vector<std::span<Thread>> Block::divide(size_t size) {
+  std::vector<std::span<Thread>> groups;
+  for (size_t first = 0; first < threads.size(); first += size)
+    groups.push_back(std::span(threads).subspan(
+        first, std::min(size, threads.size() - first)));
+  return groups;
 }
 
 std::byte *Block::access(Thread &thread, Space space, uint64_t address,

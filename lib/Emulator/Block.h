@@ -56,11 +56,13 @@ public:
   virtual ~Block() = default;
 
   Agent createAgent() { return agents++; }
+  /// Divides the threads into groups of `size`. The last may be smaller.
+  std::vector<std::span<Thread>> divide(size_t size);
 
   /// Called when `thread` has returned from the kernel.
   virtual void onExit(Thread &thread) = 0;
   /// Called when all threads have exited and all asynchronous work has landed.
-  virtual void onEnd() = 0;
+  virtual void onEnd() {}
   /// Called for each ordinary access to shared memory, if `grid.banks` is set.
   virtual void countBanks(const Thread &thread, uint32_t address,
                           uint32_t bytes, uint32_t alignment,

@@ -149,13 +149,12 @@ Status EmulatedKernel::runCluster(const Grid &grid,
       seed, llvm::SaturatingMultiply<uint64_t>(options.stepLimit, blocks));
   Cluster cluster(grid, index, scheduler);
   for (unsigned rank = 0; rank < blocks; ++rank) {
-    std::span<Thread> threads =
-        cluster.blocks.emplace_back(target.createBlock(cluster, rank))->threads;
-    for (Thread &thread : threads)
-      thread.stack = stacks[rank * threads.size() + thread.index];
-    for (size_t first = 0; first < threads.size(); first += grid.waveSize)
-      scheduler.addWave(threads.subspan(
-          first, std::min<size_t>(grid.waveSize, threads.size() - first)));
+    Block &block =
+        *cluster.blocks.emplace_back(target.createBlock(cluster, rank));
+    for (Thread &thread : block.threads)
+      thread.stack = stacks[rank * block.threads.size() + thread.index];
+    for (std::span<Thread> lanes : block.divide(grid.waveSize))
+      scheduler.addWave(lanes);
   }
 
   std::optional<std::string> error = scheduler.run(

@@ -42,3 +42,10 @@ void Rendezvous::leave(Scheduler &scheduler) {
   --members;
   scheduler.wake(waiting);
 }
+
+void Rendezvous::checkWhole(const Thread &thread, unsigned size,
+                            const char *group) const {
+  if (members != size)
+    thread.fail("needs a whole " + Twine(group) + ", but has " +
+                Twine(members) + " threads");
+}

@@ -25,6 +25,8 @@ public:
   /// Stops waiting for a member that has exited.
   void leave(Scheduler &scheduler);
 
+  /// Fails unless there are `size` members, as in a whole `group`.
+  void checkWhole(const Thread &thread, unsigned size, const char *group) const;
   unsigned getMemberCount() const { return members; }
 
 private:

@@ -84,12 +84,17 @@ public:
   decodeFence(const llvm::FenceInst &fence) const {
     return nullptr;
   }
-  virtual bool isToken(uint32_t bits) const = 0;
+  /// A target has no tokens if its back end waits for every result in a
+  /// register.
+  virtual bool isToken(uint32_t bits) const { return false; }
 
   virtual std::unique_ptr<Block> createBlock(Cluster &cluster,
                                              unsigned rank) const = 0;
   virtual runtime::Status encode(const runtime::TensorMapDescription &tensor,
-                                 runtime::TensorMap &map) const = 0;
+                                 runtime::TensorMap &map) const {
+    return runtime::Error{runtime::Error::Kind::Unsupported,
+                          (properties.name + " has no tensor maps").str()};
+  }
 
   const Properties properties;
 };

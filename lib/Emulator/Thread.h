@@ -28,6 +28,9 @@ struct Thread {
   /// Ends the launch with an error that names this thread and its instruction.
   [[noreturn]] void fail(const llvm::Twine &message) const;
 
+  /// The position in the block along `axis`.
+  unsigned getCoordinate(unsigned axis) const;
+
   Stamp now() const { return {agent, time}; }
   bool follows(Stamp stamp) const {
     return waveClock ? stamp.agent == agent || waveClock->follows(stamp)

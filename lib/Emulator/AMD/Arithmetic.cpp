@@ -22,11 +22,7 @@ Action amd::decodeIndex(Call &call) {
       write<uint32_t>(thread, result, thread.block->index[axis]);
     };
   return [=](Thread &thread) {
-    const std::array<uint32_t, 3> &size = thread.block->grid.blockSize;
-    uint32_t index = thread.index;
-    for (unsigned faster = 0; faster < axis; ++faster)
-      index /= size[faster];
-    write<uint32_t>(thread, result, index % size[axis]);
+    write<uint32_t>(thread, result, thread.getCoordinate(axis));
   };
 }
 

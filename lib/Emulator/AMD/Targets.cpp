@@ -54,18 +54,9 @@ public:
     return amd::decodeFence(fence);
   }
 
-  /// The back end waits for every result in a register.
-  bool isToken(uint32_t bits) const override { return false; }
-
   std::unique_ptr<Block> createBlock(Cluster &cluster,
                                      unsigned rank) const override {
     return std::make_unique<amd::Workgroup>(cluster, rank, chip);
-  }
-
-  runtime::Status encode(const runtime::TensorMapDescription &tensor,
-                         runtime::TensorMap &map) const override {
-    return runtime::Error{runtime::Error::Kind::Unsupported,
-                          (properties.name + " has no tensor maps").str()};
   }
 
 private:

@@ -28,8 +28,7 @@ void Wave::meet(Thread &thread, llvm::function_ref<void()> act,
 
 void Wave::meetWhole(Thread &thread, llvm::function_ref<void()> act) {
   meet(thread, [&] {
-    if (unsigned count = rendezvous.getMemberCount(); count != kWaveSize)
-      thread.fail("needs a whole wave, but has " + Twine(count) + " threads");
+    rendezvous.checkWhole(thread, kWaveSize, "wave");
     act();
   });
 }
@@ -49,9 +48,8 @@ void Wave::complete(Thread &lane) {
 
 Workgroup::Workgroup(Cluster &cluster, unsigned rank, Chip chip)
     : Block(cluster, rank), chip(chip) {
-  for (size_t first = 0; first < threads.size(); first += kWaveSize)
-    waves.emplace_back(std::span(threads).subspan(
-        first, std::min<size_t>(kWaveSize, threads.size() - first)));
+  for (std::span<Thread> lanes : divide(kWaveSize))
+    waves.emplace_back(lanes);
   liveWaves = waves.size();
 }
 

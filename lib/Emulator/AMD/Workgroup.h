@@ -76,7 +76,6 @@ public:
                                     uint64_t handle) const;
 
   void onExit(Thread &thread) override;
-  void onEnd() override {}
   void countBanks(const Thread &thread, uint32_t address, uint32_t bytes,
                   uint32_t alignment, Access::Kind kind) override;
 

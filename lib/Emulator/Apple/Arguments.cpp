@@ -55,11 +55,7 @@ static constexpr Position kPositions[] = {
        return t.block->grid.blockSize[axis];
      }},
     {"air.thread_position_in_threadgroup", 3,
-     [](const Thread &t, unsigned axis) {
-       auto [width, height, depth] = t.block->grid.blockSize;
-       return std::array{t.index % width, t.index / width % height,
-                         t.index / width / height}[axis];
-     }},
+     [](const Thread &t, unsigned axis) { return t.getCoordinate(axis); }},
     {"air.thread_index_in_threadgroup", 1,
      [](const Thread &t, unsigned) { return t.index; }},
     {"air.thread_index_in_simdgroup", 1,

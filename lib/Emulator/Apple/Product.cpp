@@ -66,9 +66,7 @@ private:
   }
 
   static void multiply(Thread &thread, Group &group) {
-    if (unsigned count = group.rendezvous.getMemberCount(); count != kSimdSize)
-      thread.fail("needs a whole simdgroup, but has " + Twine(count) +
-                  " threads");
+    group.rendezvous.checkWhole(thread, kSimdSize, "simdgroup");
     for (const Thread &lane : group.threads)
       if (getFlags(lane) != getFlags(thread))
         thread.fail("transposes other operands than thread " +

@@ -78,17 +78,9 @@ public:
     return builtin;
   }
 
-  bool isToken(uint32_t bits) const override { return false; }
-
   std::unique_ptr<Block> createBlock(Cluster &cluster,
                                      unsigned rank) const override {
     return std::make_unique<apple::Threadgroup>(cluster, rank);
-  }
-
-  runtime::Status encode(const runtime::TensorMapDescription &tensor,
-                         runtime::TensorMap &map) const override {
-    return runtime::Error{runtime::Error::Kind::Unsupported,
-                          (properties.name + " has no tensor maps").str()};
   }
 
 private:

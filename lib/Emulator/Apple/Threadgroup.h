@@ -32,9 +32,8 @@ class Threadgroup final : public Block {
 public:
   Threadgroup(Cluster &cluster, unsigned rank)
       : Block(cluster, rank), all(threads) {
-    for (size_t first = 0; first < threads.size(); first += kSimdSize)
-      simdgroups.emplace_back(std::span(threads).subspan(
-          first, std::min<size_t>(kSimdSize, threads.size() - first)));
+    for (std::span<Thread> lanes : divide(kSimdSize))
+      simdgroups.emplace_back(lanes);
   }
 
   static Group &getAll(const Thread &thread) {
@@ -51,7 +50,6 @@ public:
     getSimdgroup(thread).rendezvous.leave(scheduler);
     all.rendezvous.leave(scheduler);
   }
-  void onEnd() override {}
 
 private:
   Group all;

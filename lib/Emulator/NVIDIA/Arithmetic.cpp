@@ -72,11 +72,7 @@ static Action decodeSpecialRegister(const Operand &result, StringRef name) {
     return nullptr;
   else if (base == "%tid")
     get = [](const Thread &thread, unsigned axis) {
-      const auto &size = thread.block->grid.blockSize;
-      unsigned index = thread.index;
-      for (unsigned inner = 0; inner < axis; ++inner)
-        index /= size[inner];
-      return index % size[axis];
+      return thread.getCoordinate(axis);
     };
   else if (base == "%ntid")
     get = [](const Thread &thread, unsigned axis) {

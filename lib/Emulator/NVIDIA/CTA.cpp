@@ -1,4 +1,4 @@
-//===- CTA.cpp - The state of a block on Hopper ---------------------------===//
+//===- CTA.cpp - The state of a block on NVIDIA's GPUs --------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -12,24 +12,17 @@
 
 using namespace fa_mlir::emulator;
 using namespace fa_mlir::emulator::nvidia;
-using llvm::Twine;
 
 CTA::CTA(Cluster &cluster, unsigned rank) : Block(cluster, rank) {
-  auto slice = [&](size_t first, size_t size) {
-    return std::span(threads).subspan(first,
-                                      std::min(size, threads.size() - first));
-  };
-  for (size_t first = 0; first < threads.size(); first += kWarpSize) {
-    std::span<Thread> lanes = slice(first, kWarpSize);
+  for (std::span<Thread> lanes : divide(kWarpSize))
     warps.push_back({lanes, llvm::maskTrailingOnes<uint32_t>(lanes.size())});
-  }
   liveWarps = warps.size();
 
   // Assume the most that ptxas could give: an even share of the register file.
   static constexpr unsigned kRegisterFile = 64 * 1024;
   unsigned share = llvm::alignDown(kRegisterFile / (liveWarps * kWarpSize), 8);
-  for (size_t first = 0; first < threads.size(); first += kWarpGroupSize) {
-    WarpGroup &group = warpGroups.emplace_back(slice(first, kWarpGroupSize));
+  for (std::span<Thread> members : divide(kWarpGroupSize)) {
+    WarpGroup &group = warpGroups.emplace_back(members);
     group.registers = std::min(share, 256u);
     group.products.agent = createAgent();
   }
@@ -46,8 +39,7 @@ LaneSet &CTA::getLanes(const Thread &thread, uint32_t mask) {
 void CTA::convergeWarp(Thread &thread, llvm::function_ref<void()> act) {
   Rendezvous &rendezvous = getLanes(thread, ~0u).rendezvous;
   rendezvous.meet(thread, thread.site, [&] {
-    if (unsigned count = rendezvous.getMemberCount(); count != kWarpSize)
-      thread.fail("needs a whole warp, but has " + Twine(count) + " threads");
+    rendezvous.checkWhole(thread, kWarpSize, "warp");
     act();
   });
 }
@@ -55,9 +47,7 @@ void CTA::convergeWarp(Thread &thread, llvm::function_ref<void()> act) {
 void CTA::convergeWarpGroup(Thread &thread, llvm::function_ref<void()> act) {
   Rendezvous &rendezvous = getWarpGroup(thread).rendezvous;
   rendezvous.meet(thread, thread.site, [&] {
-    if (unsigned count = rendezvous.getMemberCount(); count != kWarpGroupSize)
-      thread.fail("needs a whole warp group, but has " + Twine(count) +
-                  " threads");
+    rendezvous.checkWhole(thread, kWarpGroupSize, "warp group");
     act();
   });
 }

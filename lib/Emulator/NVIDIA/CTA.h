@@ -1,4 +1,4 @@
-//===- CTA.h - The state of a block on Hopper -----------------------------===//
+//===- CTA.h - The state of a block on NVIDIA's GPUs ----------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

@@ -1,4 +1,4 @@
-//===- MatrixDescriptor.cpp - Operands of WGMMA in shared memory ----------===//
+//===- MatrixDescriptor.cpp - Operands of products in shared memory -------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

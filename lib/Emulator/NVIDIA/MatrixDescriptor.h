@@ -1,4 +1,4 @@
-//===- MatrixDescriptor.h - Operands of WGMMA in shared memory ------------===//
+//===- MatrixDescriptor.h - Operands of products in shared memory ---------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

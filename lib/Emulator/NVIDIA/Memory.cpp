@@ -116,7 +116,7 @@ Action nvidia::decodeFence(Statement &s) {
   // job.
   if (s.take("mbarrier_init"))
     return s.take("release") && s.take("cluster") ? nothing : nullptr;
-  // PTX ISA 9.7.13.4. Only shared memory is watched for races anyway.
+  // Only shared memory is watched for races anyway.
   if (s.take("sync_restrict::shared::cta")) {
     if (!s.take("release") || !s.take("cluster"))
       return nullptr;

@@ -53,7 +53,7 @@ static Status validate(const TensorMapDescription &tensor) {
   if (!llvm::is_contained({0u, 32u, 64u, 128u}, tensor.swizzleBytes))
     return reject("swizzle", tensor.swizzleBytes, "0, 32, 64 or 128");
   unsigned rowBytes = tensor.box[0] * getTypeBytes(tensor.type);
-  if (!rowBytes || rowBytes % 16)
+  if (rowBytes % 16)
     return reject("box row in bytes", rowBytes, "a multiple of 16");
   if (tensor.swizzleBytes && rowBytes > tensor.swizzleBytes)
     return reject("box row in bytes", rowBytes,
