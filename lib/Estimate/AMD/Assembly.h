@@ -18,14 +18,14 @@ namespace mlir::fa::estimate::amd {
 
 constexpr unsigned kLanes = 64;
 
-/// All register files share one numbering, which starts with the scalar one.
+/// All register files share one numbering, with 256 numbers for each: scalar,
+/// vector, and then accumulator.
 enum Register : uint16_t {
   Vcc = 106,
   M0 = 124,
   Exec = 126,
   Scc = 128,
   FirstVector = 256,
-  FirstAccumulator = 512,
   RegisterCount = 768
 };
 

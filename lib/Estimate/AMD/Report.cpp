@@ -89,10 +89,12 @@ static size_t findPhase(ArrayRef<Step> steps) {
       return std::max<size_t>(index, 1);
     if (kind == Mfma && !hasMfma && index >= kLeastGap)
       return index;
-    if (kind == Mfma)
-      lastMfma = index, hasMfma = true;
-    else if (hasMfma && index - lastMfma >= kLeastGap)
+    if (kind == Mfma) {
+      lastMfma = index;
+      hasMfma = true;
+    } else if (hasMfma && index - lastMfma >= kLeastGap) {
       return lastMfma + 1;
+    }
   }
   return steps.size();
 }
