@@ -5,7 +5,7 @@ import warnings
 
 
 class CompileError(ValueError):
-    """The compiler rejected a description or a schedule; the text is its diagnostics."""
+    """The compiler rejected a description or a schedule, or a function is too large for it."""
 
 
 class DeviceError(RuntimeError):

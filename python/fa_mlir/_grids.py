@@ -8,7 +8,7 @@ import numpy as np
 
 from fa_mlir import _arrays, _closures
 from fa_mlir._arrays import Array
-from fa_mlir._mask import Mask
+from fa_mlir._mask import Mask, fold
 from fa_mlir._values import FLOAT_FUNCTIONS, Capture
 
 _KEEP_BOOLS = ("bitwise_", "logical_", "invert")
@@ -74,14 +74,17 @@ class Evaluator:
         return _read(values, [i * (n != 1) for i, n in zip(indices, values.shape, strict=True)])
 
     def visible(self, mask: Mask, grid: Grid) -> Any:
+        return fold(mask, lambda part, operands: self._visible(part, operands, grid))
+
+    def _visible(self, mask: Mask, operands: list[Any], grid: Grid) -> Any:
         i, j = grid.i, grid.j
         match mask.kind, mask.arguments:
-            case "and", (first, second):
-                return self.visible(first, grid) & self.visible(second, grid)
-            case "or", (first, second):
-                return self.visible(first, grid) | self.visible(second, grid)
-            case "not", (inner,):
-                return ~self.visible(inner, grid)
+            case "and", _:
+                return operands[0] & operands[1]
+            case "or", _:
+                return operands[0] | operands[1]
+            case "not", _:
+                return ~operands[0]
             case "causal", ():
                 return j <= i
             case "window", (left, right):

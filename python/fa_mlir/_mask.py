@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from fa_mlir import _closures, _tracer, _values, ops
 from fa_mlir._region import Captured, Region
 from fa_mlir._values import Capture, Value
 from fa_mlir._view import DTYPES
+
+_Result = TypeVar("_Result")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -42,18 +44,41 @@ class Mask:
         raise TypeError("masks combine with & | ~, not with 'and', 'or' and 'not'")
 
     def __repr__(self) -> str:
-        if self.kind == "not":
-            return f"~{self.arguments[0]}"
-        if self.kind in ("and", "or"):
-            return f"({self.arguments[0]} {'&' if self.kind == 'and' else '|'} {self.arguments[1]})"
-        sizes = (str(x) if x is None or isinstance(x, int) else "..." for x in self.arguments)
-        return f"{self.kind}({', '.join(sizes)})"
+        return fold(self, _spell)
 
     def _join(self, kind: str, other: "Mask") -> "Mask":
         if not isinstance(other, Mask):
             raise TypeError(f"a mask cannot be combined with a {type(other).__name__}")
         region = self.region.join(f"{kind}i", other.region)
         return Mask(kind, (self, other), region, self.captures + other.captures)
+
+
+def fold(mask: Mask, visit: Callable[[Mask, list[_Result]], _Result]) -> _Result:
+    """Calls `visit` on each part of `mask`, with what it returned for the masks that this combines.
+
+    It does not recurse, as a chain of `&` may be deeper than Python's stack.
+    """
+    pending = [mask]
+    parts: list[tuple[Mask, int]] = []
+    while pending:
+        part = pending.pop()
+        operands = part.arguments if part.kind in ("and", "or", "not") else ()
+        parts.append((part, len(operands)))
+        pending += operands
+    results: list[_Result] = []
+    for part, count in reversed(parts):
+        first = len(results) - count
+        results[first:] = [visit(part, results[first:])]
+    return results[0]
+
+
+def _spell(mask: Mask, operands: list[str]) -> str:
+    if mask.kind == "not":
+        return f"~{operands[0]}"
+    if operands:
+        return f"({operands[0]} {'&' if mask.kind == 'and' else '|'} {operands[1]})"
+    sizes = (str(x) if x is None or isinstance(x, int) else "..." for x in mask.arguments)
+    return f"{mask.kind}({', '.join(sizes)})"
 
 
 def _trace(function: Callable[..., Any]) -> Region:

@@ -6,8 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from fa_mlir._errors import CompileError
+
+# The compiler's kMaxRegionOps, which counts the `fa.yield`.
+MAX_OPS = 4096
+
 # A value's name starts with this unless it is an argument of the block. Joining two bodies adds a
-# letter after it, which keeps their names apart.
+# prefix after it in one of them, which keeps their names apart.
 LOCAL = "%$"
 _LOCAL_NAME = re.compile(r"%\$\w*")
 
@@ -40,24 +45,39 @@ class Region:
     def __hash__(self) -> int:
         return hash(self.body)
 
-    def renamed(self, letter: str) -> "Region":
-        """Returns the same body with `letter` at the start of its names."""
+    def check_size(self, what: str) -> None:
+        if (count := len(self.locations) + 1) > MAX_OPS:
+            raise CompileError(
+                f"{what} has {count} ops, but the limit is {MAX_OPS}; "
+                "compute part of it beforehand, into an array"
+            )
+
+    def renamed(self, prefix: str) -> "Region":
+        """Returns the same body with names that start with `prefix` instead of `LOCAL`."""
 
         def rename(text: str) -> str:
-            return text.replace(LOCAL, LOCAL + letter)
+            return text.replace(LOCAL, prefix)
 
         captures = tuple((rename(name), type_) for name, type_ in self.captures)
         return Region(rename(self.body), rename(self.result), captures, self.locations)
 
     def join(self, op: str, other: "Region") -> "Region":
         """Returns the mask that applies the `arith` operation `op` to the results of two."""
-        left, right = self.renamed("l"), other.renamed("r")
-        return Region(
-            f"{left.body}{right.body}{LOCAL} = arith.{op} {left.result}, {right.result} : i1\n",
-            LOCAL,
+        # No join inside either has this many lines. Renaming only the smaller keeps the names in a
+        # long chain short.
+        name = f"{LOCAL}{len(self.locations) + len(other.locations)}_"
+        if len(self.locations) < len(other.locations):
+            left, right = self.renamed(name), other
+        else:
+            left, right = self, other.renamed(name)
+        joined = Region(
+            f"{left.body}{right.body}{name} = arith.{op} {left.result}, {right.result} : i1\n",
+            name,
             left.captures + right.captures,
             (*left.locations, *right.locations, ""),
         )
+        joined.check_size("the combined mask")
+        return joined
 
     def to_mlir(self, arguments: str, result_type: str, outer_names: Iterator[str]) -> str:
         """Returns the region, whose outer values take their names from `outer_names`."""

@@ -1,17 +1,18 @@
 """Lowers a user's mask or score function to a region, by calling it once on symbols."""
 
 import functools
-import itertools
 import math
 import os
 import re
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fa_mlir import _arrays, _closures, _values
-from fa_mlir._region import LOCAL, Captured, Region
+from fa_mlir._errors import CompileError
+from fa_mlir._region import LOCAL, MAX_OPS, Captured, Region
 from fa_mlir._values import Capture, refuse
 
 # From the narrowest. An operation takes the widest type among its operands.
@@ -49,6 +50,9 @@ _PREDICATES = {
 }
 _INT32 = range(-(2**31), 2**31)
 _LARGEST_F32_IN_INT32 = 2.0**31 - 128
+# Repeated and unused ops are dropped, so a function's size is known only at its end. This stops
+# one that would not get there soon.
+_MAX_STEPS = 16 * MAX_OPS
 
 
 class Traced(NamedTuple):
@@ -100,17 +104,28 @@ def _quote(path: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-def _user_location() -> str:
-    frame = _values.user_frame()
-    *_, column, _ = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-    return f" loc({_quote(frame.f_code.co_filename)}:{frame.f_lineno or 0}:{(column or 0) + 1})"
+class _Locator:
+    """Finds the user's line and column. Python's own ways search a function from its start."""
+
+    def __init__(self) -> None:
+        # By `id`, as hashing code also reads all of it. Holding the code keeps that its own.
+        self._positions: dict[int, tuple[CodeType, list[Any]]] = {}
+
+    def locate(self) -> str:
+        frame = _values.user_frame()
+        code = frame.f_code
+        if id(code) not in self._positions:
+            self._positions[id(code)] = code, list(code.co_positions())
+        line, _, column, _ = self._positions[id(code)][1][frame.f_lasti // 2]
+        return f" loc({_quote(code.co_filename)}:{line or 0}:{(column or 0) + 1})"
 
 
 class Tracer:
     """An evaluator whose terms are SSA values."""
 
     def __init__(self, what: str, *, located: bool = True) -> None:
-        self._what, self._located = what, located
+        self._what, self._locator = what, _Locator() if located else None
+        self._steps = 0
         self._lines: dict[str, _Line] = {}  # By their text, so that none is repeated.
         self._captures: dict[int, tuple[_Term, Capture]] = {}
 
@@ -168,8 +183,8 @@ class Tracer:
             return self._cast("sitofp", self.convert(x, _widest([x])), type_)
         return self._cast("extui" if x.type == "i1" else "extsi", x, type_)
 
-    def finish(self, result: _Term) -> Traced:
-        """Returns the lines that `result` depends on, and what they capture."""
+    def finish(self, function: Callable[..., Any], result: _Term) -> Traced:
+        """Returns the lines that the `result` of `function` depends on, and what they capture."""
         used = {result.name}
         for line in reversed(self._lines.values()):
             if line.name in used:
@@ -184,14 +199,22 @@ class Tracer:
             tuple(term for term, _ in captures),
             tuple(line.location for line in lines.values()),
         )
+        region.check_size(f"{_closures.locate(function)}'{self._what}'")
         return Traced(region, tuple(Captured(self._label(c), c.value) for _, c in captures))
 
     def _label(self, captured: Capture) -> str:
         return f"{self._what}: {captured.name or 'an array'}"
 
     def _emit(self, text: str, type_: str, *operands: _Term) -> _Term:
+        self._steps += 1
+        if self._steps > _MAX_STEPS:
+            refuse(
+                f"'{self._what}' has not returned after {_MAX_STEPS} ops, but the limit is "
+                f"{MAX_OPS}; compute part of it beforehand, into an array",
+                CompileError,
+            )
         if text not in self._lines:
-            location = _user_location() if self._located else ""
+            location = self._locator.locate() if self._locator else ""
             names = tuple(operand.name for operand in operands)
             self._lines[text] = _Line(f"{LOCAL}{len(self._lines)}", names, location)
         return _Term(self._lines[text].name, type_)
@@ -311,7 +334,7 @@ def trace_mask(function: Callable[..., Any], *, located: bool = True) -> Traced:
             f"{_closures.locate(function)}a mask function must return a bool, but this returns "
             f"{'a float' if type_ == 'f32' else 'an integer'}; compare it, as in x != 0"
         )
-    return tracer.finish(tracer.convert(result, "i1"))
+    return tracer.finish(function, tracer.convert(result, "i1"))
 
 
 def trace_score(function: Callable[..., Any]) -> Traced:
@@ -322,4 +345,4 @@ def trace_score(function: Callable[..., Any]) -> Traced:
             f"{_closures.locate(function)}'score_mod' must return a number, but this returns a "
             "bool; to hide keys, use masks.function"
         )
-    return tracer.finish(tracer.convert(result, "f32"))
+    return tracer.finish(function, tracer.convert(result, "f32"))

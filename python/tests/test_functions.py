@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import re
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import fa_mlir
 from devices import BF16, F16, F32, FP8, Cpu, Hardware, normal
-from fa_mlir import masks, ops, testing
+from fa_mlir import _tracer, masks, ops, testing
 
 XS, YS = range(-20, 21), range(-3, 4)
 GLOBAL_TABLE = np.arange(10, dtype=F32)
@@ -277,3 +278,72 @@ def test_traced_values_do_not_outlive_their_function():
         masks.function(lambda b, h, i, j: j < kept[0])
     with pytest.raises(TypeError, match="'row' has a meaning only inside"):
         ops.row()
+
+
+def add_ones(count):
+    """Returns a score function of `count` additions, a constant and a yield."""
+    return lambda s, b, h, i, j: functools.reduce(operator.add, [1] * count, s)
+
+
+def test_a_function_may_have_as_many_ops_as_the_compiler_takes():
+    assert len(_tracer.trace_score(add_ones(4094)).region.body.splitlines()) == 4095
+    _, lse = testing.reference(*one_key(1), score_mod=add_ones(4094))
+    assert (lse == 4094).all()
+    with pytest.raises(fa_mlir.CompileError, match=r"py:\d+: 'score_mod' has 4097 ops, .* is 4096"):
+        fa_mlir.attention(*one_key(1), score_mod=add_ones(4095))
+
+
+def test_unused_ops_do_not_count():
+    masks.function(lambda b, h, i, j: (add_ones(5000)(i, b, h, i, j), j <= i)[1])
+
+
+def doubled(x, depth):
+    return doubled(x, depth - 1) + doubled(x, depth - 1) if depth else x
+
+
+@pytest.mark.parametrize("score_mod", [add_ones(100_000), lambda s, b, h, i, j: doubled(s, 60)])
+def test_a_huge_function_is_stopped(score_mod):
+    with pytest.raises(fa_mlir.CompileError, match=r"'score_mod' has not returned .* is 4096"):
+        fa_mlir.attention(*one_key(1), score_mod=score_mod)
+
+
+def as_closure(inner):
+    return lambda b, h, i, j: inner(b, h, i, j) & (j <= i)
+
+
+def as_partial(inner):
+    return functools.partial(lambda first, second, *indices: first(*indices), inner, inner)
+
+
+@pytest.mark.parametrize(("wrap_once", "depth"), [(as_closure, 600), (as_partial, 60)])
+def test_functions_nest_until_pythons_stack_ends(wrap_once, depth):
+    functions = [lambda b, h, i, j: GLOBAL_TABLE[j] > 0]
+    for _ in range(3000):
+        functions.append(wrap_once(functions[-1]))
+    assert len(masks.function(functions[depth]).captures) == 1
+    with pytest.raises(fa_mlir.CompileError, match="nests its calls more deeply than Python"):
+        masks.function(functions[-1])
+
+
+@pytest.mark.parametrize(
+    ("grow", "steps"),
+    [
+        (lambda mask: mask & masks.causal(), 2047),
+        (lambda mask: masks.causal() | mask, 2047),
+        (lambda mask: ~~mask, 1023),
+        (lambda mask: mask & mask, 11),
+    ],
+    ids=["left", "right", "not", "doubling"],
+)
+def test_masks_combine_up_to_the_limit(grow, steps):
+    mask, inputs = masks.causal(), normal(3, 5)
+    for _ in range(steps):
+        mask = grow(mask)
+    names = [line.partition(" ")[0] for line in mask.region.body.splitlines()]
+    assert len(set(names)) == len(names) > 4090
+    assert max(map(len, names)) < 50
+    assert "causal()" in repr(mask)
+    expected, _ = testing.reference(*inputs, mask=masks.causal())
+    assert np.array_equal(testing.reference(*inputs, mask=mask)[0], expected)
+    with pytest.raises(fa_mlir.CompileError, match=r"combined mask has \d+ ops, .* limit is 4096"):
+        grow(mask)
