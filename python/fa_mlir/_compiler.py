@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import os
+import re
 import shutil
 import sys
 import warnings
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fa_mlir import _cache
+from fa_mlir._errors import CompileError
 from fa_mlir._library import CompileOptions, LazyOptions, LoadPlan, StorePlan, check, library
 from fa_mlir._runtime import Bundle
 
@@ -83,7 +85,9 @@ class Job(NamedTuple):
         ptxas = None
         if target.startswith("sm_"):
             ptxas = os.getenv("FA_PTXAS", _toolkit_ptxas()) or wheel_ptxas()
-        return cls(source, target, schedule or "", ptxas or "", tuning, emit)
+        # It may be the whole text of a file.
+        schedule = (schedule or "").removeprefix("\N{BYTE ORDER MARK}").strip()
+        return cls(source, target, schedule, ptxas or "", tuning, emit)
 
     @property
     def options(self) -> CompileOptions:
@@ -132,6 +136,17 @@ def compile_text(
     if diagnostics:
         warnings.warn(diagnostics.decode(), stacklevel=1)
     return Compilation(output, report.decode())
+
+
+def guess_target(name: object) -> str | None:
+    """Returns the target that the compiler suggests for a name that it does not know."""
+    if isinstance(name, str) and name.isprintable():
+        try:
+            _compile(Job.of("module {}", name, None, "algorithm"))
+        except CompileError as error:
+            if found := re.search(r"'; use (\S+)$", str(error), re.MULTILINE):
+                return found[1]
+    return None
 
 
 def _compile(job: Job) -> tuple[bytes, bytes, bytes]:

@@ -92,7 +92,11 @@ def choose_target(target: str | None, gpu: Gpu | None) -> str:
     known = _compiler.targets()
     if target is not None:
         if target not in known:
-            raise ValueError(f"'target' is {target!r}, but must be one of {', '.join(known)}")
+            guess = _compiler.guess_target(target)
+            advice = f"; use {guess}" if guess else ""
+            raise ValueError(
+                f"'target' is {target!r}, but must be one of {', '.join(known)}{advice}"
+            )
         return target
     if gpu is None:
         return HOST_TARGET

@@ -11,6 +11,7 @@ from onnx.reference.op_run import OpRun
 import fa_mlir
 from fa_mlir import _arrays, masks, ops
 from fa_mlir._arrays import Array
+from fa_mlir._program import choose_target
 from fa_mlir._reference import cast, namespace
 from fa_mlir._view import FLOAT_TYPES
 
@@ -50,7 +51,8 @@ class Attention:
                 f"the node asks for 'qk_matmul_output' (as {node.output[3]!r}), but the matrix of "
                 "scores is never formed; remove that output"
             )
-        self._target, self._schedule, self._outputs = target, schedule, len(node.output[:3])
+        self._target = None if target is None else choose_target(target, None)
+        self._schedule, self._outputs = schedule, len(node.output[:3])
         self._attributes = dict(_ATTRIBUTES)
         for attribute in node.attribute:
             if attribute.name not in _ATTRIBUTES:
@@ -112,7 +114,7 @@ class Attention:
         if mask is not None:
             _add_mask(options, mask, k.shape[2])
         operands = [x.swapaxes(1, 2) for x in (q, k, v)]
-        if v.dtype != q.dtype and all(_type_of(x) in FLOAT_TYPES for x in operands):
+        if v.dtype != q.dtype and all(_is_float(x) for x in operands):
             operands = [cast(x, namespace(q).float32) for x in operands]
         return operands, options, [k, v]
 
@@ -158,13 +160,14 @@ class Attention:
         return masks.function(lambda b, h, i, j: (i - j <= behind) & (j - i <= ahead))
 
 
-def _type_of(array: Array) -> str:
-    return _arrays.view("array", array).dtype
+def _is_float(array: Array) -> bool:
+    return _arrays.view("array", array).dtype in FLOAT_TYPES
 
 
 def _add_mask(options: dict[str, Any], mask: Array, keys: int) -> None:
-    xp, is_bool = namespace(mask), _type_of(mask) == "i1"
-    if not is_bool and _type_of(mask) not in FLOAT_TYPES:
+    dtype = _arrays.view("attn_mask", mask).dtype
+    xp, is_bool = namespace(mask), dtype == "i1"
+    if not is_bool and dtype not in FLOAT_TYPES:
         mask = cast(mask, xp.float32)
     # The last dimension does not broadcast: the keys past its end are hidden.
     if mask.ndim and mask.shape[-1] < keys:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fa_mlir
-from devices import FAST_PLANS
+from devices import FAST_PLANS, NAIVE
 from fa_mlir import _compiler, _library, masks, ops, testing
 
 BF16 = ml_dtypes.bfloat16
@@ -195,6 +195,13 @@ def test_schedule_report_and_levels():
     assert "fa.softmax_warp_group" in kernel.ir("algorithm")
     assert "fa_tile." in kernel.ir("tile")
     assert "wgmma.mma_async" in kernel.ir("asm")
+
+
+def test_a_schedule_may_have_a_byte_order_mark_and_crlf():
+    text = "\N{BYTE ORDER MARK}\r\n" + NAIVE.replace(", ", ",\r\n") + "\r\n"
+    inputs = operands()
+    out = fa_mlir.attention(*inputs, target="sm_90a", schedule=text)
+    testing.assert_accurate(out, *inputs)
 
 
 def test_save_leaves_one_whole_file_or_none(tmp_path):

@@ -313,6 +313,29 @@ def test_lse_combine(outs, lses, error, message):
         fa_mlir.lse_combine(outs, lses)
 
 
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        ("sm_90", "; use sm_90a"),
+        ("SM_90A", "; use sm_90a"),
+        ("H100", "; use sm_90a"),
+        ("gfx942:xnack-", "; use gfx942"),
+        ("MI300X", "; use gfx942"),
+        ("CPU", "; use cpu"),
+        ("tpu", ", cpu"),
+        (90, ", cpu"),
+    ],
+)
+def test_a_target_in_another_spelling_is_answered_with_ours(name, ending):
+    for call in (
+        functools.partial(fa_mlir.attention, **GOOD),
+        functools.partial(fa_mlir.compile, **GOOD),
+        functools.partial(fa_mlir.lse_combine, [OUT], [LSE]),
+    ):
+        with pytest.raises(ValueError, match=f"'target' is {name!r}, but must be .*{ending}$"):
+            call(target=name)
+
+
 ATTENTION = """
 !t = tensor<?x?x64xf16>
 !i = tensor<?xi32>

@@ -117,6 +117,10 @@ def test_what_cannot_be_imported_is_named():
         ours.Attention(make_node(dropout=0.1))
     with pytest.raises(NotImplementedError, match="'softmax_precision' is DOUBLE"):
         ours.Attention(make_node(softmax_precision=11), target="sm_90a")(Q, K, K)
+    with pytest.raises(ValueError, match=r"'target' is 'CPU', .*; use cpu"):
+        ours.Attention(make_node(softmax_precision=11), target="CPU")
+    with pytest.raises(TypeError, match="'attn_mask' is a list"):
+        ours.Attention(make_node())(Q, K, K, [True])
     with pytest.raises(ValueError, match="'q_num_heads' is 3, but must divide the 8 columns"):
         ours.Attention(make_node(q_num_heads=3))(Q[0], K[0], K[0])
     with pytest.raises(ValueError, match="'past_key' and 'past_value' must be given together"):
