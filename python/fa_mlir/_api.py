@@ -1,6 +1,5 @@
 """The two ways in: call attention now, or compile it for later."""
 
-import numbers
 import os
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from fa_mlir import _arrays, _compiler, _replay
 from fa_mlir._arrays import Array
 from fa_mlir._description import Description, check_alignment, index_type, operand_type
+from fa_mlir._errors import check_integer
 from fa_mlir._kernel import Kernel
 from fa_mlir._operands import Inputs, output_type
 from fa_mlir._program import check_emulator, choose_target
@@ -57,10 +57,12 @@ def attention(
 ) -> Any:
     """Computes `softmax(scale * q @ k.T) @ v` for each sequence and head.
 
-    Arrays on a GPU run there, on the current stream. Host arrays run on the target `cpu`, or in
-    the emulator if `target` is a GPU. Head counts, depths, types and options make a
-    description, and the sizes and strides of a call pick one of its few plans. A plan is compiled
-    when it is first picked. The sizes of masks and the values of numbers and arrays never compile.
+    Arrays on a GPU run there, on the current stream. Host arrays run on the target `cpu`; with
+    `vulkan`, on the Vulkan driver; and with any other target, in the emulator.
+
+    Head counts, depths, types and options make a description, and the sizes and strides of a call
+    pick one of its few plans. A plan is compiled when it is first picked. The sizes of masks and
+    the values of numbers and arrays never compile.
 
     Args:
         q: `[batch, q_len, heads, depth]` of bfloat16, float16, float32 or float8_e4m3fn.
@@ -209,10 +211,7 @@ def _describe(
     if scale is not None:
         check_number("scale", scale)
     if splits is not None:
-        if not isinstance(splits, numbers.Integral):
-            raise TypeError(f"'splits' is a {type(splits).__name__}, but must be an integer")
-        if not 1 <= splits <= _MAX_SPLITS:
-            raise ValueError(f"'splits' is {splits}, but must be in 1 to {_MAX_SPLITS}")
+        splits = check_integer("splits", splits, 1, _MAX_SPLITS)
     variant = inputs.variant
     return Description(
         q=operand_type(inputs.q),
@@ -226,7 +225,7 @@ def _describe(
         align=align,
         indices=tuple((name, index_type(view)) for name, view in inputs.indices.items()),
         operands=inputs.operand_types,
-        splits=None if splits is None else int(splits),
+        splits=splits,
         batch_invariant=bool(batch_invariant),
     )
 

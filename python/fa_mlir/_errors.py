@@ -1,6 +1,7 @@
-"""What the package raises besides Python's own exceptions."""
+"""The package's exceptions and warning, and the check that its integer arguments share."""
 
 import inspect
+import numbers
 import warnings
 
 
@@ -22,3 +23,16 @@ def warn_of_performance(message: str) -> None:
     while frame and frame.f_globals.get("__package__") == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, PerformanceWarning, stacklevel=level)
+
+
+def check_integer(
+    name: str, value: object, least: int, most: int | None = None, advice: str = ""
+) -> int:
+    """Returns the argument called `name` as a Python int, once it is known to be in range."""
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"'{name}' is a {type(value).__name__}, but must be an integer")
+    integer = int(value)
+    if integer < least or (most is not None and integer > most):
+        rule = f"at least {least}" if most is None else f"in {least} to {most}"
+        raise ValueError(f"'{name}' is {integer}, but must be {rule}{advice}")
+    return integer

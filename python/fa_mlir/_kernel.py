@@ -2,7 +2,6 @@
 
 import functools
 import math
-import numbers
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, Unpack
 from fa_mlir import _arrays, _compiler, _replay, _runtime
 from fa_mlir._arrays import Array
 from fa_mlir._description import Description
-from fa_mlir._errors import warn_of_performance
+from fa_mlir._errors import check_integer, warn_of_performance
 from fa_mlir._library import Call, PlanInfo
 from fa_mlir._operands import Inputs, Output, check_device, lse_shape
 from fa_mlir._program import get_program
@@ -293,10 +292,4 @@ class Kernel:
 
 
 def _processor_limit(max_sms: int | None) -> int:
-    if max_sms is None:
-        return 0
-    if not isinstance(max_sms, numbers.Integral):
-        raise TypeError(f"'max_sms' is a {type(max_sms).__name__}, but must be an integer")
-    if max_sms < 1:
-        raise ValueError(f"'max_sms' is {max_sms}, but must be at least 1")
-    return min(int(max_sms), 2**31)
+    return 0 if max_sms is None else min(check_integer("max_sms", max_sms, 1), 2**31)

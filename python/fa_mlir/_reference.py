@@ -14,9 +14,10 @@ import numpy as np
 
 from fa_mlir import _closures
 from fa_mlir._arrays import Array, is_torch
+from fa_mlir._description import check_alignment
 from fa_mlir._grids import Evaluator, Grid
 from fa_mlir._storage import INDICES, Indices
-from fa_mlir._variant import VariantOptions
+from fa_mlir._variant import VariantOptions, check_mask
 
 # The most scores to hold at once.
 _CHUNK_ELEMENTS = 1 << 24
@@ -64,6 +65,10 @@ class Problem:
         self._options: dict[str, Any] = {n: x for n, x in options.items() if x is not None}
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"there is no argument called '{name}'")
+        if "align" in self._options:
+            check_alignment(self._options["align"])
+        if "mask" in self._options:
+            check_mask(self._options["mask"])
         self.indices = {n: self._options[n].tolist() for n in INDICES if n in self._options}
         self._xp, self._input_type = namespace(q), q.dtype
         # PyTorch has few operations on FP8, all of whose values float16 holds.

@@ -7,6 +7,7 @@ import struct
 import weakref
 from collections.abc import Sequence
 
+from fa_mlir._errors import check_integer
 from fa_mlir._library import Call, LazyOptions, PlanInfo, check, library
 from fa_mlir._view import FP8, Gpu, View
 
@@ -34,10 +35,9 @@ class Emulator:
     processors: int | None = None
 
     def __post_init__(self) -> None:
-        if not 0 <= self.seed < 2**64:
-            raise ValueError(f"'seed' is {self.seed}, but must be an unsigned 64-bit integer")
-        if self.processors is not None and not 0 < self.processors < 2**31:
-            raise ValueError(f"'processors' is {self.processors}, but must be in 1 to 2**31 - 1")
+        check_integer("seed", self.seed, 0, 2**64 - 1)
+        if self.processors is not None:
+            check_integer("processors", self.processors, 1, 2**31 - 1)
 
 
 class _Owner:

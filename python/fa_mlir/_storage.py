@@ -1,12 +1,12 @@
 """Where a batch's sequences lie: the index arrays, and the rules that they obey."""
 
-import numbers
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from fa_mlir._arrays import Array
+from fa_mlir._errors import check_integer
 from fa_mlir._view import View
 
 
@@ -92,10 +92,7 @@ def split(storage: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, int]]
     if indices:
         _check_combination(indices)
     for name, bound in bounds.items():
-        if not isinstance(bound, numbers.Integral):
-            raise TypeError(f"'{name}' is a {type(bound).__name__}, but must be an integer")
-        if bound < 0:
-            raise ValueError(f"'{name}' is {bound}, but must be at least 0")
+        check_integer(name, bound, 0)
     return indices, bounds
 
 

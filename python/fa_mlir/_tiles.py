@@ -1,13 +1,13 @@
 """Shows which tiles a mask leaves, by running the compiler's own classification."""
 
 import dataclasses
-import numbers
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fa_mlir import _arrays, _runtime
 from fa_mlir._description import Description, check_alignment, operand_type
+from fa_mlir._errors import check_integer
 from fa_mlir._mask import Mask
 from fa_mlir._operands import Inputs
 from fa_mlir._program import get_program
@@ -61,12 +61,11 @@ def tiles(
     if not isinstance(tile, tuple | list) or len(tile) != 2:
         raise TypeError(f"'tile' is {tile!r}, but must be (queries, keys)")
     sizes = {"q_len": q_len, "kv_len": kv_len, "batch": batch, "heads": heads}
-    for name, size in (sizes | {"tile[0]": tile[0], "tile[1]": tile[1]}).items():
-        least, most = (0, _MAX_LENGTH) if name in sizes else (1, _MAX_TILE)
-        if not isinstance(size, numbers.Integral):
-            raise TypeError(f"'{name}' is a {type(size).__name__}, but must be an integer")
-        if not least <= size <= most:
-            raise ValueError(f"'{name}' is {size}, but must be in {least} to {most}")
+    q_len, kv_len, batch, heads = (check_integer(*each, 0, _MAX_LENGTH) for each in sizes.items())
+    tile = (
+        check_integer("tile[0]", tile[0], 1, _MAX_TILE),
+        check_integer("tile[1]", tile[1], 1, _MAX_TILE),
+    )
     check_alignment(align)
 
     kinds = np.zeros((batch, heads, -(-q_len // tile[0]), -(-kv_len // tile[1])), np.uint8)
@@ -103,7 +102,7 @@ def _list_tiles(
         out_dtype="f16",
         mask=mask.region,
         align=align,
-        list_tiles=(int(tile[0]), int(tile[1])),
+        list_tiles=tile,
     )
     executable = get_program(description, _TARGET, None).load(None, None)
     views = [inputs.q, inputs.k, inputs.v, _arrays.view("out", out)]
@@ -115,6 +114,5 @@ def _list_tiles(
     call.workspace, call.workspace_bytes = workspace.ctypes.data, workspace.size
     executable.launch(call)
     batch, heads, query_tiles, key_tiles = counts
-    return np.ndarray((batch, query_tiles, heads, 1 + key_tiles), np.int32, workspace).swapaxes(
-        1, 2
-    )
+    lists: Any = np.ndarray((batch, query_tiles, heads, 1 + key_tiles), np.int32, workspace)
+    return lists.swapaxes(1, 2)

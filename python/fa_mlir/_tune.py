@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from fa_mlir import _compiler
+from fa_mlir._errors import check_integer
 from fa_mlir._kernel import Kernel
 from fa_mlir._library import Report, TuneOptions, check, library
 
@@ -18,20 +19,16 @@ def _print(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def _check_count(name: str, count: object) -> None:
-    if not isinstance(count, int):
-        raise TypeError(f"'{name}' is a {type(count).__name__}, but must be an integer")
-    if not 0 < count < 2**31:
-        raise ValueError(f"'{name}' is {count}, but must be in 1 to 2**31 - 1")
+def _count(name: str, count: object) -> int:
+    return check_integer(name, count, 1, 2**31 - 1)
 
 
 def _spell(shape: Mapping[str, int], numbers: Mapping[str, float]) -> bytes:
     if not isinstance(shape, Mapping) or not shape or shape.keys() - _SIZES:
         raise ValueError(f"'shapes' has {shape!r}, but each maps some of {', '.join(_SIZES)}")
-    for name, size in shape.items():
-        _check_count(name, size)
-    items = {name.replace("_", "-"): size for name, size in shape.items()} | dict(numbers)
-    return ",".join(f"{name}={value}" for name, value in items.items()).encode()
+    sizes = {name.replace("_", "-"): _count(name, size) for name, size in shape.items()}
+    items = [*sizes.items(), *numbers.items()]
+    return ",".join(f"{name}={value}" for name, value in items).encode()
 
 
 def tune(
@@ -57,9 +54,8 @@ def tune(
     """
     if not isinstance(kernel, Kernel):
         raise TypeError(f"'kernel' is a {type(kernel).__name__}, but must come from compile")
-    _check_count("budget", budget)
-    if jobs is not None:
-        _check_count("jobs", jobs)
+    budget = _count("budget", budget)
+    jobs = 0 if jobs is None else _count("jobs", jobs)
     texts = [_spell(shape, kernel._numbers()) for shape in shapes]  # noqa: SLF001
     if not texts:
         raise ValueError("'shapes' is empty")
@@ -79,7 +75,7 @@ def tune(
         (ctypes.c_char_p * (len(texts) + 1))(*texts),
         os.fsencode(path),
         budget,
-        jobs or 0,
+        jobs,
         Report(report),
     )
     # This thread stays free to take a Ctrl-C.

@@ -4,12 +4,12 @@ Sizes and arrays are arguments of the kernel, so masks that differ only in those
 """
 
 import functools
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 from fa_mlir import _arrays, _mask
 from fa_mlir._arrays import Array
+from fa_mlir._errors import check_integer
 from fa_mlir._mask import Mask
 from fa_mlir._region import Captured
 from fa_mlir._tiles import Tiles, tiles
@@ -32,11 +32,7 @@ _UNBOUNDED = 2**30
 
 
 def _size(name: str, value: object, least: int, advice: str = "") -> Captured:
-    if not isinstance(value, numbers.Integral):
-        raise TypeError(f"'{name}' is a {type(value).__name__}, but must be an integer")
-    if int(value) < least:
-        raise ValueError(f"'{name}' is {value}, but must be at least {least}{advice}")
-    return Captured(name, min(int(value), _UNBOUNDED))
+    return Captured(name, min(check_integer(name, value, least, advice=advice), _UNBOUNDED))
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fa_mlir
-from fa_mlir import _arrays, _compiler, _library, _runtime, masks, scores
+from fa_mlir import _arrays, _compiler, _library, _runtime, masks, scores, testing
 
 
 def zeros(*shape, dtype=np.float16):
@@ -398,9 +398,19 @@ def test_unknown_level():
         fa_mlir.compile(**GOOD).ir("sass")
 
 
-@pytest.mark.parametrize("wrong", [{"seed": -1}, {"processors": 0}])
-def test_emulator(wrong):
-    with pytest.raises(ValueError, match=f"'{next(iter(wrong))}' is"):
+def test_the_reference():
+    with pytest.raises(ValueError, match="'align' is 'top'"):
+        testing.reference(**GOOD, align="top")
+    with pytest.raises(TypeError, match=r"wrap it in masks\.function"):
+        testing.reference(**GOOD, mask=lambda b, h, i, j: j <= i)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "error"),
+    [({"seed": -1}, ValueError), ({"processors": 0}, ValueError), ({"seed": 1.5}, TypeError)],
+)
+def test_emulator(wrong, error):
+    with pytest.raises(error, match=f"'{next(iter(wrong))}' is"):
         fa_mlir.Emulator(**wrong)
 
 

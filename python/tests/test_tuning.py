@@ -8,7 +8,7 @@ import pytest
 
 import fa_mlir
 from devices import CAUSAL, F16, HOPPER, Hardware, normal
-from fa_mlir import _compiler, _library, masks, testing
+from fa_mlir import _compiler, _library, _tune, masks, testing
 from vulkan_drivers import LAVAPIPE
 
 FA_TUNE = _library._find().parent.parent / "bin/fa-tune"
@@ -83,6 +83,10 @@ def test_the_environment_names_a_file(monkeypatch):
 def test_a_file_may_have_a_byte_order_mark_and_crlf(path):
     path.write_text(SAMPLE.read_text(), "utf-8-sig", newline="\r\n")
     assert _compiler.read_tuning(path) == _compiler.read_tuning(SAMPLE)
+
+
+def test_a_shape_may_hold_numpys_integers():
+    assert _tune._spell({"q_len": np.int64(8)}, {"softcap": 2.0}) == b"q-len=8,softcap=2.0"
 
 
 def test_wrong_arguments(kernel, path):
