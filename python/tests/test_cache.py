@@ -22,9 +22,9 @@ KEY = _cache.make_key("key")
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("FA_MLIR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("FA_MLIR_CACHE", str(tmp_path / "my cache"))
     monkeypatch.delenv("FA_MLIR_CACHE_MIB", raising=False)
-    yield tmp_path / "cache"
+    yield tmp_path / "my cache"
     _program.get_program.cache_clear()
 
 
@@ -119,6 +119,18 @@ def test_a_damaged_entry_is_compiled_again(folder, compiles):
         run_afresh()
         assert compiles.call_count == count
         assert path.read_bytes() == whole
+
+
+def test_a_truncated_plan_is_compiled_again(folder, tmp_path, monkeypatch):
+    ptxas, log = tmp_path / "ptxas", tmp_path / "ptxas.log"
+    monkeypatch.setenv("FA_PTXAS", str(ptxas))
+    write_ptxas(ptxas, spills=0)
+    run_afresh(target=HOPPER, schedule=NAIVE)
+    for path in folder.iterdir():
+        os.truncate(path, path.stat().st_size // 2)
+    for _ in range(2):
+        run_afresh(target=HOPPER, schedule=NAIVE)
+        assert log.read_text() == "\n\n"
 
 
 def test_a_kill_in_mid_write_leaves_the_old_entry_and_is_cleared_up(folder):
