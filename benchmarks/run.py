@@ -67,7 +67,7 @@ def load_extras(path: Path) -> dict[str, list[Variant]]:
             return Variant(**extra)
         raise ValueError(f"{path} has {extra!r}, but must have {EXTRAS_HELP}")
 
-    extras = json.loads(path.read_text())
+    extras = json.loads(path.read_bytes())
     if not isinstance(extras, dict) or not all(isinstance(each, list) for each in extras.values()):
         raise ValueError(f"{path} must have {EXTRAS_HELP}")
     workloads.load(list(extras))

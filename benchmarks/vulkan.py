@@ -61,6 +61,8 @@ def time_ours(inputs: list[str], *, matrices: bool, schedule: str = "") -> float
 def race(workload: Workload, schedules: list[str]) -> None:
     flash2 = functools.partial(peers.available(workload)["flash2"], workload)
     outcomes = timing.race(workload, {"flash2": flash2}, rounds=20, head_major=False)
+    if failure := outcomes["flash2"].get("failure"):
+        raise SystemExit(f"error: FlashAttention-2 was not timed: {failure}")
     theirs = outcomes["flash2"]["microseconds"]
 
     def show(name: str, time: float) -> None:
