@@ -5,6 +5,7 @@ target_precompile_headers(FAPrecompiled PRIVATE Precompiled.h)
 target_compile_options(FAPrecompiled PRIVATE
   "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
+add_subdirectory(Support)
 add_subdirectory(Layout)
 add_subdirectory(Dialect)
 add_subdirectory(Analysis)

@@ -12,7 +12,7 @@
 #include "fa/Runtime/BundleFile.h"
 
 #include "mlir/CAPI/IR.h"
-#include "mlir/Parser/Parser.h"
+#include "mlir/IR/Diagnostics.h"
 #include "llvm/Support/SourceMgr.h"
 
 #include <map>
@@ -59,11 +59,11 @@ static Result<std::string> diagnose(StringRef source, Action action) {
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(
-      llvm::MemoryBuffer::getMemBuffer(source, "<source>"), SMLoc());
-  return diagnose(
-      &context, sources,
-      [&] { return parseSourceFile<ModuleOp>(sources, &context); }, action);
+  auto parse = [&] {
+    return mlir::fa::parse(llvm::MemoryBuffer::getMemBuffer(source, "<source>"),
+                           sources, &context);
+  };
+  return diagnose(&context, sources, parse, action);
 }
 
 static mlir::fa::CompileOptions translate(const FaCompileOptions &options) {

@@ -43,7 +43,9 @@ static Operation *getBoundKernel(gpu::GPUModuleOp module) {
   for (Operation &op : module.getOps())
     if (op.hasAttr(kParametersAttrName))
       kernels.push_back(&op);
-  if (kernels.size() == 1)
+  if (kernels.size() == 1 && kernels.front()->hasAttr(kThreadsAttrName) &&
+      kernels.front()->hasAttr(kSharedBytesAttrName) &&
+      isa<SymbolOpInterface>(kernels.front()))
     return kernels.front();
   module.emitOpError("needs one kernel that -fa-bind-parameters has seen");
   return nullptr;
@@ -109,10 +111,7 @@ struct Serialize : fa::impl::SerializePassBase<Serialize> {
           << " bytes of registers; a schedule with fewer keys would not";
 
     Builder b(module);
-    NamedAttrList properties;
-    for (NamedAttribute attr : kernel->getDiscardableAttrs())
-      if (isa_and_present<FADialect>(attr.getNameDialect()))
-        properties.push_back(attr);
+    NamedAttrList properties(getKernelAttrs(kernel));
     properties.set(kKernelAttrName, SymbolTable::getSymbolName(kernel));
     properties.set(kReportAttrName, b.getStringAttr(binary->report));
     for (const Code &code : binary->module.forms) {

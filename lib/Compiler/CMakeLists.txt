@@ -10,6 +10,7 @@ fa_add_library(FACompiler
   HostObject.cpp
   KeepPlan.cpp
   PackBundle.cpp
+  Parse.cpp
   Pipelines.cpp
   RuntimeCalls.cpp
   USES MLIR LINK FAConversion FAEstimate FARuntime FATarget FATransforms)

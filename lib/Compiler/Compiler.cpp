@@ -10,7 +10,6 @@
 #include "fa/Compiler/Pipelines.h"
 #include "fa/Target/Target.h"
 
-#include "mlir/Parser/Parser.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/LLVMContext.h"
 #include "llvm/IR/Module.h"
@@ -19,16 +18,6 @@ using namespace mlir;
 using namespace mlir::fa;
 
 using Code = ::fa_mlir::runtime::Code;
-
-OwningOpRef<ModuleOp> fa::parse(std::unique_ptr<llvm::MemoryBuffer> file,
-                                llvm::SourceMgr &sources,
-                                MLIRContext *context) {
-  if (StringRef text = file->getBuffer(); text.consume_front("\xEF\xBB\xBF"))
-    file =
-        llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
-  sources.AddNewSourceBuffer(std::move(file), SMLoc());
-  return parseSourceFile<ModuleOp>(sources, context);
-}
 
 SmallVector<StringRef> fa::getTargetNames() {
   SmallVector<StringRef> names;

@@ -10,7 +10,7 @@
 
 #include "fa-c/Runtime.h"
 #include "fa/Runtime/BundleFile.h"
-#include "fa/Runtime/VulkanDriver.h"
+#include "fa/Target/Target.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
@@ -67,15 +67,14 @@ static FailureOr<LLVM::LLVMFuncOp> getDeviceFactory(SymbolTable &symbols,
     return LLVM::lookupOrCreateFn(b, module, "faDeviceCreateHost", pointer,
                                   i32);
 
-  if (target.starts_with("apple"))
+  const Target *gpu = lookupTarget(target, module.getLoc());
+  if (!gpu)
+    return failure();
+  StringRef name = gpu->getDeviceFactory();
+  if (name.empty())
     return module.emitError("the runtime cannot open a device for ")
            << target << "; define @" << kCreateDeviceName
            << ", or stop at the binaries with stop-at=binary";
-  StringRef name = "faDeviceCreateCUDA";
-  if (runtime::GPUDriver::needsHIP(target))
-    name = "faDeviceCreateHIP";
-  else if (target == StringRef(runtime::VulkanDriver::kTarget))
-    name = "faDeviceCreateVulkan";
   FailureOr<LLVM::LLVMFuncOp> open =
       LLVM::lookupOrCreateFn(b, module, name, {i32, pointer}, i32);
   if (failed(open))

@@ -28,6 +28,7 @@ fa_add_library(FAConversion
   TileToThreads/Prefetch.cpp
   TileToThreads/Reads.cpp
   TileToThreads/ReduceScatter.cpp
+  TileToThreads/Roles.cpp
   TileToThreads/Rows.cpp
   TileToThreads/Sync.cpp
   TileToThreads/TensorMemory.cpp

@@ -18,6 +18,7 @@ fa_add_library(FATransforms
   FA/Transforms/Combine.cpp
   FA/Transforms/Entry.cpp
   FA/Transforms/Interfaces.cpp
+  FA/Transforms/Planner.cpp
   FA/Transforms/Problem.cpp
   FA/Transforms/QueryTile.cpp
   FA/Transforms/Regions.cpp

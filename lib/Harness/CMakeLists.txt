@@ -11,7 +11,7 @@ fa_add_library(FAHarness
   Runner.cpp
   Tensor.cpp
   Trace.cpp
-  USES LLVM LINK FADialects FAEmulator FAHost FARuntime)
+  USES LLVM LINK FADialects FAEmulator FAHost FARuntime FASupport)
 add_dependencies(FAHarness fa-headers)
 # The reference is the slow part of a check.
 set_source_files_properties(Accuracy.cpp Description.cpp Interpreter.cpp

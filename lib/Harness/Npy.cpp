@@ -37,7 +37,7 @@ static StringRef getField(StringRef header, StringRef key, char open,
   return header.split(key).second.split(open).second.split(close).first;
 }
 
-static Result<Tensor> parseNpy(StringRef bytes) {
+Result<Tensor> fa_mlir::harness::parseNpy(StringRef bytes) {
   if (!bytes.starts_with(kMagic) || bytes.size() < kPreambleBytes)
     return invalid("it is not a .npy file of version 1.0");
   size_t headerBytes = support::endian::read16le(bytes.data() + kMagic.size());
@@ -77,9 +77,9 @@ static Result<Tensor> parseNpy(StringRef bytes) {
 }
 
 Result<Tensor> fa_mlir::harness::readNpy(StringRef path) {
-  ErrorOr<std::unique_ptr<MemoryBuffer>> file = MemoryBuffer::getFile(path);
+  auto file = mlir::fa::readFile(path, Tensor::kMaxBytes);
   Result<Tensor> tensor = file ? parseNpy((*file)->getBuffer())
-                               : invalid(file.getError().message());
+                               : invalid(toString(file.takeError()));
   if (!tensor)
     return invalid("cannot read " + path + ": " + tensor.error().message);
   return tensor;

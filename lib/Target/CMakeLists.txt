@@ -8,6 +8,7 @@ fa_add_library(FATarget
   Apple/Backend.cpp
   Apple/MetalExpressions.cpp
   Apple/MetalSource.cpp
+  Apple/Serialize.cpp
   Apple/Simdgroup.cpp
   Emitter.cpp
   LLVMBackend.cpp
@@ -38,7 +39,7 @@ fa_add_library(FATarget
   Vulkan/Module.cpp
   Vulkan/PlainProducts.cpp
   Vulkan/Vulkan.cpp
-  USES MLIR LINK FADialects)
+  USES MLIR LINK FADialects FASupport)
 
 # Code objects are linked in process. The archives are named as files, so that
 # each binary still chooses its own LLVM.

@@ -141,11 +141,9 @@ fa::translateAndOptimize(gpu::GPUModuleOp module, llvm::LLVMContext &context,
 
 void fa::optimize(llvm::Module &module, llvm::TargetMachine *machine,
                   bool keepsPairs) {
-  // The kernel is as unrolled as its schedule wants it, and a thread's vectors
-  // are plain registers, or pairs of them.
+  // The kernel is as unrolled as its schedule wants it.
   llvm::PipelineTuningOptions tuning;
-  tuning.LoopUnrolling = tuning.LoopVectorization = tuning.SLPVectorization =
-      false;
+  tuning.LoopUnrolling = false;
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager callGraph;

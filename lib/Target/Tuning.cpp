@@ -6,8 +6,10 @@
 
 #include "fa/Target/Tuning.h"
 
+#include "fa/Support/Files.h"
+#include "fa/Support/Text.h"
+
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 using namespace mlir;
 using namespace mlir::fa;
@@ -72,26 +74,9 @@ static bool fromJSON(const json::Value &value, Tuning::Case &tuned,
 }
 } // namespace mlir::fa
 
-/// LLVM's parser recurses without a limit.
-static bool isTooDeep(StringRef text) {
-  int64_t depth = 0;
-  bool quoted = false, escaped = false;
-  for (char c : text) {
-    if (std::exchange(escaped, false))
-      continue;
-    escaped = c == '\\';
-    quoted ^= c == '"';
-    if (!quoted)
-      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-    if (depth > kMaxNesting)
-      return true;
-  }
-  return false;
-}
-
 static llvm::Expected<Tuning> parse(StringRef text) {
-  text.consume_front("\xEF\xBB\xBF");
-  if (text.size() > kMaxBytes || isTooDeep(text))
+  text.consume_front(kByteOrderMark);
+  if (text.size() > kMaxBytes || findTooDeep(text, kMaxNesting))
     return llvm::createStringError(
         llvm::formatv("it is past the limit of {0} MiB or of {1} levels",
                       kMaxBytes >> 20, kMaxNesting));
@@ -124,10 +109,9 @@ llvm::Expected<Tuning> Tuning::read(StringRef source) {
   };
   if (source.starts_with("{"))
     return explain("", parse(source));
-  auto file = llvm::MemoryBuffer::getFile(source);
+  auto file = readFile(source, kMaxBytes);
   return explain(" '" + source + "'",
-                 file ? parse((*file)->getBuffer())
-                      : llvm::errorCodeToError(file.getError()));
+                 file ? parse((*file)->getBuffer()) : file.takeError());
 }
 
 // Writing

@@ -10,8 +10,6 @@
 
 #include "fa/Dialect/FA/Transforms/Problem.h"
 
-#include "mlir/AsmParser/AsmParser.h"
-
 using namespace mlir;
 using namespace mlir::fa;
 using namespace ::fa_mlir::tuner;
@@ -38,8 +36,8 @@ Choices Space::getProposed() const {
 }
 
 Choices Space::getNeighbours(const Tuning::Choice &choice) const {
-  auto schedule = dyn_cast_if_present<ScheduleAttr>(
-      parseAttribute(choice.schedule, problem.input.getContext()));
+  ScheduleAttr schedule =
+      parseSchedule(choice.schedule, problem.input.getContext());
   if (!schedule)
     return {};
   using Fields = ScheduleFields;

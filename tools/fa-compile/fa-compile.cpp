@@ -11,7 +11,6 @@
 #include "fa/Support/Files.h"
 
 #include "mlir/IR/Diagnostics.h"
-#include "mlir/Support/FileUtilities.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Path.h"
@@ -166,11 +165,10 @@ int main(int argc, char **argv) {
   cl::HideUnrelatedOptions(flags.category);
   cl::ParseCommandLineOptions(argc, argv, "fa-mlir compiler\n");
 
-  std::string problem;
-  std::unique_ptr<llvm::MemoryBuffer> file =
-      openInputFile(flags.input, &problem);
+  auto file = readFile(flags.input, kMaxSourceBytes);
   if (!file)
-    return failed(fail(problem));
+    return failed(
+        fail("cannot read " + flags.input + ": " + toString(file.takeError())));
 
   DialectRegistry registry;
   registerDialects(registry);
@@ -178,6 +176,6 @@ int main(int argc, char **argv) {
   context.printOpOnDiagnostic(false);
   llvm::SourceMgr sources;
   SourceMgrDiagnosticHandler handler(sources, &context);
-  OwningOpRef<ModuleOp> module = parse(std::move(file), sources, &context);
+  OwningOpRef<ModuleOp> module = parse(std::move(*file), sources, &context);
   return !module || failed(run(*module, flags));
 }

@@ -13,7 +13,7 @@
 #include "fa/Runtime/BundleFile.h"
 #include "fa/Support/Files.h"
 
-#include "mlir/Parser/Parser.h"
+#include "mlir/IR/Diagnostics.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Format.h"
@@ -121,18 +121,17 @@ private:
 static fa_mlir::runtime::Error diagnosed() { return invalid(""); }
 
 static Result<std::unique_ptr<MemoryBuffer>> readFile(StringRef path) {
-  auto file = MemoryBuffer::getFileOrSTDIN(path);
+  // Above the largest bundle. A description has a lower limit of its own.
+  constexpr uint64_t kMaxBytes = uint64_t{3} << 30;
+  auto file = mlir::fa::readFile(path, kMaxBytes);
   if (!file)
-    return invalid("cannot read " + path + ": " + file.getError().message());
+    return invalid("cannot read " + path + ": " + toString(file.takeError()));
   return std::move(*file);
 }
 
 Status Frontend::parse(std::unique_ptr<MemoryBuffer> file,
                        mlir::OwningOpRef<mlir::ModuleOp> &parsed) {
-  sources.AddNewSourceBuffer(std::move(file), SMLoc());
-  const MemoryBuffer *added = sources.getMemoryBuffer(sources.getNumBuffers());
-  parsed = mlir::parseSourceString<mlir::ModuleOp>(
-      added->getBuffer(), &context, added->getBufferIdentifier());
+  parsed = mlir::fa::parse(std::move(file), sources, &context);
   return parsed ? Status() : diagnosed();
 }
 

@@ -4,11 +4,12 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "fa/Compiler/Compiler.h"
+#include "fa/Support/Files.h"
 #include "fa/Tuner/Tuner.h"
 
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace llvm;
@@ -53,10 +54,10 @@ int main(int argc, char **argv) {
     return fail("either name a tuning file with -o, or ask for --list");
   if (flags.budget == 0)
     return fail("--budget must be at least 1");
-  auto file = MemoryBuffer::getFileOrSTDIN(flags.input);
+  auto file = mlir::fa::readFile(flags.input, mlir::fa::kMaxSourceBytes);
   if (!file)
     return fail("cannot read " + flags.input + ": " +
-                file.getError().message());
+                toString(file.takeError()));
 
   fa_mlir::tuner::Options options = {
       .source = (*file)->getBuffer().str(),

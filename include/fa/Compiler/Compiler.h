@@ -49,6 +49,15 @@ struct Compilation {
 /// Registers every dialect and extension that the compiler needs.
 void registerDialects(DialectRegistry &registry);
 
+constexpr uint64_t kMaxSourceBytes = uint64_t{256} << 20;
+
+/// Adds `file` to `sources` without its byte order mark, and returns it. Gives
+/// null after a diagnostic if it is text that MLIR's parser would not survive.
+/// Internal.
+const llvm::MemoryBuffer *addSource(std::unique_ptr<llvm::MemoryBuffer> file,
+                                    llvm::SourceMgr &sources,
+                                    MLIRContext *context);
+
 /// Adds `file` to `sources` and parses it. It may start with a byte order mark.
 OwningOpRef<ModuleOp> parse(std::unique_ptr<llvm::MemoryBuffer> file,
                             llvm::SourceMgr &sources, MLIRContext *context);

@@ -13,6 +13,7 @@
 /// These functions do the same.
 namespace fa_mlir::harness {
 
+Result<Tensor> parseNpy(llvm::StringRef bytes);
 Result<Tensor> readNpy(llvm::StringRef path);
 
 /// The file appears whole or not at all.

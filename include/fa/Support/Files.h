@@ -1,4 +1,4 @@
-//===- Files.h - Writing a file whole or not at all -----------------------===//
+//===- Files.h - Reading within limits, and writing whole -----------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -14,19 +14,13 @@
 
 namespace mlir::fa {
 
+/// Reads the file at `path`, or the standard input if it is "-". It is an error
+/// if that has more than `maxBytes`, or is a stream of more than 256 MiB.
+llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
+readFile(llvm::StringRef path, uint64_t maxBytes);
+
 /// Replaces the file at `path`, or writes to the standard output if it is "-".
-inline llvm::Error writeFile(llvm::StringRef path, llvm::StringRef bytes) {
-  if (path == "/dev/null")
-    return llvm::Error::success();
-  return llvm::writeToOutput(path, [&](llvm::raw_ostream &os) {
-    // A stream that is destroyed with an error in it aborts the program.
-    auto &file = static_cast<llvm::raw_fd_ostream &>(os);
-    (file << bytes).flush();
-    std::error_code error = file.error();
-    file.clear_error();
-    return error ? llvm::createFileError(path, error) : llvm::Error::success();
-  });
-}
+llvm::Error writeFile(llvm::StringRef path, llvm::StringRef bytes);
 
 /// A file that is removed with this object. `error` says if there is none.
 struct TemporaryFile {

@@ -226,6 +226,9 @@ public:
   }
   virtual FailureOr<Binary>
   serialize(gpu::GPUModuleOp module, const SerializeOptions &options) const = 0;
+
+  /// Returns the function of the C API that opens such a GPU, if there is one.
+  virtual StringRef getDeviceFactory() const { return {}; }
 };
 
 ArrayRef<const Target *> getTargets();

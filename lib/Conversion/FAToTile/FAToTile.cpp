@@ -175,8 +175,8 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
                                                        legal);
   if (failed(applyPartialConversion(kernel, legal, std::move(patterns))))
     return failure();
-  if (tile::BufferType scratch = getSealingBuffer(target, schedule, *problem))
-    sealProducts(kernel, scratch, schedule.getMmaRows());
+  if (placement.sealing)
+    sealProducts(kernel, placement.sealing, schedule.getMmaRows());
   return success();
 }
 

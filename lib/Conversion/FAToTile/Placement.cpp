@@ -63,7 +63,8 @@ static SmallVector<Step> getLockstepOrder(ScheduleAttr schedule) {
 Placement::Placement(const Target &target, ScheduleAttr schedule,
                      const Problem &problem)
     : target(target), schedule(schedule),
-      roles(getRoles(target, schedule, problem)) {
+      roles(getRoles(target, schedule, problem)),
+      sealing(getSealingBuffer(target, schedule, problem)) {
   using enum Step;
   if (target.getBlockCopies()) {
     order = getLockstepOrder(schedule);

@@ -42,6 +42,8 @@ public:
   const Target &target;
   const ScheduleAttr schedule;
   const Roles roles;
+  /// The buffer through which fragments are sealed, if the products are opaque.
+  const tile::BufferType sealing;
 
   /// Returns the fragment that holds a tile or a column, or null if the
   /// schedule's threads cannot share it.

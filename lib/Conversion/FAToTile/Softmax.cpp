@@ -207,9 +207,7 @@ static Value lowerRescale(IRBuilder &b, const Placement &placement, RescaleOp,
     return placement.place(Step::Rescale,
                            tile::RescaleOp::create(b, partial, factor));
   // A sealed O costs too much to open for nothing.
-  bool isSealed =
-      placement.target.getOpaqueProducts() && placement.schedule.getMmaRows();
-  if ((placement.schedule.getRescaleThreshold() == 0 && !isSealed) ||
+  if ((placement.schedule.getRescaleThreshold() == 0 && !placement.sealing) ||
       placement.schedule.getFlush())
     return arith::MulFOp::create(
         b, partial, placement.place(Step::Rescale, spread(b, factor, partial)),

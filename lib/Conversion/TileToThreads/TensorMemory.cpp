@@ -75,16 +75,9 @@ static LogicalResult lowerMultiply(IRBuilder &b, const Thread &thread,
 /// A handover is the thread's cursors, and the slab that all its slabs make up.
 static Replacement lowerHandover(IRBuilder &b, const Thread &thread,
                                  HandoverOp op, Operands<HandoverOp> operands) {
-  auto initialize = [&] {
-    Int barriers = Int(b, thread.sharedBase) + thread.barrierOffsets.at(op);
-    for (int64_t index : llvm::seq(op.getType().getSlabs()))
-      thread.engine->initBarrier(b,
-                                 barriers + index * CopyEngine::kBarrierBytes,
-                                 static_cast<int64_t>(op.getSenders()));
-    thread.engine->publishBarriers(b);
-  };
-  thread.buildForWarp(
-      b, 0, [&] { buildIf(b, thread.emitter.electLane(b), initialize); });
+  SmallVector<int64_t> arrivals(op.getType().getSlabs(),
+                                static_cast<int64_t>(op.getSenders()));
+  thread.initBarriers(b, op, /*warpNumber=*/0, arrivals);
   return {{Cursor::allocate(b, op),
            Int(b, only(operands.getMemory())) + op.getCell()}};
 }

@@ -22,6 +22,19 @@ Int fa::locate(const Digits &digits, Int index, unsigned axis) {
   return position;
 }
 
+void Thread::initBarriers(IRBuilder &b, Operation *owner, int64_t warpNumber,
+                          ArrayRef<int64_t> arrivals) const {
+  auto initialize = [&] {
+    Int barriers = Int(b, sharedBase) + barrierOffsets.at(owner);
+    for (int64_t index : llvm::seq(std::ssize(arrivals)))
+      engine->initBarrier(b, barriers + index * CopyEngine::kBarrierBytes,
+                          arrivals[index]);
+    engine->publishBarriers(b);
+  };
+  buildForWarp(b, warpNumber,
+               [&] { buildIf(b, emitter.electLane(b), initialize); });
+}
+
 std::array<Int, 2> Thread::getOrigin(IRBuilder &b, const Layout &layout) const {
   Int here = Int(b, emitter.pin(b, lane)) % lanes;
   auto along = [&](unsigned axis) {

@@ -36,6 +36,10 @@ struct Thread {
     buildIf(b, Int(b, warp) == number, body);
   }
 
+  /// Makes one warp set up the barriers of `owner`, which count `arrivals`.
+  void initBarriers(IRBuilder &b, Operation *owner, int64_t warpNumber,
+                    ArrayRef<int64_t> arrivals) const;
+
   /// Builds the coordinates of this thread's register 0.
   std::array<Int, 2> getOrigin(IRBuilder &b, const Layout &layout) const;
   /// Builds the condition that no other thread comes before this one among the

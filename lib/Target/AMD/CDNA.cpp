@@ -147,6 +147,7 @@ public:
                               const SerializeOptions &) const override {
     return serializeRocdl(module, chip);
   }
+  StringRef getDeviceFactory() const override { return "faDeviceCreateHIP"; }
 
 private:
   MfmaShape getShape(ScheduleAttr schedule) const {

@@ -10,6 +10,8 @@
 #include "../Portable/Portable.h"
 #include "Air.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
 namespace mlir::fa::apple {
 
 constexpr int64_t kLanes = 32;
@@ -17,6 +19,9 @@ constexpr int64_t kLanes = 32;
 /// Starts the name of a function that stands for the 8x8 product until the end,
 /// and takes and returns only a lane's two elements of each matrix.
 constexpr StringLiteral kSmallProduct = "fa.multiply";
+
+/// On a module, the Metal source of its kernel.
+constexpr StringLiteral kSourceAttrName = "fa.metal_source";
 
 struct Chip {
   StringRef name;
@@ -45,6 +50,9 @@ Value callAir(IRBuilder &b, StringRef name, Type result, ValueRange arguments);
 /// Returns whether a kernel's parameter is an address, which Metal binds as a
 /// buffer.
 bool isBuffer(Attribute parameter);
+
+/// Returns null before the pipeline has run.
+LLVM::LLVMFuncOp findKernel(gpu::GPUModuleOp module);
 
 void buildAirPipeline(OpPassManager &pm, const Chip &chip);
 FailureOr<Binary> serializeAir(gpu::GPUModuleOp module, const Chip &chip);

@@ -1,4 +1,4 @@
-//===- Backend.cpp - From threads to a Metal library ----------------------===//
+//===- Backend.cpp - From threads to calls of AIR's functions -------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -8,18 +8,13 @@
 
 #include "mlir/Conversion/ConvertToLLVM/ToLLVMPass.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
-#include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/ADT/TypeSwitch.h"
-#include "llvm/IR/IRBuilder.h"
-#include "llvm/IR/Module.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::apple;
-
-using Code = ::fa_mlir::runtime::Code;
 
 //===----------------------------------------------------------------------===//
 // Instructions
@@ -72,22 +67,15 @@ std::unique_ptr<Emitter> apple::createEmitter() {
   return std::make_unique<AirEmitter>();
 }
 
-static Value shuffle(IRBuilder &b, gpu::ShuffleOp op, Value value) {
-  if (value.getType().isInteger(64)) {
-    SmallVector<Value> halves =
-        getRegisters(b, castVector(b, buildVector(b, value), b.getI32Type()));
-    for (Value &half : halves)
-      half = shuffle(b, op, half);
-    return getRegisters(b,
-                        castVector(b, buildVector(b, halves), value.getType()))
-        .front();
-  }
-  std::string name =
-      llvm::formatv("air.simd_shuffle{0}.{1}",
-                    op.getMode() == gpu::ShuffleMode::XOR ? "_xor" : "",
-                    value.getType().isF32() ? "f32" : "u.i32");
-  return callAir(b, name, value.getType(),
-                 {value, Int(b, op.getOffset()).resize(16)});
+static Value shuffle(IRBuilder &b, gpu::ShuffleOp op) {
+  return mapWords(b, op.getValue(), [&](Value word) {
+    std::string name =
+        llvm::formatv("air.simd_shuffle{0}.{1}",
+                      op.getMode() == gpu::ShuffleMode::XOR ? "_xor" : "",
+                      word.getType().isF32() ? "f32" : "u.i32");
+    return callAir(b, name, word.getType(),
+                   {word, Int(b, op.getOffset()).resize(16)});
+  });
 }
 
 /// Replaces an op that involves other threads, or a thread's place among them.
@@ -115,9 +103,7 @@ static void lowerGpuOp(Operation *op) {
       .Case([&](gpu::GridDimOp) {
         replace(getPosition("threadgroups_per_grid.x"));
       })
-      .Case([&](gpu::ShuffleOp exchange) {
-        replace(shuffle(b, exchange, exchange.getValue()));
-      })
+      .Case([&](gpu::ShuffleOp exchange) { replace(shuffle(b, exchange)); })
       .Case([&](gpu::BarrierOp) {
         buildBarrier(b, "air.wg.barrier", /*scope=*/1);
       })
@@ -138,9 +124,7 @@ static void lowerGpuOp(Operation *op) {
 // Passes
 //===----------------------------------------------------------------------===//
 
-constexpr StringLiteral kSourceAttrName = "fa.metal_source";
-
-static LLVM::LLVMFuncOp findKernel(gpu::GPUModuleOp module) {
+LLVM::LLVMFuncOp apple::findKernel(gpu::GPUModuleOp module) {
   for (auto function : module.getOps<LLVM::LLVMFuncOp>())
     if (function->hasAttr(kParametersAttrName))
       return function;
@@ -161,9 +145,7 @@ struct LowerGpuToAir
           b, kernel.getName(),
           LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(&getContext()),
                                       kernel.getArgumentTypes()));
-      for (NamedAttribute attr : kernel->getDiscardableAttrs())
-        if (isa_and_present<FADialect>(attr.getNameDialect()))
-          function->setAttr(attr.getName(), attr.getValue());
+      function->setDiscardableAttrs(getKernelAttrs(kernel));
       function.getBody().takeBody(kernel.getBody());
       if (auto bytes = kernel->getAttrOfType<IntegerAttr>(kSharedBytesAttrName))
         defineSharedMemory(bytes.getInt());
@@ -191,8 +173,15 @@ struct PrintMetalSource
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PrintMetalSource)
 
   void runOnOperation() override {
-    FailureOr<std::string> source =
-        printMetalSource(findKernel(getOperation()));
+    // A module that is lowered a second time has no structured control flow.
+    if (getOperation()->hasAttr(kSourceAttrName))
+      return;
+    LLVM::LLVMFuncOp kernel = findKernel(getOperation());
+    if (!kernel || kernel.isExternal()) {
+      getOperation().emitOpError("needs a 'gpu.func' as its kernel");
+      return signalPassFailure();
+    }
+    FailureOr<std::string> source = printMetalSource(kernel);
     if (failed(source))
       return signalPassFailure();
     getOperation()->setAttr(kSourceAttrName,
@@ -212,97 +201,4 @@ void apple::buildAirPipeline(OpPassManager &pm, const Chip &chip) {
   addCommonLowerings(pm);
   pm.addPass(createConvertToLLVMPass());
   pm.addPass(createReconcileUnrealizedCastsPass());
-}
-
-//===----------------------------------------------------------------------===//
-// Serialization
-//===----------------------------------------------------------------------===//
-
-bool apple::isBuffer(Attribute parameter) {
-  auto formula = dyn_cast<StringAttr>(parameter);
-  return formula && formula.getValue().contains(".address");
-}
-
-/// Returns a vector of `size` that starts as `vector` does, and then has zeros.
-static llvm::Value *resizePair(llvm::IRBuilderBase &b, llvm::Value *vector,
-                               unsigned size) {
-  llvm::Value *result = llvm::Constant::getNullValue(
-      llvm::FixedVectorType::get(vector->getType()->getScalarType(), size));
-  for (uint64_t index : {0, 1})
-    result = b.CreateInsertElement(
-        result, b.CreateExtractElement(vector, index), index);
-  return result;
-}
-
-/// AIR's 8x8 matrices have 64 elements, of which a lane uses the first two. The
-/// optimiser would spend most of its time on the others.
-static void padSmallProducts(llvm::Module &module) {
-  for (llvm::Function &function : module) {
-    StringRef element = function.getName();
-    if (!element.consume_front(kSmallProduct))
-      continue;
-    std::string name =
-        llvm::formatv("air.simdgroup_matrix_8x8_multiply_accumulate"
-                      ".v64f32.v64{0}.v64{0}.v64f32",
-                      element.drop_front());
-    for (llvm::User *user : llvm::make_early_inc_range(function.users())) {
-      auto *call = cast<llvm::CallInst>(user);
-      llvm::IRBuilder<> b(call);
-      auto matrices = llvm::map_to_vector(call->args(), [&](llvm::Value *pair) {
-        return resizePair(b, pair, 64);
-      });
-      llvm::Type *factor = matrices.front()->getType(),
-                 *sum = matrices.back()->getType();
-      llvm::Value *product = b.CreateCall(
-          module.getOrInsertFunction(name, sum, factor, factor, sum), matrices);
-      call->replaceAllUsesWith(resizePair(b, product, 2));
-      call->eraseFromParent();
-    }
-  }
-}
-
-FailureOr<Binary> apple::serializeAir(gpu::GPUModuleOp module,
-                                      const Chip &chip) {
-  LLVM::LLVMFuncOp kernel = findKernel(module);
-  if (!kernel)
-    return module.emitOpError("is not the result of -fa-lower-threads");
-  llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> ir =
-      translateModuleToLLVMIR(module, context, module.getName());
-  if (!ir)
-    return failure();
-  setAirTarget(*ir, chip.version);
-  llvm::Function &function = *ir->getFunction(kernel.getName());
-  for (auto [parameter, argument] :
-       llvm::zip(kernel->getAttrOfType<ArrayAttr>(kParametersAttrName),
-                 function.args()))
-    if (isBuffer(parameter))
-      argument.addAttr(llvm::Attribute::get(context, kBufferAttrName));
-  // A table would be a global variable, which AIR's writer refuses.
-  function.addFnAttr("no-jump-tables", "true");
-  // This keeps the vectorisers out, whose vectors of i1 it refuses too.
-  function.addFnAttr(llvm::Attribute::NoImplicitFloat);
-  optimize(*ir, /*machine=*/nullptr, /*keepsPairs=*/false);
-  padSmallProducts(*ir);
-
-  auto fail = [&](llvm::Error error) {
-    return emitError(module.getLoc(), "cannot write the kernel for ")
-           << chip.name << ": " << toString(std::move(error));
-  };
-  if (llvm::Error error = prepareAir(*ir, chip.version))
-    return fail(std::move(error));
-  std::string bitcode;
-  if (llvm::Error error = writeAirBitcode(*ir).moveInto(bitcode))
-    return fail(std::move(error));
-
-  Binary binary;
-  binary.report = llvm::formatv("{0} bytes of AIR {1}", bitcode.size(),
-                                chip.version.air.getAsString());
-  binary.module.forms = {
-      {Code::Format::Metallib,
-       writeMetallib(kernel.getName(), bitcode, chip.version)},
-      {Code::Format::LLVMBitcode, std::move(bitcode)}};
-  if (auto source = module->getAttrOfType<StringAttr>(kSourceAttrName))
-    binary.module.forms.push_back({Code::Format::MetalSource, source.str()});
-  return binary;
 }

@@ -9,8 +9,6 @@
 
 #include "Apple.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-
 namespace mlir::fa::apple {
 
 /// Prints a kernel that has only scalars, and whose control flow is still

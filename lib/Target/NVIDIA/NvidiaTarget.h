@@ -66,6 +66,7 @@ public:
                               const SerializeOptions &options) const override {
     return serializeNvvm(module, chip, options);
   }
+  StringRef getDeviceFactory() const override { return "faDeviceCreateCUDA"; }
 
 protected:
   /// Checks that the copy engine can store O for warps of `warpRows` rows.

@@ -18,6 +18,16 @@ Int fa::buildLaneId(IRBuilder &b) {
                  gpu::LaneIdOp::create(b, /*upper_bound=*/IntegerAttr()))};
 }
 
+Value fa::mapWords(IRBuilder &b, Value value, function_ref<Value(Value)> fn) {
+  if (!value.getType().isInteger(64))
+    return fn(value);
+  constexpr int64_t kHigh = int64_t{1} << 32;
+  Int low(b, fn(Int(b, value).resize(32)));
+  Int high(b, fn((Int(b, value) / kHigh).resize(32)));
+  Int upper = high.widen() * kHigh;
+  return upper + low.widen();
+}
+
 Type fa::getWideOperand(Type input) {
   return isFp8(input) ? Float16Type::get(input.getContext()) : input;
 }

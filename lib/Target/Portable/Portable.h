@@ -47,6 +47,10 @@ public:
 
 Int buildLaneId(IRBuilder &b);
 
+/// Applies `fn` to a scalar, or to each half of an `i64`, which is too wide for
+/// a shuffle here.
+Value mapWords(IRBuilder &b, Value value, function_ref<Value(Value)> fn);
+
 /// Returns the type in which queries of `input` are multiplied.
 Type getWideOperand(Type input);
 

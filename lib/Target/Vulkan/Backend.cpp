@@ -58,19 +58,15 @@ static Int divide(IRBuilder &b, Value value, int64_t divisor) {
   return Int(b, value) / divisor;
 }
 
-static Value shuffle(IRBuilder &b, gpu::ShuffleOp op, Value value) {
-  constexpr auto kScope = spirv::Scope::Subgroup;
-  if (value.getType().isInteger(64)) {
-    constexpr int64_t kHigh = int64_t{1} << 32;
-    Int low(b, shuffle(b, op, Int(b, value).resize(32)));
-    Int high(b, shuffle(b, op, (Int(b, value) / kHigh).resize(32)));
-    return high.widen() * kHigh + low.widen();
-  }
-  if (op.getMode() == gpu::ShuffleMode::XOR)
-    return spirv::GroupNonUniformShuffleXorOp::create(b, kScope, value,
-                                                      op.getOffset());
-  return spirv::GroupNonUniformShuffleOp::create(b, kScope, value,
-                                                 op.getOffset());
+static Value shuffle(IRBuilder &b, gpu::ShuffleOp op) {
+  return mapWords(b, op.getValue(), [&](Value word) -> Value {
+    constexpr auto kScope = spirv::Scope::Subgroup;
+    if (op.getMode() == gpu::ShuffleMode::XOR)
+      return spirv::GroupNonUniformShuffleXorOp::create(b, kScope, word,
+                                                        op.getOffset());
+    return spirv::GroupNonUniformShuffleOp::create(b, kScope, word,
+                                                   op.getOffset());
+  });
 }
 
 namespace {
@@ -85,9 +81,7 @@ public:
     module = spirv::ModuleOp::create(
         b, spirv::AddressingModel::PhysicalStorageBuffer64,
         spirv::MemoryModel::Vulkan, std::nullopt, kernel.getName());
-    for (NamedAttribute attr : kernel->getDiscardableAttrs())
-      if (isa_and_present<FADialect>(attr.getNameDialect()))
-        module->setAttr(attr.getName(), attr.getValue());
+    module->setDiscardableAttrs(getKernelAttrs(kernel));
     b.setInsertionPointToEnd(module.getBody());
     function =
         spirv::FuncOp::create(b, kernel.getName(), b.getFunctionType({}, {}));
@@ -200,9 +194,7 @@ private:
         .Case([&](gpu::LaneIdOp) { replace(getLane()); })
         .Case([&](gpu::ThreadIdOp) { replace(getThread()); })
         .Case([&](gpu::BlockIdOp) { replace(getBlock()); })
-        .Case([&](gpu::ShuffleOp each) {
-          replace(shuffle(b, each, each.getValue()));
-        })
+        .Case([&](gpu::ShuffleOp each) { replace(shuffle(b, each)); })
         .Case([&](spirv::ConvertUToPtrOp each) {
           replace(getWorkgroupPointer(each));
         })

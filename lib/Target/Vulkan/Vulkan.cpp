@@ -119,6 +119,7 @@ public:
                               const SerializeOptions &) const override {
     return serializeSpirv(module);
   }
+  StringRef getDeviceFactory() const override { return "faDeviceCreateVulkan"; }
 
 private:
   /// Returns the fewest rows of a subgroup, with matrices of `size` or none.

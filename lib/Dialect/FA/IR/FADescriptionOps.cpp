@@ -24,6 +24,10 @@ std::optional<Dims> Dims::get(StringRef name, int64_t rank) {
   return std::nullopt;
 }
 
+bool fa::isConstantScalar(Value value) {
+  return value.getType().isIntOrFloat() && matchPattern(value, m_Constant());
+}
+
 Type fa::getTensorType(Type type) {
   if (auto buffer = dyn_cast<MemRefType>(type))
     return RankedTensorType::get(buffer.getShape(), buffer.getElementType());
@@ -171,8 +175,7 @@ SmallVector<NamedOperand> AttentionOp::getNamedOperands() {
   int64_t count = 0;
   for (Value capture : captures)
     if (!llvm::is_contained(getOperands(), capture) &&
-        !(capture.getType().isIntOrFloat() &&
-          matchPattern(capture, m_Constant())))
+        !isConstantScalar(capture))
       add("capture" + std::to_string(count++), capture);
   return operands;
 }

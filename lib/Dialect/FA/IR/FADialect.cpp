@@ -6,6 +6,7 @@
 
 #include "fa/Dialect/FA/IR/FA.h"
 
+#include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/Dialect/GPU/IR/CompilationInterfaces.h"
 #include "mlir/IR/Builders.h"
@@ -70,6 +71,46 @@ void FADialect::initialize() {
       >();
   // Objects ask for the interface, but only modules ever use it.
   declarePromisedInterface<gpu::TargetAttrInterface, TargetAttr>();
+}
+
+LogicalResult FADialect::verifyOperationAttribute(Operation *op,
+                                                  NamedAttribute attr) {
+  auto expect = [&](bool holds, StringRef what) -> LogicalResult {
+    if (holds)
+      return success();
+    return op->emitOpError("expects ")
+           << attr.getName().strref() << " to be " << what;
+  };
+  StringRef name = attr.getName();
+  Attribute value = attr.getValue();
+  if (name == kTargetAttrName || name == kTimelineAttrName)
+    return expect(isa<StringAttr>(value), "a string");
+  if (name == kScheduleAttrName)
+    return expect(isa<ScheduleAttr>(value), "an #fa.schedule");
+  if (name == kParametersAttrName)
+    return expect(isa<ArrayAttr>(value), "an array");
+  if (name != kThreadsAttrName && name != kSharedBytesAttrName)
+    return success();
+  auto count = dyn_cast<IntegerAttr>(value);
+  return expect(count && count.getType().isSignlessInteger(64) &&
+                    count.getValue().isIntN(24) &&
+                    (count.getInt() > 0 || name == kSharedBytesAttrName),
+                "a count");
+}
+
+SmallVector<NamedAttribute> fa::getKernelAttrs(Operation *kernel) {
+  return llvm::filter_to_vector(
+      kernel->getDiscardableAttrDictionary(), [](NamedAttribute attr) {
+        return isa_and_present<FADialect>(attr.getNameDialect());
+      });
+}
+
+ScheduleAttr fa::parseSchedule(StringRef text, MLIRContext *context) {
+  // No schedule is as long, and other text may nest without end.
+  constexpr size_t kMaxCharacters = 2048;
+  if (text.size() > kMaxCharacters)
+    return {};
+  return dyn_cast_if_present<ScheduleAttr>(parseAttribute(text, context));
 }
 
 LogicalResult ScheduleAttr::verify(

@@ -90,6 +90,45 @@ Value DenseAttr::buildCondition(IRBuilder &b, Block &mask) const {
       mask.getArguments());
 }
 
+/// Counts `parts` and theirs against `budget`, and stops when that is spent.
+/// Through aliases, a few lines can spell a mask of any size.
+static bool fit(ArrayRef<MaskAttrInterface> parts, int64_t &budget) {
+  return llvm::all_of(parts, [&](MaskAttrInterface part) {
+    if (--budget < 0)
+      return false;
+    if (auto opposite = dyn_cast<NotAttr>(part))
+      return fit(opposite.getPart(), budget);
+    if (auto all = dyn_cast<AndAttr>(part))
+      return fit(all.getParts(), budget);
+    auto any = dyn_cast<OrAttr>(part);
+    return !any || fit(any.getParts(), budget);
+  });
+}
+
+static LogicalResult verifyParts(function_ref<InFlightDiagnostic()> emitError,
+                                 ArrayRef<MaskAttrInterface> parts) {
+  constexpr int64_t kMaxParts = 512;
+  if (int64_t budget = kMaxParts; !parts.empty() && fit(parts, budget))
+    return success();
+  return emitError() << "expected a mask of 1 to " << kMaxParts
+                     << " parts, at all levels together";
+}
+
+LogicalResult AndAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                              ArrayRef<MaskAttrInterface> parts) {
+  return verifyParts(emitError, parts);
+}
+
+LogicalResult OrAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                             ArrayRef<MaskAttrInterface> parts) {
+  return verifyParts(emitError, parts);
+}
+
+LogicalResult NotAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                              MaskAttrInterface part) {
+  return verifyParts(emitError, part);
+}
+
 template <typename Op>
 static Value join(IRBuilder &b, Block &mask,
                   ArrayRef<MaskAttrInterface> parts) {

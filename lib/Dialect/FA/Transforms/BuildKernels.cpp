@@ -1,19 +1,17 @@
-//===- BuildKernels.cpp - From a description to plans and kernels ---------===//
+//===- BuildKernels.cpp - Chooses the schedules of each op ----------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "Algorithm.h"
+#include "Planner.h"
 
 #include "fa/Dialect/FA/Transforms/Entry.h"
 #include "fa/Dialect/FA/Transforms/Problem.h"
 #include "fa/Dialect/FA/Transforms/Regions.h"
 #include "fa/Passes.h"
-#include "fa/Support/TimelineRecord.h"
 #include "fa/Target/Tuning.h"
 
-#include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Remarks.h"
@@ -27,60 +25,6 @@ namespace mlir::fa {
 using namespace mlir;
 using namespace mlir::fa;
 using llvm::formatv;
-
-/// Adds a module to `symbols` with one kernel, and returns the module's name.
-static StringRef addKernel(EntryOp entry, const Target &target,
-                           SymbolTable &symbols, StringRef kind,
-                           ScheduleAttr schedule,
-                           function_ref<void(IRBuilder &)> build) {
-  IRBuilder b(entry.getLoc(), entry.getContext());
-  auto module =
-      gpu::GPUModuleOp::create(b, (entry.getSymName() + "_" + kind).str());
-  module->setAttr(kTargetAttrName, entry.getTargetAttr());
-  if (!target.getVariants().empty())
-    module->setAttr(kLanesAttrName,
-                    b.getI64IntegerAttr(target.getResources().lanes));
-  symbols.insert(module);
-
-  b.setInsertionPointToEnd(module.getBody());
-  auto kernel =
-      gpu::GPUFuncOp::create(b, module.getName(), b.getFunctionType({}, {}));
-  kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
-  kernel->setAttr(kScheduleAttrName, schedule);
-  b.setInsertionPointToEnd(&kernel.front());
-  b.setInsertionPoint(gpu::ReturnOp::create(b));
-  build(b);
-  return module.getName();
-}
-
-/// Returns the formula for the blocks that share `items` of work.
-static std::string getBlockCount(const Target &target, ScheduleAttr schedule,
-                                 const std::string &items) {
-  if (schedule.hasBlockPerTile() ||
-      (schedule.getNaive() && !target.getResources().knowsProcessors))
-    return items;
-  // Tiled blocks fill a processor and stay. Naive blocks are small, and hide
-  // latency by their number.
-  constexpr int64_t kNaiveResidents = 64;
-  return formatv("min({0}, {1} * device.processors)", items,
-                 schedule.getNaive() ? kNaiveResidents
-                                     : schedule.getResidents());
-}
-
-/// Adds the kernel that merges the parts of `op`, and returns it and its
-/// blocks.
-static std::pair<StringRef, std::string>
-addCombineKernel(DescriptionOpInterface op, EntryOp entry, const Target &target,
-                 SymbolTable &symbols, const std::string &splits) {
-  ScheduleAttr naive = getNaiveSchedule(target, op.getContext());
-  int64_t depth =
-      cast<ShapedType>(op->getResultTypes().front()).getShape().back();
-  Tiling tiling = {naive, getTileDepths(target, naive, {depth, depth}), splits};
-  return {addKernel(entry, target, symbols, "combine", tiling.schedule,
-                    [&](IRBuilder &b) { buildCombine(b, op, tiling); }),
-          getBlockCount(target, tiling.schedule,
-                        getCombineCount(op, tiling.schedule))};
-}
 
 static SmallVector<const Target *> getVariants(const Target &target) {
   if (target.getVariants().empty())
@@ -156,8 +100,7 @@ static Offers getOffers(AttentionOp op, const Target &target,
 static LogicalResult addTuned(Offers &offers, AttentionOp op,
                               const Problem &problem,
                               const Tuning::Case &tuned) {
-  Proposal proposal = {dyn_cast_if_present<ScheduleAttr>(parseAttribute(
-                           tuned.best.schedule, op.getContext())),
+  Proposal proposal = {parseSchedule(tuned.best.schedule, op.getContext()),
                        tuned.getGuard(problem.sizes),
                        problem.splits ? 0 : tuned.best.splits};
   if (!proposal.schedule || proposal.schedule.getNaive())
@@ -180,153 +123,6 @@ static LogicalResult addTuned(Offers &offers, AttentionOp op,
         << " does not fit this op, and is left out; run fa-tune again";
   return success();
 }
-
-namespace {
-/// Decides which kernels one op gets on one kind of device, and which calls
-/// each of them serves.
-class Planner {
-public:
-  Planner(AttentionOp op, const MaskAnalysis &mask, EntryOp entry,
-          const Target &target, SymbolTable &symbols, bool recordsTimeline)
-      : op(op), target(target), symbols(symbols), mask(mask),
-        problem(getProblem(op, mask)), entry(entry),
-        recordsTimeline(recordsTimeline) {}
-
-  void addPlans(ArrayRef<Proposal> proposals) {
-    ScheduleAttr naive = getNaiveSchedule(target, op.getContext());
-    if (!proposals.empty() && proposals.back().schedule.getNaive())
-      addPlan({proposals.back().schedule, "1"});
-    else if (problem.input.isF32())
-      addPlan({naive, "1"});
-    else if (std::optional<std::string> why = target.whyNotTiled(problem))
-      addPlan({naive, "1"}, *why + ", so the slow naive kernel runs");
-    else
-      addTiledPlans(proposals, naive);
-  }
-
-  /// Adds a plan that only lists the tiles of that size.
-  void listTiles(DenseI64ArrayAttr size) {
-    TileLists lists(op,
-                    ScheduleFields{size[0], size[1], 1}.get(op.getContext()),
-                    /*byHead=*/true, /*offset=*/"0");
-    auto [kernel, blocks] = addListKernel(lists);
-    appendPlan(entry, "lists", "1", "", kernel, blocks)
-        .setWorkspace(lists.getEnd());
-  }
-
-private:
-  void addTiledPlans(ArrayRef<Proposal> proposals, ScheduleAttr naive) {
-    std::string copyable = problem.sizes.keys + " > 0";
-    SmallVector<NamedOperand> operands = op.getNamedOperands();
-    for (const NamedOperand &operand : ArrayRef(operands).take_front(4))
-      copyable += " && " + target.getCopyGuard(operand.name, operand.getType());
-    std::string isView = "v.address == k.address";
-    for (int64_t dim : llvm::seq(op.getKey().getType().getRank() - 1))
-      isView += formatv(" && v.stride{0} == k.stride{0}", dim);
-
-    for (Proposal proposal : proposals) {
-      proposal.guard = proposal.guard.empty()
-                           ? copyable
-                           : "(" + proposal.guard + ") && " + copyable;
-      if (proposal.schedule.getSharedValues())
-        proposal.guard += " && " + isView;
-      addPlan(proposal);
-    }
-    addPlan({naive, problem.sizes.keys + " == 0"});
-    if (proposals.back().schedule.getSharedValues())
-      addPlan({naive, copyable},
-              "the slow naive kernel runs, because the schedule has "
-              "shared_values, but v is not a view of the first columns of k");
-    addPlan({naive, "1"},
-            "the slow naive kernel runs, because q, k, v or out has an address "
-            "or a stride that is negative or not a multiple of 16 bytes; "
-            "pass a contiguous copy");
-  }
-
-  /// Adds the kernel that fills `lists`, and returns it and its blocks.
-  std::pair<StringRef, std::string> addListKernel(const TileLists &lists) {
-    // A warp bounds what the mask reads in a tile. Without that, a lane will
-    // do.
-    int64_t warps = mask.readsData() ? 16 : 4;
-    ScheduleAttr schedule = ScheduleFields{.queries = warps,
-                                           .keys = target.getResources().lanes,
-                                           .groups = warps,
-                                           .naive = true}
-                                .get(op.getContext());
-    return {
-        addKernel(entry, target, symbols, "lists", schedule,
-                  [&](IRBuilder &b) { buildTileLists(b, op, mask, lists); }),
-        getBlockCount(target, schedule, lists.count)};
-  }
-
-  void addPlan(const Proposal &proposal, StringRef warning = {}) {
-    ScheduleAttr schedule = proposal.schedule;
-    Reduction reduce = schedule.getReduce();
-    StringRef kind = reduce != Reduction::None ? stringifyReduction(reduce)
-                     : schedule.getNaive()     ? "naive"
-                                               : "tiled";
-    Tiling tiling = {schedule, getTileDepths(target, schedule, problem),
-                     getSplits(target, schedule, narrow(problem, proposal))};
-    tiling.weights = schedule.getNaive() ? Float32Type::get(op.getContext())
-                                         : target.getOperandType(problem.input);
-    std::string workspace = reduce == Reduction::Workspace
-                                ? getWorkspaceBytes(op, tiling.splits)
-                                : "0";
-    if (!schedule.getNaive() && !mask.isClosedForm())
-      workspace =
-          tiling.lists.emplace(op, schedule, mask.dependsOnHead(), workspace)
-              .getEnd();
-    StringRef &kernel = kernels[{schedule, proposal.splits}];
-    if (kernel.empty())
-      kernel =
-          addKernel(entry, target, symbols, kind, schedule,
-                    [&](IRBuilder &b) { buildAttention(b, op, mask, tiling); });
-    if (recordsTimeline && !schedule.getNaive())
-      workspace = addTimeline(kernel, workspace);
-
-    std::string items = getWorkCount(op, schedule) + " * " + tiling.splits;
-    PlanOp plan = appendPlan(entry, kind, proposal.guard, warning, kernel,
-                             getBlockCount(target, schedule, items));
-    if (workspace != "0")
-      plan.setWorkspace(workspace);
-    if (reduce == Reduction::Cluster)
-      cast<fa::LaunchOp>(plan.getBody()->front()).setCluster(tiling.splits);
-    auto b = IRBuilder::atBlockBegin(plan.getLoc(), plan.getBody());
-    if (tiling.lists) {
-      auto [lister, blocks] = addListKernel(*tiling.lists);
-      fa::LaunchOp::create(b, lister, blocks);
-    }
-    if (reduce == Reduction::Workspace) {
-      auto [combine, blocks] =
-          addCombineKernel(op, entry, target, symbols, tiling.splits);
-      b.setInsertionPointToEnd(plan.getBody());
-      fa::LaunchOp::create(b, combine, blocks);
-    }
-  }
-
-  /// Gives `kernel` a record after the `workspace` that it needs anyway, and
-  /// returns the size of both.
-  std::string addTimeline(StringRef kernel, StringRef workspace) {
-    std::string offset = formatv("ceildiv({0}, 16) * 16", workspace);
-    symbols.lookup(kernel)->walk([&](gpu::GPUFuncOp function) {
-      function->setAttr(
-          kTimelineAttrName,
-          StringAttr::get(op.getContext(), "workspace.address + " + offset));
-    });
-    return formatv("{0} + {1}", offset, sizeof(timeline::Record));
-  }
-
-  AttentionOp op;
-  const Target &target;
-  SymbolTable &symbols;
-  const MaskAnalysis &mask;
-  Problem problem;
-  EntryOp entry;
-  bool recordsTimeline;
-  /// By their schedules and splits.
-  DenseMap<std::pair<Attribute, int64_t>, StringRef> kernels;
-};
-} // namespace
 
 static EntryOp plan(AttentionOp op, const Target &target, SymbolTable &symbols,
                     const Wishes &wishes) {
@@ -364,11 +160,11 @@ static EntryOp plan(AttentionOp op, const Target &target, SymbolTable &symbols,
   }
   forEachVariant(
       entry, llvm::to_vector(offers.keys()), [&](const Target &variant) {
-        Planner planner(op, mask, entry, variant, symbols, wishes.timeline);
+        PlanSite site = {entry, symbols, variant};
         if (size)
-          planner.listTiles(size);
+          addListingPlan(site, op, mask, size[0], size[1]);
         else
-          planner.addPlans(offers[&variant]);
+          addPlans(site, op, mask, offers[&variant], wishes.timeline);
       });
   return entry;
 }
@@ -377,8 +173,7 @@ static EntryOp plan(LseCombineOp op, const Target &target,
                     SymbolTable &symbols) {
   EntryOp entry = createEntry(op, target.getName(), symbols);
   forEachVariant(entry, getVariants(target), [&](const Target &variant) {
-    auto [kernel, blocks] = addCombineKernel(op, entry, variant, symbols, "1");
-    appendPlan(entry, "naive", "1", "", kernel, blocks);
+    addPlan({entry, symbols, variant}, op);
   });
   return entry;
 }
@@ -398,8 +193,7 @@ struct BuildKernels : fa::impl::BuildKernelsPassBase<BuildKernels> {
       return emitError(loc, "a timeline is of roles, which ")
              << gpu.getName() << " does not have; use sm_90a or sm_100a";
     if (!schedule.empty()) {
-      wishes.forced = dyn_cast_if_present<ScheduleAttr>(
-          parseAttribute(schedule, loc.getContext()));
+      wishes.forced = parseSchedule(schedule, loc.getContext());
       if (!wishes.forced)
         return emitError(loc, "expected the schedule option to be an "
                               "#fa.schedule<...>, but it is '")

@@ -18,10 +18,6 @@ using namespace mlir;
 using namespace mlir::fa;
 using llvm::formatv;
 
-bool fa::isConstantScalar(Value value) {
-  return value.getType().isIntOrFloat() && matchPattern(value, m_Constant());
-}
-
 SmallVector<NamedOperand> fa::getEntryArguments(DescriptionOpInterface op) {
   SmallVector<NamedOperand> arguments = op.getNamedOperands();
   llvm::erase_if(arguments, [&](const NamedOperand &argument) {

@@ -56,6 +56,10 @@ constexpr StringLiteral kListTilesAttrName = "fa.list_tiles";
 /// On a kernel that records a timeline, the formula for that record's address.
 constexpr StringLiteral kTimelineAttrName = "fa.timeline";
 
+/// Returns the attributes above, and all others of this dialect, that are on
+/// `kernel`. Whatever takes a kernel's place keeps them.
+SmallVector<NamedAttribute> getKernelAttrs(Operation *kernel);
+
 /// The arguments of a mask region. In a score region they follow the score.
 constexpr unsigned kBatchArgument = 0, kHeadArgument = 1, kQueryArgument = 2,
                    kKeyArgument = 3;
@@ -68,6 +72,9 @@ inline bool isFp8(Type type) { return isa<Float8E4M3FNType>(type); }
 inline int64_t getBytes(Type type) {
   return llvm::divideCeil(type.getIntOrFloatBitWidth(), 8);
 }
+/// Returns whether kernels have `value` built in, and do not take it.
+bool isConstantScalar(Value value);
+
 /// Returns the type of what `fa.read` reads from a `tensor`.
 Type getSignlessElement(Type tensor);
 /// Returns the tensor that a memref stands for, and any other type as it is.
@@ -131,6 +138,9 @@ Value buildBroadcastRead(ImplicitLocOpBuilder &b, Value tensor,
 
 /// Checks that `sequence` comes from `fa.sequence` and can hold a `tile`.
 LogicalResult verifySequence(Operation *op, Value sequence, ShapedType tile);
+
+/// Returns the schedule that `text` spells, or null.
+ScheduleAttr parseSchedule(StringRef text, MLIRContext *context);
 
 /// The parameters of a `ScheduleAttr`, by name and with their defaults.
 struct ScheduleFields {

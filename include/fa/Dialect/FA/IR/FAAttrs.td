@@ -81,6 +81,7 @@ class FA_JoinedMask<string name, string attrMnemonic, string condition>
   let parameters = (ins ArrayRefParameter<"::mlir::fa::MaskAttrInterface">
     :$parts);
   let assemblyFormat = "`<` $parts `>`";
+  let genVerifyDecl = 1;
 }
 
 def FA_CausalAttr : FA_Mask<"Causal", "causal", "`j <= i`">;
@@ -109,6 +110,7 @@ def FA_OrAttr : FA_JoinedMask<"Or", "or", "that shows what any part shows">;
 def FA_NotAttr : FA_Mask<"Not", "not", "that shows what its part hides"> {
   let parameters = (ins "::mlir::fa::MaskAttrInterface":$part);
   let assemblyFormat = "`<` $part `>`";
+  let genVerifyDecl = 1;
 }
 
 class FA_Count<string default, string doc>

@@ -11,9 +11,6 @@
 
 namespace mlir::fa {
 
-/// Returns whether kernels have `value` built in, and do not take it.
-bool isConstantScalar(Value value);
-
 /// Returns the operands that the caller of the compiled op passes: all but the
 /// constant scalars.
 SmallVector<NamedOperand> getEntryArguments(DescriptionOpInterface op);

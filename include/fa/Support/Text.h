@@ -1,0 +1,22 @@
+//===- Text.h - What users' text needs before it is parsed ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FA_SUPPORT_TEXT_H
+#define FA_SUPPORT_TEXT_H
+
+#include "llvm/ADT/StringRef.h"
+
+namespace mlir::fa {
+
+constexpr llvm::StringLiteral kByteOrderMark = "\xEF\xBB\xBF";
+
+/// Returns the first bracket of MLIR or JSON that is nested deeper than
+/// `limit`, or null. Upstream's parsers of both recurse until the stack ends.
+const char *findTooDeep(llvm::StringRef text, size_t limit);
+
+} // namespace mlir::fa
+
+#endif // FA_SUPPORT_TEXT_H

@@ -1,0 +1,233 @@
+//===- Planner.cpp - An op's kernels, and the calls that each serves ------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Planner.h"
+
+#include "Algorithm.h"
+
+#include "fa/Dialect/FA/Transforms/Entry.h"
+#include "fa/Dialect/FA/Transforms/Problem.h"
+#include "fa/Support/TimelineRecord.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+using llvm::formatv;
+
+/// Adds a module with one kernel, and returns the module's name.
+static StringRef addKernel(const PlanSite &site, StringRef kind,
+                           ScheduleAttr schedule,
+                           function_ref<void(IRBuilder &)> build) {
+  auto [entry, symbols, target] = site;
+  IRBuilder b(entry.getLoc(), entry.getContext());
+  auto module =
+      gpu::GPUModuleOp::create(b, (entry.getSymName() + "_" + kind).str());
+  module->setAttr(kTargetAttrName, entry.getTargetAttr());
+  if (!target.getVariants().empty())
+    module->setAttr(kLanesAttrName,
+                    b.getI64IntegerAttr(target.getResources().lanes));
+  symbols.insert(module);
+
+  b.setInsertionPointToEnd(module.getBody());
+  auto kernel =
+      gpu::GPUFuncOp::create(b, module.getName(), b.getFunctionType({}, {}));
+  kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  kernel->setAttr(kScheduleAttrName, schedule);
+  b.setInsertionPointToEnd(&kernel.front());
+  b.setInsertionPoint(gpu::ReturnOp::create(b));
+  build(b);
+  return module.getName();
+}
+
+/// Returns the formula for the blocks that share `items` of work.
+static std::string getBlockCount(const Target &target, ScheduleAttr schedule,
+                                 const std::string &items) {
+  if (schedule.hasBlockPerTile() ||
+      (schedule.getNaive() && !target.getResources().knowsProcessors))
+    return items;
+  // Tiled blocks fill a processor and stay. Naive blocks are small, and hide
+  // latency by their number.
+  constexpr int64_t kNaiveResidents = 64;
+  return formatv("min({0}, {1} * device.processors)", items,
+                 schedule.getNaive() ? kNaiveResidents
+                                     : schedule.getResidents());
+}
+
+/// Adds the kernel that merges the parts of `op`, and returns it and its
+/// blocks.
+static std::pair<StringRef, std::string>
+addCombineKernel(const PlanSite &site, DescriptionOpInterface op,
+                 const std::string &splits) {
+  const Target &target = site.target;
+  ScheduleAttr naive = getNaiveSchedule(target, op.getContext());
+  int64_t depth =
+      cast<ShapedType>(op->getResultTypes().front()).getShape().back();
+  Tiling tiling = {naive, getTileDepths(target, naive, {depth, depth}), splits};
+  return {addKernel(site, "combine", tiling.schedule,
+                    [&](IRBuilder &b) { buildCombine(b, op, tiling); }),
+          getBlockCount(target, tiling.schedule,
+                        getCombineCount(op, tiling.schedule))};
+}
+
+namespace {
+/// Decides which kernels one op gets on one kind of device, and which calls
+/// each of them serves.
+class Planner {
+public:
+  Planner(const PlanSite &site, AttentionOp op, const MaskAnalysis &mask,
+          bool recordsTimeline)
+      : site(site), target(site.target), op(op), mask(mask),
+        problem(getProblem(op, mask)), recordsTimeline(recordsTimeline) {}
+
+  void addPlans(ArrayRef<Proposal> proposals) {
+    ScheduleAttr naive = getNaiveSchedule(target, op.getContext());
+    if (!proposals.empty() && proposals.back().schedule.getNaive())
+      addPlan({proposals.back().schedule, "1"});
+    else if (problem.input.isF32())
+      addPlan({naive, "1"});
+    else if (std::optional<std::string> why = target.whyNotTiled(problem))
+      addPlan({naive, "1"}, *why + ", so the slow naive kernel runs");
+    else
+      addTiledPlans(proposals, naive);
+  }
+
+  void listTiles(int64_t queries, int64_t keys) {
+    TileLists lists(op, ScheduleFields{queries, keys, 1}.get(op.getContext()),
+                    /*byHead=*/true, /*offset=*/"0");
+    auto [kernel, blocks] = addListKernel(lists);
+    appendPlan(site.entry, "lists", "1", "", kernel, blocks)
+        .setWorkspace(lists.getEnd());
+  }
+
+private:
+  void addTiledPlans(ArrayRef<Proposal> proposals, ScheduleAttr naive) {
+    std::string copyable = problem.sizes.keys + " > 0";
+    SmallVector<NamedOperand> operands = op.getNamedOperands();
+    for (const NamedOperand &operand : ArrayRef(operands).take_front(4))
+      copyable += " && " + target.getCopyGuard(operand.name, operand.getType());
+    std::string isView = "v.address == k.address";
+    for (int64_t dim : llvm::seq(op.getKey().getType().getRank() - 1))
+      isView += formatv(" && v.stride{0} == k.stride{0}", dim);
+
+    for (Proposal proposal : proposals) {
+      proposal.guard = proposal.guard.empty()
+                           ? copyable
+                           : "(" + proposal.guard + ") && " + copyable;
+      if (proposal.schedule.getSharedValues())
+        proposal.guard += " && " + isView;
+      addPlan(proposal);
+    }
+    addPlan({naive, problem.sizes.keys + " == 0"});
+    if (proposals.back().schedule.getSharedValues())
+      addPlan({naive, copyable},
+              "the slow naive kernel runs, because the schedule has "
+              "shared_values, but v is not a view of the first columns of k");
+    addPlan({naive, "1"},
+            "the slow naive kernel runs, because q, k, v or out has an address "
+            "or a stride that is negative or not a multiple of 16 bytes; "
+            "pass a contiguous copy");
+  }
+
+  /// Adds the kernel that fills `lists`, and returns it and its blocks.
+  std::pair<StringRef, std::string> addListKernel(const TileLists &lists) {
+    // A warp bounds what the mask reads in a tile. Without that, a lane will
+    // do.
+    int64_t warps = mask.readsData() ? 16 : 4;
+    ScheduleAttr schedule = ScheduleFields{.queries = warps,
+                                           .keys = target.getResources().lanes,
+                                           .groups = warps,
+                                           .naive = true}
+                                .get(op.getContext());
+    return {
+        addKernel(site, "lists", schedule,
+                  [&](IRBuilder &b) { buildTileLists(b, op, mask, lists); }),
+        getBlockCount(target, schedule, lists.count)};
+  }
+
+  void addPlan(const Proposal &proposal, StringRef warning = {}) {
+    ScheduleAttr schedule = proposal.schedule;
+    Reduction reduce = schedule.getReduce();
+    StringRef kind = reduce != Reduction::None ? stringifyReduction(reduce)
+                     : schedule.getNaive()     ? "naive"
+                                               : "tiled";
+    Tiling tiling = {schedule, getTileDepths(target, schedule, problem),
+                     getSplits(target, schedule, narrow(problem, proposal))};
+    tiling.weights = schedule.getNaive() ? Float32Type::get(op.getContext())
+                                         : target.getOperandType(problem.input);
+    std::string workspace = reduce == Reduction::Workspace
+                                ? getWorkspaceBytes(op, tiling.splits)
+                                : "0";
+    if (!schedule.getNaive() && !mask.isClosedForm())
+      workspace =
+          tiling.lists.emplace(op, schedule, mask.dependsOnHead(), workspace)
+              .getEnd();
+    StringRef &kernel = kernels[{schedule, proposal.splits}];
+    if (kernel.empty())
+      kernel = addKernel(site, kind, schedule, [&](IRBuilder &b) {
+        buildAttention(b, op, mask, tiling);
+      });
+    if (recordsTimeline && !schedule.getNaive())
+      workspace = addTimeline(kernel, workspace);
+
+    std::string items = getWorkCount(op, schedule) + " * " + tiling.splits;
+    PlanOp plan = appendPlan(site.entry, kind, proposal.guard, warning, kernel,
+                             getBlockCount(target, schedule, items));
+    if (workspace != "0")
+      plan.setWorkspace(workspace);
+    if (reduce == Reduction::Cluster)
+      cast<fa::LaunchOp>(plan.getBody()->front()).setCluster(tiling.splits);
+    auto b = IRBuilder::atBlockBegin(plan.getLoc(), plan.getBody());
+    if (tiling.lists) {
+      auto [lister, blocks] = addListKernel(*tiling.lists);
+      fa::LaunchOp::create(b, lister, blocks);
+    }
+    if (reduce == Reduction::Workspace) {
+      auto [combine, blocks] = addCombineKernel(site, op, tiling.splits);
+      b.setInsertionPointToEnd(plan.getBody());
+      fa::LaunchOp::create(b, combine, blocks);
+    }
+  }
+
+  /// Gives `kernel` a record after the `workspace` that it needs anyway, and
+  /// returns the size of both.
+  std::string addTimeline(StringRef kernel, StringRef workspace) {
+    std::string offset = formatv("ceildiv({0}, 16) * 16", workspace);
+    site.symbols.lookup(kernel)->walk([&](gpu::GPUFuncOp function) {
+      function->setAttr(
+          kTimelineAttrName,
+          StringAttr::get(op.getContext(), "workspace.address + " + offset));
+    });
+    return formatv("{0} + {1}", offset, sizeof(timeline::Record));
+  }
+
+  const PlanSite &site;
+  const Target &target;
+  AttentionOp op;
+  const MaskAnalysis &mask;
+  Problem problem;
+  bool recordsTimeline;
+  /// By their schedules and splits.
+  DenseMap<std::pair<Attribute, int64_t>, StringRef> kernels;
+};
+} // namespace
+
+void fa::addPlans(const PlanSite &site, AttentionOp op,
+                  const MaskAnalysis &mask, ArrayRef<Proposal> proposals,
+                  bool recordsTimeline) {
+  Planner(site, op, mask, recordsTimeline).addPlans(proposals);
+}
+
+void fa::addListingPlan(const PlanSite &site, AttentionOp op,
+                        const MaskAnalysis &mask, int64_t queries,
+                        int64_t keys) {
+  Planner(site, op, mask, /*recordsTimeline=*/false).listTiles(queries, keys);
+}
+
+void fa::addPlan(const PlanSite &site, LseCombineOp op) {
+  auto [kernel, blocks] = addCombineKernel(site, op, "1");
+  appendPlan(site.entry, "naive", "1", "", kernel, blocks);
+}
