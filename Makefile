@@ -14,7 +14,7 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros
 # version of ROCm is installed instead. It has its own HIP.
 ROCM ?= $(if $(wildcard /dev/nvidiactl),,$(if $(wildcard /dev/kfd),7.1))
 
-.PHONY: build demo docs test test-full check-gpu lint format setup clean
+.PHONY: build demo docs test test-full check-gpu fuzz lint format setup clean
 
 build: build/build.ninja
 	cmake --build build
@@ -39,6 +39,11 @@ check-gpu: build .venv/full.stamp
 	$(PYTHON) -m pytest -m gpu -k "not vulkan"
 	$(PYTHON) benchmarks/run.py
 
+fuzz: build
+	@scripts/setup.sh --fuzz
+	cmake --preset fuzz
+	$(PYTHON) scripts/fuzz.py
+
 lint: build
 	@$(PYTHON) scripts/lint.py
 
@@ -60,4 +65,4 @@ endif
 	touch $@
 
 clean:
-	rm -rf build
+	rm -rf build build-fuzz

@@ -16,7 +16,7 @@ def _passes(*command: str | Path) -> bool:
 
 
 def _clang_format(*options: str) -> bool:
-    folders = ("examples", "include", "lib", "tools", "unittests")
+    folders = ("examples", "fuzz", "include", "lib", "tools", "unittests")
     files = [path for folder in folders for path in (ROOT / folder).rglob("*")]
     sources = [path for path in files if path.suffix in (".c", ".cpp", ".h")]
     return _passes("clang-format-22", *options, *sources)

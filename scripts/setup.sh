@@ -1,6 +1,7 @@
 #!/bin/bash
 # Installs what is missing: Debian's packages, then Python's into .venv.
-# With --full, also what only `make test-full` needs, from conda-forge.
+# With --full, also what only `make test-full` needs, from conda-forge; with
+# --fuzz, libFuzzer and the sanitizers.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,6 +13,8 @@ packages=(
   libvulkan-dev spirv-headers
   libvulkan1 mesa-vulkan-drivers spirv-tools vulkan-validationlayers
 )
+
+[[ ${1-} != --fuzz ]] || packages+=(libclang-rt-22-dev)
 
 sudo=()
 ((EUID == 0)) || sudo=(sudo)

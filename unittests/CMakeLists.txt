@@ -3,6 +3,7 @@ add_custom_target(fa-unittests)
 
 add_subdirectory(Apple)
 add_subdirectory(CAPI)
+add_subdirectory(Compiler)
 add_subdirectory(Emulator)
 add_subdirectory(Estimate)
 add_subdirectory(Runtime)

@@ -45,6 +45,12 @@ struct CAPI : testing::Test {
 };
 } // namespace
 
+TEST_F(CAPI, TakesAByteOrderMark) {
+  std::string source = std::string("\xEF\xBB\xBF") + kSource;
+  EXPECT_EQ(faCompile(source.c_str(), &kForHost, &compilation), FaStatusSuccess)
+      << faGetLastError();
+}
+
 TEST_F(CAPI, CompilesAModuleAndDescribesItsEntry) {
   mlir::DialectRegistry registry;
   faRegisterDialects(wrap(&registry));

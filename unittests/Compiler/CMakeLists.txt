@@ -1,0 +1,1 @@
+fa_add_unittest(FACompilerTests PassOrderTest.cpp LINK FACompiler MLIR LLVM)
