@@ -10,6 +10,7 @@
 #include "fa/Compiler/Pipelines.h"
 #include "fa/Target/Target.h"
 
+#include "mlir/IR/AsmState.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/LLVMContext.h"
 #include "llvm/IR/Module.h"

@@ -55,7 +55,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("manual")
-@pytest.mark.parametrize("command", commands())
+@pytest.mark.parametrize("command", list(commands()))
 def test_command(folder, command):
     if command == "python3 check.pyz":
         # It follows the command that packs it. Only a Mac can go further.

@@ -101,7 +101,10 @@ TEST_P(PassOrder, AnyPassAtAnyLevelWorksOrSaysWhy) {
       if (wrong != StringRef(next) && run(wrong, *copy))
         EXPECT_TRUE(succeeded(verify(*copy))) << wrong;
     }
-    ASSERT_TRUE(run(next, *module)) << errors;
+    // A program has to bring its own device for Apple's GPUs.
+    bool lacksDevice =
+        next == order.back() && StringRef(GetParam()).starts_with("apple");
+    ASSERT_NE(run(next, *module), lacksDevice) << errors;
   }
 }
 

@@ -10,6 +10,8 @@
 #include "fa/Dialect/FA/IR/FA.h"
 #include "fa/Layout/Layout.h"
 
+#include "mlir/IR/PatternMatch.h"
+
 namespace mlir::fa::tile {
 
 /// On a step, its `PlaceAttr`.
