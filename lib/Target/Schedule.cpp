@@ -16,7 +16,7 @@ ScheduleAttr fa::getNaiveSchedule(const Target &target, MLIRContext *context) {
   // Long steps keep the sum over the steps short, and so accurate in f32.
   constexpr int64_t kRows = 4, kLaneKeys = 8;
   int64_t keys =
-      std::clamp<int64_t>(kLaneKeys * target.getResources().lanes, 64, 256);
+      std::clamp<int64_t>(kLaneKeys * target.getResources().lanes, 128, 256);
   return ScheduleFields{
       .queries = kRows, .keys = keys, .groups = kRows, .naive = true}
       .get(context);
