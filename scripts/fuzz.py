@@ -18,7 +18,12 @@ MAX_BYTES = 1 << 16
 # Descriptions with a schedule, whose lower levels have one kernel of each kind.
 LOWERED = (
     ("small", "sm_90a", ""),
+    ("fp8", "sm_90a", ""),
     ("tensor-memory", "sm_100a", ""),
+    ("paged", "gfx942", "queries = 16, keys = 64, groups = 1, slices = 4, mma_rows = 16"),
+    ("paged", "apple-m5", "queries = 16, keys = 16, groups = 1, stages = 1, reduce = workspace"),
+    ("unscheduled", "vulkan", "queries = 32, keys = 32, groups = 1, stages = 1, mma_rows = 16"),
+    ("unscheduled", "vulkan", "queries = 4, keys = 64, groups = 4, naive = true"),
     ("unscheduled", "gfx950", "queries = 128, keys = 64, groups = 1"),
     ("unscheduled", "apple-m1", "queries = 8, keys = 16, groups = 1, stages = 1"),
 )

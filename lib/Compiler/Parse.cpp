@@ -17,7 +17,7 @@ using llvm::MemoryBuffer;
 const MemoryBuffer *fa::addSource(std::unique_ptr<MemoryBuffer> file,
                                   llvm::SourceMgr &sources,
                                   MLIRContext *context) {
-  constexpr size_t kMaxNesting = 256;
+  constexpr size_t kMaxNesting = 256, kMaxResultNumber = 65535;
   if (StringRef text = file->getBuffer(); text.consume_front(kByteOrderMark))
     file = MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
   const MemoryBuffer *added = file.get();
@@ -39,6 +39,9 @@ const MemoryBuffer *fa::addSource(std::unique_ptr<MemoryBuffer> file,
   if (const char *bracket = findTooDeep(text, kMaxNesting))
     return refuse(bracket, "brackets are nested past the limit of " +
                                Twine(kMaxNesting) + " levels");
+  if (const char *number = findLargeResultNumber(text, kMaxResultNumber))
+    return refuse(number, "a result's number is past the limit of " +
+                              Twine(kMaxResultNumber));
   return added;
 }
 

@@ -15,23 +15,40 @@ static StringRef skipString(StringRef text) {
   return text;
 }
 
-const char *mlir::fa::findTooDeep(StringRef text, size_t limit) {
-  constexpr StringRef kOpening = "([{<", kClosing = ")]}>";
-  std::string awaited;
+/// Returns the first place outside strings, comments and arrows at which
+/// `holds` for the rest of the text, or null.
+static const char *findInCode(StringRef text,
+                              llvm::function_ref<bool(StringRef)> holds) {
   while (!text.empty()) {
     if (text.consume_front("\"")) {
       text = skipString(text);
     } else if (text.starts_with("//")) {
       text = text.substr(text.find_first_of("\r\n"));
     } else if (!text.consume_front("->") && !text.consume_front("<=")) {
-      if (size_t kind = kOpening.find(text.front()); kind != StringRef::npos)
-        awaited += kClosing[kind];
-      else if (awaited.ends_with(text.front()))
-        awaited.pop_back();
-      if (awaited.size() > limit)
+      if (holds(text))
         return text.data();
       text = text.drop_front();
     }
   }
   return nullptr;
+}
+
+const char *mlir::fa::findTooDeep(StringRef text, size_t limit) {
+  constexpr StringRef kOpening = "([{<", kClosing = ")]}>";
+  std::string awaited;
+  return findInCode(text, [&](StringRef rest) {
+    if (size_t kind = kOpening.find(rest.front()); kind != StringRef::npos)
+      awaited += kClosing[kind];
+    else if (awaited.ends_with(rest.front()))
+      awaited.pop_back();
+    return awaited.size() > limit;
+  });
+}
+
+const char *mlir::fa::findLargeResultNumber(StringRef text, size_t limit) {
+  return findInCode(text, [&](StringRef rest) {
+    size_t number = 0;
+    return rest.consume_front("#") && !rest.consumeInteger(10, number) &&
+           number > limit;
+  });
 }

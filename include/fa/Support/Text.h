@@ -17,6 +17,10 @@ constexpr llvm::StringLiteral kByteOrderMark = "\xEF\xBB\xBF";
 /// `limit`, or null. Upstream's parsers of both recurse until the stack ends.
 const char *findTooDeep(llvm::StringRef text, size_t limit);
 
+/// Returns the first `#N`, as in `%name#N`, whose number is above `limit`, or
+/// null. Upstream's parser allocates room for all results up to it.
+const char *findLargeResultNumber(llvm::StringRef text, size_t limit);
+
 } // namespace mlir::fa
 
 #endif // FA_SUPPORT_TEXT_H

@@ -295,3 +295,20 @@ func.func @f(%i: i32) {
   } : tensor<?x?xi32>
   return
 }
+
+// -----
+
+func.func @f(%i: i32) {
+  %t = fa.argument "k" : tensor<?x?x1x2049xf16>
+  // expected-error @below {{expects a depth from 1 to 2048}}
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x2049xf16>
+  return
+}
+
+// -----
+
+func.func @f(%o: tensor<8x65537xf32>, %factor: tensor<8xf32>) {
+  // expected-error @below {{must be 2D static tensor (sizes 1 to 65536)}}
+  %r = "fa.rescale"(%o, %factor) : (tensor<8x65537xf32>, tensor<8xf32>) -> tensor<8x65537xf32>
+  return
+}

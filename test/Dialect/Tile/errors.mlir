@@ -309,3 +309,17 @@ func.func @f(%x: tensor<8x128xf16, #l>) {
   %r = fa_tile.saturated %x : tensor<8x128xf16, #l>
   return
 }
+
+// -----
+
+// expected-error @below {{expected from 1 to 16384 rows, and columns}}
+!t = !fa_tile.buffer<tensor<8x9223372036854775807xf32>, swizzle = 128>
+
+// -----
+
+// The parser makes a type of `fa`, which nothing here names.
+func.func @f(%i: i32, %c: !fa_tile.channel<2 of !fa_tile.buffer<tensor<8x32xf32>, swizzle = 128>>) {
+  // expected-error @below {{use of undeclared SSA value name}}
+  fa_tile.commit %s[%i] to %c : !fa_tile.channel<2 of !fa_tile.buffer<tensor<8x32xf32>, swizzle = 128>>
+  return
+}

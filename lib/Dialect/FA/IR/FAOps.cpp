@@ -149,6 +149,9 @@ LogicalResult SequenceOp::verify() {
       getTensor().getDefiningOp<ArgumentOp>().getName(), type.getRank());
   if (!dims || (dims->depth && type.isDynamicDim(*dims->depth)))
     return emitOpError("expects a dense or ragged tensor with a static depth");
+  if (int64_t depth = dims->depth ? type.getDimSize(*dims->depth) : 1;
+      depth < 1 || depth > kMaxDepth)
+    return emitOpError("expects a depth from 1 to ") << kMaxDepth;
   if (!getStart() != !getLength() ||
       (getPageTable() &&
        (!getLength() || type.getRank() != 4 || getHeads() != 1)))

@@ -143,10 +143,14 @@ LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
           tile.getElementType()) ||
       tile.getDimSize(kRowAxis) % 8 != 0)
     return emitError() << "expected a tile of floats with a multiple of 8 rows";
+  constexpr int64_t kMaxSize = 1 << 14;
+  if (llvm::any_of(tile.getShape(),
+                   [](int64_t size) { return size < 1 || size > kMaxSize; }))
+    return emitError() << "expected from 1 to " << kMaxSize
+                       << " rows, and columns";
   if (int64_t bits =
           tile.getDimSize(kColumnAxis) * tile.getElementTypeBitWidth();
-      swizzle == 0 &&
-      (bits == 0 || bits % (8 * SwizzledLayout::kChunkBytes) != 0))
+      swizzle == 0 && bits % (8 * SwizzledLayout::kChunkBytes) != 0)
     return emitError() << "expected rows of whole 16-byte chunks";
   return success();
 }

@@ -11,9 +11,14 @@ include "fa/Dialect/FA/IR/FAAttrs.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
+def FA_HasTileSizesPred : CPred<[{
+  ::llvm::all_of(::llvm::cast<::mlir::ShapedType>($_self).getShape(),
+                 [](int64_t size) { return size >= 1 && size <= 65536; })
+}]>;
 class FA_TileOf<list<Type> types, list<int> ranks = [2]>
-    : RankedTensorOf<types, [HasStaticShapePred, HasAnyRankOfPred<ranks>],
-                     !interleave(ranks, "D or ") # "D static tensor">;
+    : RankedTensorOf<types, [FA_HasTileSizesPred, HasAnyRankOfPred<ranks>],
+                     !interleave(ranks, "D or ") #
+                     "D static tensor (sizes 1 to 65536)">;
 defvar FA_Floats = [F8E4M3FN, BF16, F16, F32];
 def FA_Tile : FA_TileOf<FA_Floats>;
 def FA_F32Tile : FA_TileOf<[F32]>;

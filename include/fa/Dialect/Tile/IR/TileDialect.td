@@ -22,7 +22,8 @@ def Tile_Dialect : Dialect {
     `#fa_tile.layout`. `arith` and `math` ops work on fragments of one layout.
     An op is executed together by all threads of the role that it is in.
   }];
-  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+    "::mlir::fa::FADialect"];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
 }
