@@ -21,7 +21,7 @@
 using namespace mlir;
 
 void fuzz(std::string_view input) {
-  if (fa::findTooDeep(input, 256) || fa::findLargeResultNumber(input, 65535))
+  if (fa::findHazard(input))
     return;
   DialectRegistry registry;
   registry.insert<fa::FADialect, fa::tile::TileDialect, arith::ArithDialect,

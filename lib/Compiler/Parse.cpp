@@ -17,7 +17,6 @@ using llvm::MemoryBuffer;
 const MemoryBuffer *fa::addSource(std::unique_ptr<MemoryBuffer> file,
                                   llvm::SourceMgr &sources,
                                   MLIRContext *context) {
-  constexpr size_t kMaxNesting = 256, kMaxResultNumber = 65535;
   if (StringRef text = file->getBuffer(); text.consume_front(kByteOrderMark))
     file = MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
   const MemoryBuffer *added = file.get();
@@ -36,12 +35,8 @@ const MemoryBuffer *fa::addSource(std::unique_ptr<MemoryBuffer> file,
   };
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     return refuse(text.data(), "the file is in UTF-16; save it as UTF-8");
-  if (const char *bracket = findTooDeep(text, kMaxNesting))
-    return refuse(bracket, "brackets are nested past the limit of " +
-                               Twine(kMaxNesting) + " levels");
-  if (const char *number = findLargeResultNumber(text, kMaxResultNumber))
-    return refuse(number, "a result's number is past the limit of " +
-                              Twine(kMaxResultNumber));
+  if (std::optional<Hazard> hazard = findHazard(text))
+    return refuse(hazard->place, hazard->message);
   return added;
 }
 

@@ -45,10 +45,32 @@ const char *mlir::fa::findTooDeep(StringRef text, size_t limit) {
   });
 }
 
-const char *mlir::fa::findLargeResultNumber(StringRef text, size_t limit) {
-  return findInCode(text, [&](StringRef rest) {
+std::optional<mlir::fa::Hazard> mlir::fa::findHazard(StringRef text) {
+  constexpr size_t kMaxNesting = 256, kMaxResultNumber = 65535;
+  if (const char *place = findTooDeep(text, kMaxNesting))
+    return Hazard{place, "brackets are nested past the limit of " +
+                             std::to_string(kMaxNesting) + " levels"};
+
+  // For `%name#N`, the parser allocates room for all results up to N.
+  auto isLargeNumber = [](StringRef rest) {
     size_t number = 0;
     return rest.consume_front("#") && !rest.consumeInteger(10, number) &&
-           number > limit;
-  });
+           number > kMaxResultNumber;
+  };
+  if (const char *place = findInCode(text, isLargeNumber))
+    return Hazard{place, "a result's number is past the limit of " +
+                             std::to_string(kMaxResultNumber)};
+
+  // It asks a dense array's element for its width, and `index` has none.
+  auto isIndexArray = [](StringRef rest) {
+    for (StringRef token : {"array", "<", "index"}) {
+      if (!rest.consume_front(token))
+        return false;
+      rest = rest.ltrim();
+    }
+    return rest.starts_with(":") || rest.starts_with(">");
+  };
+  if (const char *place = findInCode(text, isIndexArray))
+    return Hazard{place, "a dense array cannot hold index; use i64"};
+  return std::nullopt;
 }

@@ -9,6 +9,8 @@
 
 #include "llvm/ADT/StringRef.h"
 
+#include <optional>
+
 namespace mlir::fa {
 
 constexpr llvm::StringLiteral kByteOrderMark = "\xEF\xBB\xBF";
@@ -17,9 +19,13 @@ constexpr llvm::StringLiteral kByteOrderMark = "\xEF\xBB\xBF";
 /// `limit`, or null. Upstream's parsers of both recurse until the stack ends.
 const char *findTooDeep(llvm::StringRef text, size_t limit);
 
-/// Returns the first `#N`, as in `%name#N`, whose number is above `limit`, or
-/// null. Upstream's parser allocates room for all results up to it.
-const char *findLargeResultNumber(llvm::StringRef text, size_t limit);
+struct Hazard {
+  const char *place;
+  std::string message;
+};
+
+/// Returns a place in MLIR text at which upstream's parser is known to crash.
+std::optional<Hazard> findHazard(llvm::StringRef text);
 
 } // namespace mlir::fa
 
