@@ -8,7 +8,7 @@ fa_add_library(FADialects
   Tile/IR/TileOpaqueOps.cpp
   Tile/IR/TileOps.cpp
   Tile/IR/TileTensorMemoryOps.cpp
-  USES MLIR LINK FALayout)
+  USES MLIR LINK FALayout FASupport)
 
 fa_add_library(FATransforms
   FA/Transforms/Algorithm.cpp

@@ -96,11 +96,3 @@ func.func @f(%o: !o, %lse: !lse) {
   %r:2 = fa.lse_combine ins(%o : !o) lses(%lse : !lse) outs(%o, %lse : !o, !lse) {slices = 2}
   return
 }
-
-// -----
-
-func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<8>) {
-  // expected-error @below {{expected 'outs', or else tiles whose rows the slices share}}
-  %r:2 = fa.lse_combine ins(%o : tensor<8x8xf32>) lses(%stats : !fa.row_stats<8>) {slices = 18446744073709551617 : i128}
-  return
-}

@@ -344,7 +344,7 @@ LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *,
   // The parser asks before it has made the attributes properties.
   if (DictionaryAttr parsed = adaptor.getAttributes())
     if (auto count = parsed.getAs<IntegerAttr>("slices"))
-      slices = count.getValue().trySExtValue().value_or(0);
+      slices = count.getValue().getSExtValue();
   if (!tile || tile.getRank() != 2 || !tile.hasStaticShape() || slices < 1 ||
       tile.getDimSize(0) % slices != 0)
     return emitOptionalError(

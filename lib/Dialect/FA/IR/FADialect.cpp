@@ -6,6 +6,8 @@
 
 #include "fa/Dialect/FA/IR/FA.h"
 
+#include "fa/Support/Text.h"
+
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/Dialect/GPU/IR/CompilationInterfaces.h"
@@ -106,9 +108,9 @@ SmallVector<NamedAttribute> fa::getKernelAttrs(Operation *kernel) {
 }
 
 ScheduleAttr fa::parseSchedule(StringRef text, MLIRContext *context) {
-  // No schedule is as long, and other text may nest without end.
+  // No schedule is as long.
   constexpr size_t kMaxCharacters = 2048;
-  if (text.size() > kMaxCharacters)
+  if (text.size() > kMaxCharacters || findHazard(text))
     return {};
   return dyn_cast_if_present<ScheduleAttr>(parseAttribute(text, context));
 }
