@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 
 import pytest
@@ -7,6 +8,7 @@ from vulkan_drivers import GPU_FORMS, LAVAPIPE, WITH_MATRICES  # It must come be
 
 # isort: split
 from devices import AMD, APPLE, BLACKWELL, HOPPER, NAIVE, TILED, Cpu, Emulated, Hardware, OnVulkan
+from fa_mlir._program import get_program
 
 # Tests exercise the compiler, and leave the user's cache alone.
 os.environ["FA_MLIR_CACHE"] = ""
@@ -30,6 +32,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--seeds", default="0:4", help="FIRST:END, the seeds of test_differential.py on each device"
     )
+
+
+@pytest.fixture(autouse=True)
+def _bound_programs():
+    """A process keeps each program that it has run, and those of the full suite take gigabytes."""
+    if get_program.cache_info().currsize > 200:
+        get_program.cache_clear()
+        gc.collect()
 
 
 def _each(*names, slow=()):
