@@ -6,7 +6,10 @@ import pytest
 
 from devices import Cpu
 from differential import Case
-from fa_mlir import CompileError
+
+# A schedule that the verifier accepts may be refused later. Only the assembler knows that the
+# registers run out, and only a Vulkan device its shared memory and the size of its subgroups.
+TOO_LARGE = "[Ii]nsufficient register|maxComputeSharedMemorySize|there are kernels only for"
 
 
 def pytest_generate_tests(metafunc):
@@ -30,8 +33,7 @@ def get_kind(error):
 def hold(seed, device):
     case = Case.draw(seed, device)
     error = get_failure(case, device)
-    if isinstance(error, CompileError) and re.search("(?i)insufficient register", str(error)):
-        # Only the assembler knows that the registers run out, and it is a diagnostic.
+    if error and re.search(TOO_LARGE, str(error)):
         case = Case(**vars(case) | {"schedule": None})
         error = get_failure(case, device)
     if error:
