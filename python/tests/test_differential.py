@@ -6,10 +6,7 @@ import pytest
 
 from devices import Cpu
 from differential import Case
-
-# A schedule that the verifier accepts may be refused later. Only the assembler knows that the
-# registers run out, and only a Vulkan device its shared memory and the size of its subgroups.
-TOO_LARGE = "[Ii]nsufficient register|maxComputeSharedMemorySize|there are kernels only for"
+from fa_mlir import CompileError
 
 
 def pytest_generate_tests(metafunc):
@@ -30,10 +27,17 @@ def get_kind(error):
     return type(error), re.sub(r"\W|\d|e[-+]", "", str(error))[:40]
 
 
+def lacks_room(error):
+    """Only the assembler knows that the registers run out, and only a Vulkan device its limits."""
+    if isinstance(error, CompileError):
+        return re.search("(?i)insufficient register", str(error))
+    return re.search("maxComputeSharedMemorySize|there are kernels only for", str(error))
+
+
 def hold(seed, device):
     case = Case.draw(seed, device)
     error = get_failure(case, device)
-    if error and re.search(TOO_LARGE, str(error)):
+    if lacks_room(error):
         case = Case(**vars(case) | {"schedule": None})
         error = get_failure(case, device)
     if error:
