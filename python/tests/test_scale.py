@@ -1,6 +1,7 @@
 """Sizes and loads that only a GPU can take."""
 
 import ctypes
+import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -73,6 +74,7 @@ def test_100_000_calls_take_no_more_memory(torch):
             for _ in range(5):
                 fa_mlir.attention(q, k[:, :length], v[:, :length], mask=CAUSAL)
         torch.cuda.synchronize()
+        gc.collect()  # Earlier tests leave tensors in cycles.
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGESIZE"), torch.cuda.memory_allocated()
 
