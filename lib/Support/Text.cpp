@@ -15,6 +15,14 @@ static StringRef skipString(StringRef text) {
   return text;
 }
 
+/// Returns what follows the spaces and comments that `text` starts with.
+static StringRef skipBlanks(StringRef text) {
+  constexpr StringRef kSpaces(" \t\r\n\0", 5);
+  for (text = text.ltrim(kSpaces); text.starts_with("//");)
+    text = text.substr(text.find_first_of("\r\n")).ltrim(kSpaces);
+  return text;
+}
+
 /// Returns the first place outside strings, comments and arrows at which
 /// `holds` for the rest of the text, or null.
 static const char *findInCode(StringRef text,
@@ -61,16 +69,18 @@ std::optional<mlir::fa::Hazard> mlir::fa::findHazard(StringRef text) {
     return Hazard{place, "a result's number is past the limit of " +
                              std::to_string(kMaxResultNumber)};
 
-  // It asks a dense array's element for its width, and `index` has none.
+  // It asks a dense array's element for its width, and `index` has none. Any
+  // alias may stand for that.
   auto isIndexArray = [](StringRef rest) {
-    for (StringRef token : {"array", "<", "index"}) {
+    for (StringRef token : {"array", "<"}) {
       if (!rest.consume_front(token))
         return false;
-      rest = rest.ltrim();
+      rest = skipBlanks(rest);
     }
-    return rest.starts_with(":") || rest.starts_with(">");
+    return rest.starts_with("index") || rest.starts_with("!");
   };
   if (const char *place = findInCode(text, isIndexArray))
-    return Hazard{place, "a dense array cannot hold index; use i64"};
+    return Hazard{place, "a dense array cannot hold index or a type's alias; "
+                         "write a type such as i64"};
   return std::nullopt;
 }
