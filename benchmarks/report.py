@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 NAME_WIDTH = 20
+PLOT_COLUMNS = 24
 OURS = "fa-mlir"
 PAGED = "pages of "
 PEER_TITLES = {"cudnn": "cuDNN", "flash2": "FlashAttention-2", "flex": "FlexAttention"}
@@ -125,27 +126,37 @@ def plot(results: Results, path: Path) -> None:
     groups = results["groups"]
     contenders = [OURS, *results["peers"]]
     colours = {OURS: "#d55e00", "cudnn": "#0072b2", "flash2": "#56b4e9", "flex": "#999999"}
-    widths = [len(workloads) + 1 for workloads in groups.values()]
-    figure = Figure(figsize=(max(6, 0.6 * sum(widths)), 4.2), layout="constrained")
-    panels = figure.subplots(1, len(groups), width_ratios=widths, squeeze=False)[0]
-    width = 0.8 / len(contenders)
+    widths = [len(workloads) + 2 for workloads in groups.values()]
+    lines: list[list[int]] = [[]]
+    for width in widths:
+        if sum(lines[-1]) + width > max(PLOT_COLUMNS, *widths):
+            lines.append([])
+        lines[-1].append(width)
+    figure = Figure(figsize=(0.5 * PLOT_COLUMNS, 1 + 3.2 * len(lines)), layout="constrained")
+    panels = [
+        axes
+        for part, line in zip(figure.subfigures(len(lines), squeeze=False).flat, lines, strict=True)
+        for axes in part.subplots(1, len(line), width_ratios=line, squeeze=False).flat
+    ]
+    bar = 0.8 / len(contenders)
     for axes, (group, workloads) in zip(panels, groups.items(), strict=True):
         in_bytes = all("terabytes_per_second" in row[OURS] for row in workloads.values())
         rate = "terabytes_per_second" if in_bytes else "tflops"
         for index, name in enumerate(contenders):
-            offset = (index + 0.5) * width - 0.4
+            offset = (index + 0.5) * bar - 0.4
             axes.bar(
                 [position + offset for position in range(len(workloads))],
                 [outcomes.get(name, {}).get(rate, 0) for outcomes in workloads.values()],
-                width,
-                label=PEER_TITLES.get(name, name) if axes is panels[0] else None,
+                bar,
+                label=PEER_TITLES.get(name, name),
                 color=colours[name],
             )
         axes.set_xticks(range(len(workloads)), list(workloads), rotation=40, ha="right")
         axes.set(ylabel="TB/s" if in_bytes else "TFLOP/s", title=group)
         axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(f"Attention forward on {results['machine']['gpu']}")
-    figure.legend(loc="outside lower center", ncols=len(contenders), frameon=False)
+    legend = panels[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=len(contenders), frameon=False)
     figure.savefig(path, dpi=110)
 
 
