@@ -33,6 +33,7 @@ fa_add_library(FATarget
   Schedule.cpp
   Targets.cpp
   Tuning.cpp
+  Vulkan/Arithmetic.cpp
   Vulkan/Backend.cpp
   Vulkan/Instructions.cpp
   Vulkan/Loops.cpp

@@ -15,14 +15,12 @@
 #include "mlir/Conversion/MathToSPIRV/MathToSPIRV.h"
 #include "mlir/Conversion/SCFToSPIRV/SCFToSPIRV.h"
 #include "mlir/Conversion/UBToSPIRV/UBToSPIRV.h"
-#include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SPIRV/IR/SPIRVDialect.h"
 #include "mlir/Dialect/SPIRV/IR/TargetAndABI.h"
 #include "mlir/Dialect/SPIRV/Transforms/SPIRVConversion.h"
 #include "mlir/Transforms/Passes.h"
 #include "mlir/Transforms/RegionUtils.h"
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -227,32 +225,6 @@ private:
   llvm::StringMap<spirv::GlobalVariableOp> variables;
 };
 } // namespace
-
-/// Leaves only ops and types that every device has. Once their conversions are
-/// shifts, values of bf16 and FP8 are only moved, which integers can be too.
-static void expandArithmetic(spirv::FuncOp function) {
-  RewritePatternSet patterns(function.getContext());
-  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
-  arith::populateExpandBFloat16Patterns(patterns);
-  walkAndApplyPatterns(function, std::move(patterns));
-
-  Builder b(function);
-  auto retype = [&](Value value) {
-    if (Type type = value.getType(); type.isBF16() || isFp8(type))
-      value.setType(b.getIntegerType(type.getIntOrFloatBitWidth()));
-  };
-  function.walk(
-      [&](Block *block) { llvm::for_each(block->getArguments(), retype); });
-  function.walk([&](Operation *op) {
-    llvm::for_each(op->getResults(), retype);
-    auto constant = dyn_cast<arith::ConstantOp>(op);
-    if (auto number =
-            constant ? dyn_cast<FloatAttr>(constant.getValue()) : nullptr;
-        number && number.getType() != constant.getType())
-      constant.setValueAttr(b.getIntegerAttr(
-          constant.getType(), number.getValue().bitcastToAPInt()));
-  });
-}
 
 static LogicalResult convertToSpirv(spirv::FuncOp function) {
   using enum spirv::Capability;

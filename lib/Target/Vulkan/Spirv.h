@@ -23,6 +23,9 @@ void buildBarrier(IRBuilder &b, spirv::Scope scope, bool global);
 
 Value buildVariable(IRBuilder &b, Type type);
 
+/// Leaves only scalar ops and types that every device has, and gets right.
+void expandArithmetic(spirv::FuncOp function);
+
 /// Adds a conversion of `scf.for` that goes before upstream's.
 void populateLoopPattern(const TypeConverter &converter,
                          RewritePatternSet &patterns);
