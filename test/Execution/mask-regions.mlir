@@ -21,6 +21,8 @@
 // RUN: %{test}
 // REDEFINE: %{mask} = wraps-around
 // RUN: %{test}
+// REDEFINE: %{mask} = broken-promises
+// RUN: %{test}
 
 //--- head
 !t = tensor<?x?x2x128xf16>
@@ -58,3 +60,11 @@ func.func @masked(%q: !t, %k: !t, %v: !t, %init: !t) -> !t {
     %huge = arith.constant 16777216 : i32
     %product = arith.muli %j, %huge : i32
     %visible = arith.cmpi sge, %product, %i : i32
+//--- broken-promises
+    %c0 = arith.constant 0 : i32
+    %huge = arith.constant 268435456 : i32
+    %product = arith.muli %j, %huge overflow<nsw> : i32
+    %positive = arith.cmpi sge, %product, %c0 : i32
+    %third = arith.divui %j, %c3 exact : i32
+    %near = arith.cmpi slt, %third, %c150 : i32
+    %visible = arith.andi %positive, %near : i1

@@ -11,6 +11,7 @@
 #include "fa/Passes.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::fa {
 #define GEN_PASS_DEF_EXPANDMASKSPASS
@@ -92,6 +93,18 @@ static void guardDivisor(Operation *op) {
   op->setOperand(1, guarded);
 }
 
+/// Kernels evaluate a region at positions that do not exist too, where no
+/// promise about its integers can be kept.
+static void dropPromises(Operation *op) {
+  if (auto wraps = dyn_cast<arith::ArithIntegerOverflowFlagsInterface>(op))
+    op->setAttr(wraps.getIntegerOverflowAttrName(),
+                arith::IntegerOverflowFlagsAttr::get(
+                    op->getContext(), arith::IntegerOverflowFlags::none));
+  TypeSwitch<Operation *>(op)
+      .Case<arith::DivSIOp, arith::DivUIOp, arith::ShRSIOp, arith::ShRUIOp>(
+          [](auto inexact) { inexact.setIsExact(false); });
+}
+
 static LogicalResult checkRegion(AttentionOp op, Region &region,
                                  StringRef role) {
   if (int64_t count = std::distance(region.op_begin(), region.op_end());
@@ -107,6 +120,7 @@ static LogicalResult checkRegion(AttentionOp op, Region &region,
           failed(checkCapture(use, op)))
         return failure();
     guardDivisor(&inner);
+    dropPromises(&inner);
   }
   return success();
 }
