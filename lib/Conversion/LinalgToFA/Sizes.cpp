@@ -57,6 +57,10 @@ Size Sizes::get(Value tensor, int64_t dim) {
   if (!derived.contains(key)) {
     std::optional<Size> size =
         dim == Size::scalar ? deriveInteger(tensor) : deriveDim(tensor, dim);
+    // Each squaring would double them.
+    constexpr size_t kMaxUnknowns = 16;
+    if (size && size->unknowns.size() > kMaxUnknowns)
+      size.reset();
     derived[key] = size.value_or(Size{1, {key}});
   }
   Size size = derived[key];
@@ -135,9 +139,13 @@ std::optional<Size> Sizes::deriveInteger(Value integer) {
   // Narrower integers may wrap.
   if (!op || !(integer.getType().isIndex() || integer.getType().isInteger(64)))
     return std::nullopt;
-  if (auto dim = dyn_cast<tensor::DimOp>(op))
-    if (std::optional<int64_t> index = dim.getConstantIndex())
-      return get(dim.getSource(), *index);
+  if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+    // The verifier lets pass a dimension that the tensor lacks.
+    int64_t index = dim.getConstantIndex().value_or(-1);
+    auto type = dyn_cast<RankedTensorType>(dim.getSource().getType());
+    if (index >= 0 && (!type || index < type.getRank()))
+      return get(dim.getSource(), index);
+  }
   if (isa<arith::IndexCastOp>(op))
     return get(op->getOperand(0));
   if (isa<arith::MulIOp>(op))
