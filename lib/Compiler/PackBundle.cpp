@@ -9,6 +9,7 @@
 
 #include "fa/Estimate/Estimate.h"
 #include "fa/Runtime/BundleFile.h"
+#include "fa/Runtime/Executable.h"
 #include "fa/Target/Target.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -120,6 +121,12 @@ public:
         report << "  " << line << "\n";
     for (auto argument : op.getOps<DeclareOp>())
       entry.arguments.push_back(packArgument(argument));
+    if (entry.arguments.size() > runtime::Call::kMaxArguments)
+      return emitError(op.getLoc(), "the op uses ")
+             << entry.arguments.size()
+             << " tensors and scalars, but a call passes at most "
+             << runtime::Call::kMaxArguments
+             << "; join some of those that its regions read into one tensor";
     for (auto rule : op.getOps<RequireOp>())
       entry.requirements.push_back(
           {rule.getCondition().str(), rule.getMessage().str()});
