@@ -313,6 +313,12 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError() << "a schedule with shared_values needs 16-bit queries, "
                           "and tiles of K as deep as those of V, which have "
                        << depths.values << " columns";
+  // FP8 weights reach up to 2^8, which is all the room for a maximum to grow.
+  if (isFp8(target.getOperandType(problem.input)) &&
+      schedule.getRescaleThreshold() > 8)
+    return emitError() << "schedule has rescale_threshold = "
+                       << schedule.getRescaleThreshold()
+                       << ", but FP8 products allow at most 8";
   if (failed(verifySplits(target, schedule, problem, emitError)) ||
       failed(target.verify(schedule, problem, emitError)))
     return failure();

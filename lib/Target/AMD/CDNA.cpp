@@ -161,9 +161,6 @@ private:
          schedule.getStages() != 2))
       return needs(emitError) << "turns = false, unless it has two groups, two "
                                  "stages and overlap";
-    if (isFp8(getOperandType(problem.input)) &&
-        schedule.getRescaleThreshold() > 8)
-      return needs(emitError) << "a rescale_threshold up to 8 for FP8 queries";
 
     int64_t waves = countWarps(schedule), slices = schedule.getSlices(),
             rows = getShape(schedule).size;

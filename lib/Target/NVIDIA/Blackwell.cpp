@@ -23,18 +23,14 @@ static int64_t getGroupSlices(ScheduleAttr schedule) {
 }
 
 /// Checks that the schedule asks for nothing that is for products in registers.
-static LogicalResult verifyOptions(ScheduleAttr schedule,
-                                   const Problem &problem,
-                                   EmitError emitError) {
+static LogicalResult verifyOptions(ScheduleAttr schedule, EmitError emitError) {
   const std::pair<bool, StringRef> options[] = {
       {!schedule.getProducer(), "producer = false"},
       {schedule.getResidents() > 1, "residents above 1"},
       {schedule.getQueryInRegisters(), "query_in_registers"},
       {schedule.getLateRescale(), "late_rescale"},
       {schedule.getLateWeights(), "late_weights"},
-      {schedule.getFlush(), "flush"},
-      {isFp8(problem.input) && schedule.getRescaleThreshold() > 8,
-       "a rescale_threshold above 8 for FP8 queries"}};
+      {schedule.getFlush(), "flush"}};
   for (auto [isSet, name] : options)
     if (isSet)
       return emitError() << "schedule has " << name
@@ -119,7 +115,7 @@ struct Blackwell final : NvidiaTarget {
     TileDepths depths = getTileDepths(schedule, problem);
     int64_t scores = schedule.getKeys() / schedule.getSlices(),
             output = depths.values / schedule.getBands();
-    if (failed(verifyOptions(schedule, problem, emitError)) ||
+    if (failed(verifyOptions(schedule, emitError)) ||
         failed(verifyRows(schedule, emitError)) ||
         failed(verifyColumns(schedule, problem, depths, emitError)) ||
         failed(verifyTensorMemory(schedule, scores, output, emitError)) ||

@@ -1,4 +1,4 @@
-//===- Hopper.cpp - The sm_90a target: its resources and schedules --------===//
+//===- Hopper.cpp - The target sm_90a -------------------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -44,15 +44,6 @@ int64_t nvidia::countMissingRegisters(ScheduleAttr schedule,
                                  schedule));
 }
 
-static LogicalResult verifyFp8(ScheduleAttr schedule, EmitError emitError) {
-  if (schedule.getSlices() > 1 || schedule.getQueryInRegisters() ||
-      schedule.getRescaleThreshold() > 8)
-    return emitError()
-           << "a schedule for FP8 queries on sm_90a has no slices, Q "
-              "in shared memory, and a rescale_threshold up to 8";
-  return success();
-}
-
 namespace {
 struct Hopper final : NvidiaTarget {
   Hopper() : NvidiaTarget({"sm_90a", "+ptx86"}) {
@@ -89,8 +80,9 @@ struct Hopper final : NvidiaTarget {
                          << " bands, but sm_90a needs a divisor of the groups, "
                             "and at most "
                          << kMaxMmaColumns << " columns of O in each";
-    if (isFp8(problem.input) && failed(verifyFp8(schedule, emitError)))
-      return failure();
+    if (isFp8(problem.input) && (slices > 1 || schedule.getQueryInRegisters()))
+      return emitError() << "a schedule for FP8 queries on sm_90a has no "
+                            "slices, and Q in shared memory";
     if (schedule.getStackedRows() % (schedule.getGroups() * kMmaRows) != 0 ||
         schedule.getQueries() > kMaxBoxRows)
       return emitError() << "schedule has " << schedule.getQueries()

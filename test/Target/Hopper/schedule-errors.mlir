@@ -198,7 +198,7 @@ func.func @f(%x: !t, %y: !f8) {
 !t = tensor<?x?x4x64xf16>
 !f8 = tensor<?x?x4x64xf8E4M3FN>
 func.func @f(%x: !t, %y: !f8) {
-  // expected-error @below {{a schedule for FP8 queries on sm_90a has no slices, Q in shared memory, and a rescale_threshold up to 8}}
+  // expected-error @below {{schedule has rescale_threshold = 9, but FP8 products allow at most 8}}
   %r = fa.attention ins(%y, %y, %y : !f8, !f8, !f8) outs(%x : !t)
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, rescale_threshold = 9>)
   return
