@@ -8,6 +8,9 @@
 
 #include "fa/Harness/Batch.h"
 
+#include "llvm/Support/Format.h"
+#include "llvm/Support/raw_ostream.h"
+
 #include <cmath>
 #include <numeric>
 
@@ -80,6 +83,15 @@ struct Tally {
   Series size, error, yardstickError, lse;
 };
 } // namespace
+
+std::string Accuracy::describe() const {
+  std::string text;
+  llvm::raw_string_ostream(text) << llvm::format(
+      "RMS error %.2e (limit %.2e), worst %.2e (limit %.2e), LSE at %.0f%% of "
+      "its tolerance",
+      rms, rmsLimit, worst, worstLimit, 100 * lse);
+  return text;
+}
 
 /// Returns the scores of the row at `place` in `Real`, with -inf for the hidden
 /// keys.

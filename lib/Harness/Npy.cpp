@@ -42,6 +42,8 @@ Result<Tensor> fa_mlir::harness::parseNpy(StringRef bytes) {
     return invalid("it is not a .npy file of version 1.0");
   size_t headerBytes = support::endian::read16le(bytes.data() + kMagic.size());
   StringRef header = bytes.substr(kPreambleBytes, headerBytes);
+  if (header.size() != headerBytes)
+    return invalid("it is truncated: it ends inside its header");
   StringRef data = bytes.substr(kPreambleBytes + headerBytes);
 
   StringRef name = getField(header, "'descr'", '\'', '\'');

@@ -7,6 +7,9 @@
 #include "fa/Support/Files.h"
 
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Process.h"
 
 using namespace llvm;
 namespace fs = llvm::sys::fs;
@@ -54,15 +57,97 @@ Expected<std::unique_ptr<MemoryBuffer>> mlir::fa::readFile(StringRef path,
       MemoryBuffer::getOpenFile(*file, path, status.getSize()));
 }
 
+/// Returns the real path of the file that a write to `path` replaces or makes,
+/// or an empty one if `path` can only be written into.
+static ErrorOr<std::string> findReplaced(StringRef path) {
+  if (path == "-")
+    return "";
+  if (path.empty())
+    return std::errc::no_such_file_or_directory;
+  if (fs::is_directory(path))
+    return std::errc::is_a_directory;
+  SmallString<128> real;
+  if (fs::is_symlink_file(path)) {
+    // The likes of /dev/stdout stand for a file that someone holds open.
+    if (path.starts_with("/dev/") || path.starts_with("/proc/") ||
+        !fs::is_regular_file(path) || fs::real_path(path, real))
+      return "";
+    return std::string(real);
+  }
+  if (fs::exists(path) && !fs::is_regular_file(path))
+    return "";
+  StringRef folder = sys::path::parent_path(path);
+  if (std::error_code error =
+          fs::real_path(folder.empty() ? "." : folder, real))
+    return error;
+  sys::path::append(real, sys::path::filename(path));
+  return std::string(real);
+}
+
+static std::error_code writeInto(StringRef path, StringRef bytes,
+                                 fs::CreationDisposition disposition) {
+  std::error_code error;
+  raw_fd_ostream file(path, error, disposition);
+  if (error)
+    return error;
+  (file << bytes).flush();
+  if (path != "-")
+    file.close();
+  // A stream that is destroyed with an error in it aborts the program.
+  error = file.error();
+  file.clear_error();
+  return error;
+}
+
+/// LLVM's `writeToOutput` would take over the process's signals, and takes a
+/// '%' anywhere in the path for a wildcard.
+static std::error_code replace(StringRef path, StringRef bytes) {
+  SmallString<128> draft = sys::path::parent_path(path);
+  sys::path::append(draft, ".fa-" + Twine(sys::Process::getProcessId()) + "-" +
+                               Twine(sys::Process::GetRandomNumber()));
+  std::error_code error = writeInto(draft, bytes, fs::CD_CreateNew);
+  if (error == std::errc::file_exists)
+    return error;
+  FileRemover remover(draft);
+  if (error)
+    return error;
+  // Some file systems have no permissions to keep.
+  if (ErrorOr<fs::perms> permissions = fs::getPermissions(path))
+    std::ignore = fs::setPermissions(draft, *permissions);
+  return fs::rename(draft, path);
+}
+
 Error mlir::fa::writeFile(StringRef path, StringRef bytes) {
-  if (path == "/dev/null")
-    return Error::success();
-  return writeToOutput(path, [&](raw_ostream &os) {
-    // A stream that is destroyed with an error in it aborts the program.
-    auto &file = static_cast<raw_fd_ostream &>(os);
-    (file << bytes).flush();
-    std::error_code error = file.error();
-    file.clear_error();
-    return error ? createFileError(path, error) : Error::success();
-  });
+  ErrorOr<std::string> replaced = findReplaced(path);
+  if (path == "-")
+    outs().flush();
+  std::error_code error = !replaced ? replaced.getError()
+                          : replaced->empty()
+                              ? writeInto(path, bytes, fs::CD_CreateAlways)
+                              : replace(*replaced, bytes);
+  return error ? createFileError(path, error) : Error::success();
+}
+
+Error mlir::fa::checkOutputs(ArrayRef<std::string> outputs,
+                             ArrayRef<std::string> inputs) {
+  StringSet<> written;
+  for (const std::string &path : outputs) {
+    ErrorOr<std::string> replaced = findReplaced(path);
+    if (!replaced)
+      return createFileError(path, replaced.getError());
+    if (path == "-" && count(outputs, path) > 1)
+      return createStringError("'-' is named for two outputs");
+    if (replaced->empty())
+      continue;
+    if (std::error_code error = fs::access(sys::path::parent_path(*replaced),
+                                           fs::AccessMode::Write))
+      return createFileError(path, error);
+    if (!written.insert(*replaced).second)
+      return createStringError("'" + path + "' is named for two outputs");
+    for (const std::string &input : inputs)
+      if (fs::equivalent(input, *replaced))
+        return createStringError("the output '" + path +
+                                 "' would replace the input '" + input + "'");
+  }
+  return Error::success();
 }

@@ -20,13 +20,20 @@ Status Bench::open() {
                                      "; tuning needs the GPU that it is for"};
 }
 
-Status Bench::prepare(Description &description) {
+Status Bench::prepare(const Bundle &bundle, Description &description) {
+  Result<Values> values = device.upload(entry, tensors);
+  auto executable = values ? Executable::create(bundle, entry, *device.driver)
+                           : values.error();
+  // The reference takes for granted what the entry requires of its arguments.
+  Result<Selection> selection =
+      executable ? (*executable)->select({.arguments = *values})
+                 : executable.error();
   Result<Reference> computed =
-      Reference::compute(description, entry, tensors, {.heads = 4, .rows = 12});
-  Result<Values> values =
-      computed ? device.upload(entry, tensors) : computed.error();
-  if (!values)
-    return values.error();
+      selection ? Reference::compute(description, entry, tensors,
+                                     {.heads = 4, .rows = 12})
+                : selection.error();
+  if (!computed)
+    return computed.error();
   reference = std::move(*computed);
 
   // Calls go round copies of Q, K and V, so that none finds them in a cache.
@@ -85,11 +92,7 @@ Result<std::string> Bench::check(Executable &executable) {
   Accuracy accuracy = reference.measure(entry, tensors);
   if (accuracy.holds())
     return std::string();
-  return formatv("outside the accuracy rule: RMS error {0:e2} (limit {1:e2}), "
-                 "worst {2:e2} (limit {3:e2}), LSE at {4:P0} of its tolerance",
-                 accuracy.rms, accuracy.rmsLimit, accuracy.worst,
-                 accuracy.worstLimit, accuracy.lse)
-      .str();
+  return "outside the accuracy rule: " + accuracy.describe();
 }
 
 Result<double> Bench::time(Executable &executable) {

@@ -23,8 +23,10 @@ public:
       : entry(entry), tensors(tensors) {}
 
   Status open();
-  /// Uploads the arguments, and computes the reference.
-  Status prepare(harness::Description &description);
+  /// Uploads and checks the arguments, and computes the reference. `bundle`
+  /// holds the entry, and needs no kernels.
+  Status prepare(const runtime::Bundle &bundle,
+                 harness::Description &description);
 
   const harness::Device &getDevice() const { return device; }
   /// Any thread may select a plan for this.

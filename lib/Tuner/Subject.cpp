@@ -75,7 +75,8 @@ Result<Problem> Subject::getProblem() {
   return problem;
 }
 
-Result<harness::InputOptions> tuner::parseShape(StringRef text) {
+Result<harness::InputOptions> tuner::parseShape(StringRef text,
+                                                const runtime::Entry &entry) {
   harness::InputOptions shape;
   for (StringRef item : llvm::split(text, ',')) {
     auto [left, right] = item.split('=');
@@ -94,6 +95,15 @@ Result<harness::InputOptions> tuner::parseShape(StringRef text) {
       return invalid("the shape '" + text + "' has '" + item +
                      "', but sizes are positive and written like "
                      "batch=8,q-len=1,kv-len=4096");
+    std::optional<size_t> scalar = harness::findArgument(entry, name);
+    if (!size && (!scalar || entry.arguments[*scalar].kind !=
+                                 runtime::Argument::Kind::Scalar))
+      return invalid("the shape '" + text + "' has '" + name +
+                     "', which is not batch, q-len, kv-len, heads, kv-heads, "
+                     "page-size or a scalar of '" +
+                     entry.name + "'");
+    if (size ? size->has_value() : shape.scalars.contains(name))
+      return invalid("the shape '" + text + "' has '" + name + "' twice");
     if (size)
       *size = number;
     else

@@ -48,7 +48,8 @@ private:
 };
 
 /// Parses the like of `batch=8,q-len=1,kv-len=4096`.
-Result<harness::InputOptions> parseShape(llvm::StringRef text);
+Result<harness::InputOptions> parseShape(llvm::StringRef text,
+                                         const runtime::Entry &entry);
 
 /// Returns what the formulas of `call` come to for `tensors`.
 Result<mlir::fa::Tuning::Sizes> evaluate(const mlir::fa::CallSizes &call,

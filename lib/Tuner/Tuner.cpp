@@ -63,6 +63,11 @@ public:
   ~Search() { isOver = true; }
 
   Status run() {
+    // No search ends without the default's time, and what kept an earlier run
+    // from it may have passed.
+    llvm::erase_if(tuned.trials, [](const Trial &trial) {
+      return trial.choice.schedule.empty() && !trial.failure.empty();
+    });
     Choices choices = space.getProposed();
     choices.insert(choices.begin(), Choice());
     std::optional<Trial> leader;
@@ -170,6 +175,8 @@ private:
     llvm::erase_if(choices, [&](const Choice &choice) { return find(choice); });
     size_t room =
         options.budget - std::min<size_t>(options.budget, tuned.trials.size());
+    if (room == 0 && !find({}))
+      room = 1;
     choices.resize(std::min(choices.size(), room));
     for (const Choice &choice : choices)
       startCompiling(choice);
@@ -245,6 +252,7 @@ private:
 struct Instance {
   Subject &subject;
   const Problem &problem;
+  const runtime::Bundle &bundle;
   const runtime::Entry &entry;
   harness::Tensors tensors;
   Tuning::Sizes sizes;
@@ -263,17 +271,18 @@ static Status forEachShape(const Options &options,
     return bundle.error();
   const runtime::Entry &entry = bundle->entries[0];
   for (StringRef text : options.shapes)
-    if (Result<harness::InputOptions> shape = parseShape(text); !shape)
+    if (Result<harness::InputOptions> shape = parseShape(text, entry); !shape)
       return shape.error();
 
   for (StringRef text : options.shapes) {
-    auto tensors = harness::makeArguments(entry, *parseShape(text));
+    auto tensors = harness::makeArguments(entry, *parseShape(text, entry));
     Result<Tuning::Sizes> sizes =
         tensors ? evaluate(problem->sizes, entry, *tensors) : tensors.error();
     if (!sizes)
       return invalid("the shape '" + text + "': " + sizes.error().message);
     options.report(text);
-    Instance instance = {subject, *problem, entry, std::move(*tensors), *sizes};
+    Instance instance = {subject, *problem, *bundle, entry, std::move(*tensors),
+                         *sizes};
     if (Status status = action(instance); !status)
       return status;
   }
@@ -319,18 +328,20 @@ static Tuning::Case &findOrAdd(Tuning &tuning, Tuning::Case wanted) {
 }
 
 Status tuner::tune(const Options &options) {
+  if (llvm::Error error = checkOutputs(options.path, {}))
+    return invalid(toString(std::move(error)));
   Tuning tuning;
   if (llvm::sys::fs::exists(options.path))
     if (llvm::Error error = Tuning::read(options.path).moveInto(tuning))
       return invalid(toString(std::move(error)));
 
   return forEachShape(options, [&](Instance &instance) -> Status {
-    auto &[subject, problem, entry, tensors, sizes] = instance;
+    auto &[subject, problem, bundle, entry, tensors, sizes] = instance;
     auto description =
         harness::Description::find(subject.getModule(), entry, tensors);
     Bench bench(entry, tensors);
     Status status = description ? bench.open() : description.error();
-    if (status = status ? bench.prepare(*description) : status; !status)
+    if (status = status ? bench.prepare(bundle, *description) : status; !status)
       return status;
 
     runtime::GPUDriver &gpu = *bench.getDevice().gpu;

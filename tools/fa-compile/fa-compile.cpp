@@ -14,7 +14,6 @@
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Path.h"
-#include "llvm/Support/Process.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
 
@@ -76,7 +75,6 @@ static LogicalResult fail(const Twine &message) {
   return failure();
 }
 
-/// Replaces the file at `path` whole, or not at all.
 static LogicalResult write(StringRef path, StringRef bytes) {
   llvm::Error error = writeFile(path, bytes);
   return error ? fail(toString(std::move(error))) : success();
@@ -119,6 +117,14 @@ static LogicalResult run(ModuleOp module, const Flags &flags) {
   if (flags.product != Product::Bundle &&
       (targets.size() > 1 || !flags.header.empty()))
     return fail("several targets and --header need --emit bundle");
+  std::vector<std::string> outputs;
+  if (flags.output.getNumOccurrences())
+    outputs.push_back(flags.output);
+  if (!flags.header.empty())
+    outputs.push_back(flags.header);
+  if (llvm::Error error = checkOutputs(outputs, {flags.input, flags.tuning}))
+    return fail(toString(std::move(error)));
+
   if (flags.product < Product::Binary) {
     if (flags.report)
       return fail("--report needs --emit bundle or --emit binary");
@@ -127,16 +133,14 @@ static LogicalResult run(ModuleOp module, const Flags &flags) {
     return failed(text) ? failure() : write(flags.output, *text);
   }
 
-  if (!flags.report && flags.header.empty() &&
-      flags.output.getNumOccurrences() == 0)
+  if (!flags.report && outputs.empty())
     return fail(
         "name the output with -o, or ask for text with --emit or --report");
   FailureOr<Compilation> compilation = compileForEach(module, options, targets);
   if (failed(compilation))
     return failure();
   if (flags.report)
-    (flags.output.getNumOccurrences() && flags.output == "-" ? llvm::errs()
-                                                             : llvm::outs())
+    (llvm::is_contained(outputs, "-") ? llvm::errs() : llvm::outs())
         << compilation->report;
   if (!flags.header.empty() &&
       failed(write(flags.header,
@@ -169,6 +173,9 @@ int main(int argc, char **argv) {
   if (!file)
     return failed(
         fail("cannot read " + flags.input + ": " + toString(file.takeError())));
+  if (runtime::hasBundleMagic((*file)->getBuffer()))
+    return failed(fail(flags.input + " is a bundle; compile the description "
+                                     "that it came from"));
 
   DialectRegistry registry;
   registerDialects(registry);

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "fa/Compiler/Pipelines.h"
+#include "fa/Support/Files.h"
 
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/InitAllDialects.h"
@@ -13,9 +14,15 @@
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/ToolOutputFile.h"
 
 using namespace mlir;
+
+static LogicalResult report(llvm::Error error) {
+  if (!error)
+    return success();
+  llvm::errs() << "cannot write " << toString(std::move(error)) << "\n";
+  return failure();
+}
 
 /// Does what upstream's main does, but takes files as the other tools do. It
 /// has no limit on their size, since a model may hold its weights.
@@ -24,9 +31,7 @@ static LogicalResult run(StringRef input, StringRef output,
                          const MlirOptMainConfig &config) {
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(input, &problem);
-  std::unique_ptr<llvm::ToolOutputFile> result =
-      file ? openOutputFile(output, &problem) : nullptr;
-  if (!result) {
+  if (!file) {
     llvm::errs() << problem << "\n";
     return failure();
   }
@@ -36,12 +41,16 @@ static LogicalResult run(StringRef input, StringRef output,
   SourceMgrDiagnosticHandler handler(sources, &context);
   const llvm::MemoryBuffer *source =
       fa::addSource(std::move(file), sources, &context);
-  if (!source || failed(MlirOptMain(result->os(),
-                                    llvm::MemoryBuffer::getMemBuffer(*source),
-                                    registry, config)))
+  // The output may be the input, so it is left alone until all has gone well.
+  std::string bytes;
+  llvm::raw_string_ostream held(bytes);
+  raw_ostream &os =
+      output == "-" ? llvm::outs() : static_cast<raw_ostream &>(held);
+  if (!source || failed(report(fa::checkOutputs(output.str(), {}))) ||
+      failed(MlirOptMain(os, llvm::MemoryBuffer::getMemBuffer(*source),
+                         registry, config)))
     return failure();
-  result->keep();
-  return success();
+  return report(fa::writeFile(output, bytes));
 }
 
 int main(int argc, char **argv) {

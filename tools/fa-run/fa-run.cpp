@@ -225,6 +225,21 @@ getAssignments(const cl::list<std::string> &flag, const Entry &entry) {
   return assignments;
 }
 
+static Status checkOutputs(const Flags &flags,
+                           const StringMap<std::string> &assignments) {
+  std::vector<std::string> paths;
+  for (const auto &[name, path] : assignments)
+    paths.push_back(path);
+  if (!flags.timeline.empty())
+    paths.push_back(flags.timeline);
+  if (is_contained(paths, "-"))
+    return invalid("an output cannot be '-', since the report goes there");
+  if (Error error = mlir::fa::checkOutputs(
+          paths, {flags.path, flags.reference, flags.tuning}))
+    return invalid(toString(std::move(error)));
+  return {};
+}
+
 static Result<Tensors> makeArguments(const Flags &flags, const Entry &entry) {
   Result<StringMap<std::string>> files = getAssignments(flags.inputs, entry);
   if (!files)
@@ -324,11 +339,8 @@ static Status check(const Flags &flags, Description &description,
   if (!reference)
     return reference.error();
   Accuracy accuracy = reference->measure(entry, tensors);
-  outs() << format("check %s: RMS error %.2e (limit %.2e), worst %.2e (limit "
-                   "%.2e), LSE at %.0f%% of its tolerance\n",
-                   accuracy.holds() ? "passed" : "failed", accuracy.rms,
-                   accuracy.rmsLimit, accuracy.worst, accuracy.worstLimit,
-                   100 * accuracy.lse);
+  outs() << "check " << (accuracy.holds() ? "passed" : "failed") << ": "
+         << accuracy.describe() << '\n';
   if (!accuracy.holds())
     return invalid("the result is outside the accuracy rule");
   return {};
@@ -354,8 +366,9 @@ static Status run(const Flags &flags) {
 
   // Whatever can be refused is refused before the run, which may be long.
   Result<StringMap<std::string>> outputs = getAssignments(flags.outputs, entry);
-  if (!outputs)
-    return outputs.error();
+  if (Status status = outputs ? checkOutputs(flags, *outputs) : outputs.error();
+      !status)
+    return status;
   Result<Tensors> tensors = makeArguments(flags, entry);
   if (!tensors)
     return tensors.error();

@@ -29,6 +29,8 @@ struct Accuracy {
   bool holds() const {
     return rms <= rmsLimit && worst <= worstLimit && lse <= 1;
   }
+  /// For people.
+  std::string describe() const;
 };
 
 /// The right results for some rows, to measure any number of kernels by.

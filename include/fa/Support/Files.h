@@ -19,8 +19,14 @@ namespace mlir::fa {
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
 readFile(llvm::StringRef path, uint64_t maxBytes);
 
-/// Replaces the file at `path`, or writes to the standard output if it is "-".
+/// Replaces the file that `path` names or links to, whole or not at all. It
+/// writes into a pipe or a device, and "-" is the standard output.
 llvm::Error writeFile(llvm::StringRef path, llvm::StringRef bytes);
+
+/// Fails if `writeFile` would fail on one of `outputs` whatever the bytes, or
+/// would replace another of them or one of `inputs`.
+llvm::Error checkOutputs(llvm::ArrayRef<std::string> outputs,
+                         llvm::ArrayRef<std::string> inputs);
 
 /// A file that is removed with this object. `error` says if there is none.
 struct TemporaryFile {
