@@ -22,9 +22,15 @@ foreach(part TargetInfo Target TargetMC AsmPrinter AsmParser)
     OUTPUT_VARIABLE functions)
   list(APPEND lines ${functions})
 endforeach()
+# lld also calls llvm::sys::RemoveFileOnSignal, which would put LLVM's handlers
+# in place of the program's.
+set(remove_on_signal
+  _ZN4llvm3sys18RemoveFileOnSignalENS_9StringRefEPNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
+list(APPEND lines "_Bool __wrap_${remove_on_signal}(void) { return 0\; }")
+target_link_options(fa_mlir PRIVATE LINKER:--wrap=${remove_on_signal})
 list(JOIN lines "\n" lines)
-file(CONFIGURE OUTPUT UnusedTargets.c CONTENT "${lines}\n")
-target_sources(fa_mlir PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/UnusedTargets.c)
+file(CONFIGURE OUTPUT Stubs.c CONTENT "${lines}\n")
+target_sources(fa_mlir PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/Stubs.c)
 target_link_libraries(fa_mlir PRIVATE FACAPICompiler ${archives} z zstd)
 
 foreach(library fa_mlir fa_mlir_runtime)
