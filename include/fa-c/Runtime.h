@@ -12,7 +12,8 @@
 
 // This half of the API needs no LLVM. Any number of threads may use an object
 // at once. Objects keep alive what they were made from, so they may be
-// destroyed in any order; destroying null does nothing.
+// destroyed in any order. A function that fails to make an object gives null;
+// destroying null does nothing, and its strings are empty.
 
 #ifdef __cplusplus
 extern "C" {

@@ -114,7 +114,7 @@ static FaStatus compile(function_ref<Result<std::string>(Action)> run,
 
 FaStatus faCompile(const char *source, const FaCompileOptions *options,
                    FaCompilation **compilation) {
-  if (!source || !options || !options->target || !compilation)
+  if (!clearResult(compilation) || !source || !options || !options->target)
     return failOnNull(__func__);
   return compile([&](Action action) { return diagnose(source, action); },
                  *options, compilation);
@@ -126,7 +126,7 @@ void faRegisterDialects(MlirDialectRegistry registry) {
 
 FaStatus faCompileModule(MlirModule module, const FaCompileOptions *options,
                          FaCompilation **compilation) {
-  if (!module.ptr || !options || !options->target || !compilation)
+  if (!clearResult(compilation) || !module.ptr || !options || !options->target)
     return failOnNull(__func__);
   ModuleOp original = unwrap(module);
   llvm::SourceMgr sources;
@@ -144,16 +144,16 @@ void faCompilationDestroy(FaCompilation *compilation) { delete compilation; }
 const char *faCompilationGetOutput(const FaCompilation *compilation,
                                    size_t *size) {
   if (size)
-    *size = compilation->output.size();
-  return compilation->output.c_str();
+    *size = compilation ? compilation->output.size() : 0;
+  return compilation ? compilation->output.c_str() : "";
 }
 
 const char *faCompilationGetReport(const FaCompilation *compilation) {
-  return compilation->report.c_str();
+  return compilation ? compilation->report.c_str() : "";
 }
 
 const char *faCompilationGetDiagnostics(const FaCompilation *compilation) {
-  return compilation->diagnostics.c_str();
+  return compilation ? compilation->diagnostics.c_str() : "";
 }
 
 //===----------------------------------------------------------------------===//
@@ -252,7 +252,7 @@ Result<std::shared_ptr<const Bundle>> LazyPlans::get(size_t index) {
 extern "C" FaStatus faInternalBundleCreateLazy(const char *source,
                                                const FaLazyOptions *options,
                                                FaBundle **bundle) {
-  if (!source || !options || !options->compile.target || !bundle)
+  if (!clearResult(bundle) || !source || !options || !options->compile.target)
     return failOnNull(__func__);
   auto plans = std::make_shared<LazyPlans>(source, *options);
   Result<Bundle> guards =

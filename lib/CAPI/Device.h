@@ -32,6 +32,15 @@ FaStatus fail(const runtime::Error &error);
 /// Reports that `function` got a null pointer that it cannot do without.
 FaStatus failOnNull(const char *function);
 
+/// Makes a call's result null until it succeeds. Returns false if there is no
+/// place for it.
+template <typename Object>
+bool clearResult(Object **result) {
+  if (result)
+    *result = nullptr;
+  return result;
+}
+
 } // namespace fa_mlir::capi
 
 #endif // FA_CAPI_DEVICE_H

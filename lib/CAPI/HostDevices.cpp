@@ -15,7 +15,7 @@ using namespace fa_mlir;
 using namespace fa_mlir::capi;
 
 FaStatus faDeviceCreateHost(FaDevice **device) {
-  if (!device)
+  if (!clearResult(device))
     return failOnNull(__func__);
   *device = new FaDevice{host::createDriver(), std::string(host::kTarget)};
   return FaStatusSuccess;
@@ -23,7 +23,7 @@ FaStatus faDeviceCreateHost(FaDevice **device) {
 
 FaStatus faDeviceCreateEmulator(const char *target, uint64_t seed,
                                 uint32_t processors, FaDevice **device) {
-  if (!target || !device)
+  if (!clearResult(device) || !target)
     return failOnNull(__func__);
   emulator::Options options;
   options.seed = seed;

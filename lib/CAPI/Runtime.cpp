@@ -88,7 +88,7 @@ FaBundle *fa_mlir::capi::createBundle(Bundle contents, PlanCompiler compiler) {
 }
 
 FaStatus faBundleCreate(const void *bytes, size_t size, FaBundle **bundle) {
-  if (!bytes || !bundle)
+  if (!clearResult(bundle) || !bytes)
     return failOnNull(__func__);
   Result<Bundle> contents =
       readBundle({static_cast<const char *>(bytes), size});
@@ -119,19 +119,19 @@ static FaStatus createDevice(Result<std::unique_ptr<GPUDriver>> driver,
 }
 
 FaStatus faDeviceCreateCUDA(int ordinal, FaDevice **device) {
-  if (!device)
+  if (!clearResult(device))
     return failOnNull(__func__);
   return createDevice(GPUDriver::openCUDA(ordinal), device);
 }
 
 FaStatus faDeviceCreateHIP(int ordinal, FaDevice **device) {
-  if (!device)
+  if (!clearResult(device))
     return failOnNull(__func__);
   return createDevice(GPUDriver::openHIP(ordinal), device);
 }
 
 FaStatus faDeviceCreateVulkan(int ordinal, FaDevice **device) {
-  if (!device)
+  if (!clearResult(device))
     return failOnNull(__func__);
   Result<std::unique_ptr<VulkanDriver>> driver = VulkanDriver::open(ordinal);
   if (!driver)
@@ -145,7 +145,7 @@ FaStatus faDeviceCreateVulkan(int ordinal, FaDevice **device) {
 void faDeviceDestroy(FaDevice *device) { delete device; }
 
 const char *faDeviceGetTarget(const FaDevice *device) {
-  return device->target.c_str();
+  return device ? device->target.c_str() : "";
 }
 
 static Status checkTarget(const FaDevice &device, const std::string &target) {
@@ -164,7 +164,7 @@ static Status checkTarget(const FaDevice &device, const std::string &target) {
 
 FaStatus faExecutableCreate(const FaBundle *bundle, const char *entry,
                             const FaDevice *device, FaExecutable **executable) {
-  if (!bundle || !device || !executable)
+  if (!clearResult(executable) || !bundle || !device)
     return failOnNull(__func__);
   Result<const Entry *> found =
       findEntry(*bundle->contents, entry ? entry : "");

@@ -136,3 +136,21 @@ TEST_F(CAPI, RefusesMalformedCalls) {
     EXPECT_THAT(faGetLastError(), HasSubstr(message));
   }
 }
+
+TEST_F(CAPI, AFailureGivesNullAndNullIsHarmless) {
+  char junk = 0;
+  compilation = reinterpret_cast<FaCompilation *>(&junk);
+  bundle = reinterpret_cast<FaBundle *>(&junk);
+  device = reinterpret_cast<FaDevice *>(&junk);
+  executable = reinterpret_cast<FaExecutable *>(&junk);
+  EXPECT_EQ(faCompile("nonsense", &kForHost, &compilation),
+            FaStatusCompileError);
+  EXPECT_STREQ(faCompilationGetReport(compilation), "");
+  EXPECT_STREQ(faCompilationGetDiagnostics(compilation), "");
+  EXPECT_EQ(loadBundle(), FaStatusBadBundle);
+  EXPECT_EQ(faDeviceCreateEmulator("none", 0, 0, &device), FaStatusUnsupported);
+  EXPECT_STREQ(faDeviceGetTarget(device), "");
+  EXPECT_EQ(faExecutableCreate(bundle, nullptr, device, &executable),
+            FaStatusInvalidArgument);
+  EXPECT_FALSE(compilation || bundle || device || executable);
+}
