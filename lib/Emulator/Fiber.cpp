@@ -96,8 +96,14 @@ bool StackPool::reserve(size_t count, size_t bytes) {
   base = static_cast<std::byte *>(mapping);
   stacks = count;
   pitch = wanted;
-  for (size_t index = 0; index < stacks; ++index)
-    mprotect(base + index * pitch, kGuardBytes, PROT_NONE);
+  for (size_t index = 0; index < stacks; ++index) {
+    // Each guard takes two of the mappings that the system allows a process.
+    // With none left, its next allocation would fail too.
+    if (mprotect(base + index * pitch, kGuardBytes, PROT_NONE) != 0) {
+      release();
+      return false;
+    }
+  }
   return true;
 }
 

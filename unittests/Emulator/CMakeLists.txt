@@ -15,6 +15,7 @@ fa_add_unittest(FAEmulatorTests
   KernelTest.cpp
   LaunchTest.cpp
   PipelineTest.cpp
+  StackPoolTest.cpp
   Tcgen05MemoryTest.cpp
   Tcgen05OrderTest.cpp
   Tcgen05ProductTest.cpp
