@@ -47,6 +47,12 @@ def test_every_depth_has_tiled_kernels(apple, depth):
     apple.check(*normal(1, 300, depth, dtype=dtype, heads=4), plan="workspace")
 
 
+def test_the_last_trip_loads_nothing_by_what_follows_a_list_of_tiles(apple):
+    # Three groups share a tile unevenly, so that LLVM cannot sink the loads to their stores.
+    mask, schedule = masks.dense(np.arange(100) < 40), tile(apple, groups=3, stages=2)
+    apple.check(*normal(5, 100, dtype=F16), mask=mask, schedule=schedule, kv_lengths=np.int32([28]))
+
+
 def test_decode_splits_its_keys(apple):
     apple.check(*normal(2, 400, 32, heads=3), mask=CAUSAL, plan="workspace", out_dtype=F32)
 

@@ -90,11 +90,12 @@ namespace {
 /// share each row.
 class HeldCopy {
 public:
-  /// Builds the loads.
-  HeldCopy(IRBuilder &b, const Thread &thread, CommitOp op, int64_t warps)
+  /// Builds the loads of the tile that starts at `firstRow`.
+  HeldCopy(IRBuilder &b, const Thread &thread, CommitOp op, Int firstRow,
+           int64_t warps)
       : b(b), thread(thread), type(op.getChannel().getType().getBuffer()) {
     constexpr int64_t kChunk = SwizzledLayout::kChunkBytes, kLineChunks = 8;
-    GlobalRows rows(b, thread, op.getSequence(), op.getRow(), type.getRows());
+    GlobalRows rows(b, thread, op.getSequence(), firstRow, type.getRows());
     int64_t threads = warps * thread.lanes,
             rowBytes = type.getColumns() * type.getElementBytes(),
             sharers =
@@ -142,7 +143,7 @@ private:
 } // namespace
 
 /// A copy for a later trip of the key loop is in a branch that asks whether
-/// there is one. Its loads are safe either way, and have this trip in which to
+/// there is one. Its loads run either way, and have this trip in which to
 /// arrive.
 static void copyThroughRegisters(IRBuilder &b, const Thread &thread,
                                  CommitOp op, Operands<CommitOp> operands,
@@ -156,9 +157,13 @@ static void copyThroughRegisters(IRBuilder &b, const Thread &thread,
                  llvm::none_of(op->getOperands(), [&](Value each) {
                    return each.getParentBlock() == op->getBlock();
                  });
-  if (isAhead)
+  Int row(b, op.getRow());
+  if (isAhead) {
     b.setInsertionPoint(branch);
-  HeldCopy copy(b, thread, op, warps);
+    // Past the end of a list of tiles, the row could be any number.
+    row = Int(b, branch.getCondition()).select(row, row.like(0));
+  }
+  HeldCopy copy(b, thread, op, row, warps);
   auto store = [&] {
     copy.store(takeSlot(b, thread, op, operands, Cursor::Sent));
   };
