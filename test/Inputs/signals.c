@@ -1,15 +1,22 @@
-// Compiles the standard input for each target that is named, and fails if that
-// changes what any signal does.
+// Compiles the standard input for each target that is named, under a timer's
+// signals, and fails if that changes the timer or what any signal does.
 
 #include "fa-c/Compiler.h"
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/time.h>
+
+static void tick(int number) { (void)number; }
 
 int main(int argc, char **argv) {
   static char source[1 << 16];
   static struct sigaction before[NSIG];
   fread(source, 1, sizeof(source) - 1, stdin);
+  // As in Python, the handler does not restart the call that it interrupts.
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick}, NULL);
+  struct itimerval timer = {{0, 10000}, {0, 10000}};
+  setitimer(ITIMER_REAL, &timer, NULL);
   for (int number = 1; number < NSIG; ++number)
     sigaction(number, NULL, &before[number]);
 
@@ -30,5 +37,5 @@ int main(int argc, char **argv) {
       }
     }
   }
-  return 0;
+  return getitimer(ITIMER_REAL, &timer) || timer.it_interval.tv_usec == 0;
 }

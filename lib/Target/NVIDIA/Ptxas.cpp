@@ -8,10 +8,16 @@
 
 #include "fa/Support/Files.h"
 
+#include "llvm/Support/Errno.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/Regex.h"
+
+#include <csignal>
+#include <cstring>
+#include <sys/wait.h>
+#include <thread>
 
 using namespace mlir;
 using namespace mlir::fa;
@@ -28,6 +34,34 @@ static std::string findPtxas() {
     return *path;
   constexpr StringLiteral kToolkit = "/usr/local/cuda/bin/ptxas";
   return llvm::sys::fs::can_execute(kToolkit) ? kToolkit.str() : "";
+}
+
+/// Runs `command` with its output in `log`. LLVM's wait would take the
+/// program's alarm, and would count any signal as the end of the time.
+static LogicalResult run(ArrayRef<StringRef> command, StringRef log,
+                         std::string &problem) {
+  using namespace std::chrono;
+  constexpr minutes kLimit(10);
+  pid_t child = llvm::sys::ExecuteNoWait(command.front(), command, std::nullopt,
+                                         {StringRef(), log, log}, 0, &problem)
+                    .Pid;
+  if (child == llvm::sys::ProcessInfo::InvalidPid)
+    return failure();
+  int status = 0;
+  pid_t ended = 0;
+  for (auto end = steady_clock::now() + kLimit;
+       (ended = waitpid(child, &status, WNOHANG)) == 0;) {
+    if (steady_clock::now() > end) {
+      kill(child, SIGKILL);
+      problem = llvm::formatv("it ran past {0} minutes. ", kLimit.count());
+    }
+    std::this_thread::sleep_for(milliseconds(2));
+  }
+  if (ended != child)
+    problem = llvm::sys::StrError() + ". ";
+  else if (WIFSIGNALED(status))
+    problem += strsignal(WTERMSIG(status));
+  return success(ended == child && status == 0);
 }
 
 static StringRef findNumber(StringRef log, StringRef pattern) {
@@ -51,15 +85,12 @@ LogicalResult nvidia::assemble(Location loc, StringRef ptx, const Chip &chip,
   if (llvm::Error error = writeFile(source.path, ptx))
     return emitError(loc, "cannot write PTX: ") << toString(std::move(error));
 
-  constexpr unsigned kTimeoutSeconds = 600;
   std::string problem;
-  int status = llvm::sys::ExecuteAndWait(
-      program,
+  LogicalResult status = run(
       {program, "-v", "--gpu-name", chip.name, source.path, "-o", cubin.path},
-      std::nullopt, {StringRef(), logFile.path.str(), logFile.path.str()},
-      kTimeoutSeconds, 0, &problem);
+      logFile.path, problem);
   std::string log = logFile.read();
-  if (status != 0)
+  if (failed(status))
     return emitError(loc, "'") << program << "' failed: " << problem << log;
 
   // ptxas only mentions it when it serialises the products or ignores
