@@ -9,6 +9,7 @@
 
 #include "fa/Dialect/FA/IR/FA.h"
 #include "fa/Passes.h"
+#include "fa/Support/BackEnds.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/ExecutionEngine/OptUtils.h"
@@ -17,7 +18,6 @@
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -32,9 +32,7 @@ using namespace mlir::fa;
 /// Returns the baseline of this architecture, not this processor, because a
 /// bundle may run on another machine.
 static std::unique_ptr<llvm::TargetMachine> createMachine(Location loc) {
-  [[maybe_unused]] static const bool initialized =
-      !llvm::InitializeNativeTarget() &&
-      !llvm::InitializeNativeTargetAsmPrinter();
+  registerHostBackEnd();
   llvm::Triple triple(llvm::sys::getProcessTriple());
   std::string error;
   const llvm::Target *target =

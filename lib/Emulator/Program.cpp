@@ -8,13 +8,14 @@
 
 #include "Float16.h"
 
+#include "fa/Support/BackEnds.h"
+
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Support/SHA256.h"
 #include "llvm/Support/SourceMgr.h"
-#include "llvm/Support/TargetSelect.h"
 
 #include <mutex>
 
@@ -30,8 +31,7 @@ static float truncateToBF16(float value) {
 }
 
 static Expected<std::unique_ptr<orc::LLJIT>> createJIT() {
-  [[maybe_unused]] static bool initialized =
-      !InitializeNativeTarget() && !InitializeNativeTargetAsmPrinter();
+  mlir::fa::registerHostBackEnd();
   auto host = orc::JITTargetMachineBuilder::detectHost();
   if (!host)
     return host.takeError();

@@ -1,1 +1,1 @@
-fa_add_library(FAHost HostDriver.cpp USES LLVM LINK FARuntime)
+fa_add_library(FAHost HostDriver.cpp USES LLVM LINK FARuntime FASupport)

@@ -6,11 +6,12 @@
 
 #include "fa/Host/HostDriver.h"
 
+#include "fa/Support/BackEnds.h"
+
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
-#include "llvm/Support/TargetSelect.h"
 
 #include <bit>
 
@@ -133,6 +134,6 @@ private:
 } // namespace
 
 std::unique_ptr<runtime::Driver> host::createDriver() {
-  [[maybe_unused]] static const bool initialized = !InitializeNativeTarget();
+  mlir::fa::registerHostBackEnd();
   return std::make_unique<HostDriver>();
 }

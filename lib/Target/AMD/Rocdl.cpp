@@ -6,6 +6,7 @@
 
 #include "CDNA.h"
 
+#include "fa/Support/BackEnds.h"
 #include "fa/Support/Files.h"
 
 #include "lld/Common/Driver.h"
@@ -55,15 +56,13 @@ Attribute amd::getRocdlTarget(MLIRContext *context, const Chip &chip) {
 }
 
 static std::unique_ptr<llvm::TargetMachine> createMachine(const Chip &chip) {
-  static const llvm::Target *const target = [] {
+  static const llvm::Target *const target = registerBackEnd(kTriple, [] {
     LLVMInitializeAMDGPUTargetInfo();
     LLVMInitializeAMDGPUTarget();
     LLVMInitializeAMDGPUTargetMC();
     LLVMInitializeAMDGPUAsmParser();
     LLVMInitializeAMDGPUAsmPrinter();
-    std::string error;
-    return llvm::TargetRegistry::lookupTarget(llvm::Triple(kTriple), error);
-  }();
+  });
   // Arithmetic on pairs of f32 cannot run beside an MFMA.
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
       llvm::Triple(kTriple), chip.name, "-packed-fp32-ops", {},

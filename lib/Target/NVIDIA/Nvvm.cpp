@@ -6,6 +6,8 @@
 
 #include "Ptx.h"
 
+#include "fa/Support/BackEnds.h"
+
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
@@ -75,14 +77,12 @@ static void setKernelAbi(LLVM::LLVMFuncOp kernel) {
 }
 
 static std::unique_ptr<llvm::TargetMachine> createMachine(const Chip &chip) {
-  static const llvm::Target *const target = [] {
+  static const llvm::Target *const target = registerBackEnd(kTriple, [] {
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
-    std::string error;
-    return llvm::TargetRegistry::lookupTarget(llvm::Triple(kTriple), error);
-  }();
+  });
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
       llvm::Triple(kTriple), chip.name, chip.features, {}, std::nullopt,
       std::nullopt, llvm::CodeGenOptLevel::Aggressive));
