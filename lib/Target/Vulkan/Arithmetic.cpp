@@ -57,12 +57,20 @@ static void expandRemainder(arith::RemSIOp op) {
   op.erase();
 }
 
-/// Returns whether `value` is an `i32` with its sign extended, or may be a
-/// minimum or a maximum with one.
+/// Returns whether `value` is an `i32` with its sign extended, or comes from
+/// one through minima and maxima.
 static bool mayBeExtended(Value value) {
-  if (auto extension = value.getDefiningOp<arith::ExtSIOp>())
-    return extension.getIn().getType().isInteger(32);
-  return isa_and_present<arith::MinSIOp, arith::MaxSIOp>(value.getDefiningOp());
+  SetVector<Value> sources;
+  sources.insert(value);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    if (isa_and_present<arith::MinSIOp, arith::MaxSIOp>(op))
+      sources.insert_range(op->getOperands());
+    else if (isa_and_present<arith::ExtSIOp>(op) &&
+             op->getOperand(0).getType().isInteger(32))
+      return true;
+  }
+  return false;
 }
 
 /// lavapipe 22.3 gets the order of such an `i64` and a constant wrong. With
