@@ -247,6 +247,7 @@ static LogicalResult convertToSpirv(spirv::FuncOp function) {
   legal.addDynamicallyLegalDialect<spirv::SPIRVDialect>([](Operation *op) {
     return !op->getName().getStringRef().starts_with("spirv.CL.");
   });
+  legal.addIllegalOp<spirv::OrderedOp, spirv::UnorderedOp>();
   return applyFullConversion(function, legal, std::move(patterns));
 }
 
