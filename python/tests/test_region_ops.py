@@ -122,6 +122,10 @@ def on_the_host():
 
 def check(device, driver):
     wrong = run(device, driver) != on_the_host()
+    # NVIDIA's assembler and Vulkan driver do not wrap these.
+    for bits in (8, 16) if isinstance(device, Hardware) or device.target == VULKAN else ():
+        is_abs = [text.endswith(f"absi %x_i{bits} : i{bits}") for text, _ in each_op()]
+        wrong &= ~np.outer(is_abs, X % 2**bits == 2 ** (bits - 1))
     if device.target == VULKAN:
         # A driver may flush subnormals, and either zero may be the lesser.
         is_subnormal = np.any([(x & 0x7F800000 == 0) & (x & 0x7FFFFF != 0) for x in (X, Y)], 0)
