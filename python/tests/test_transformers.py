@@ -242,7 +242,16 @@ def make_inputs(name, device):
     if "whisper" in name:
         # Start, English, transcribe, no timestamps, and then any words.
         prompt = torch.tensor([[50258, 50259, 50359, 50363, 440, 1702, 307]])
-        return {"input_features": torch.randn(1, 80, 3000) / 2, "decoder_input_ids": prompt}
+        if device == "cuda":
+            return {"input_features": torch.randn(1, 80, 3000) / 2, "decoder_input_ids": prompt}
+        # The real weights need a sound's spectrum and many positions. With random features and
+        # the prompt alone, a change in rounding moves the median error by a factor of three.
+        seconds = torch.arange(30 * 16000) / 16000
+        sweep = (torch.sin(600 * seconds * seconds) / 4).numpy()
+        extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+        features = extractor(sweep, sampling_rate=16000, return_tensors="pt").input_features
+        words = torch.cat([prompt, torch.randint(256, 5000, (1, 193))], 1)
+        return {"input_features": features, "decoder_input_ids": words}
     if device == "cuda":
         short = "." * 130 + "#" * 170
         return tokens(device, "#" * 300, short[::-1] if "bert" in name else short)
@@ -269,7 +278,8 @@ def test_logits_are_as_close_to_f32_as_pytorchs(device, name, calls):
         nonlocal new
         each = variant(model, attention, dtype)
         if kind.__name__.endswith(("CausalLM", "LMHeadModel")):
-            new, logits = generate(each, 4, new, **inputs)
+            # With real weights, rounding alone can double the median error of a few tokens.
+            new, logits = generate(each, 24 if device == "cpu" else 4, new, **inputs)
             return logits
         typed = {key: x.to(dtype) if x.is_floating_point() else x for key, x in inputs.items()}
         return each(**typed).logits.float()
