@@ -121,7 +121,8 @@ def on_the_host():
 
 
 def check(device, driver):
-    wrong = run(device, driver) != on_the_host()
+    results = run(device, driver)
+    wrong = results != on_the_host()
     # NVIDIA's assembler and Vulkan driver do not wrap these.
     for bits in (8, 16) if isinstance(device, Hardware) or device.target == VULKAN else ():
         is_abs = [text.endswith(f"absi %x_i{bits} : i{bits}") for text, _ in each_op()]
@@ -132,6 +133,10 @@ def check(device, driver):
         wrong &= ~np.outer(["%x_f32" in text for text, _ in each_op()], is_subnormal)
         is_extreme = ["minimumf" in text or "maximumf" in text for text, _ in each_op()]
         wrong &= ~np.outer(is_extreme, (X | Y) & 0x7FFFFFFF == 0)
+        # Lavapipe rounds to +0 instead of -0 in vectors that are wider than the processor's.
+        is_rounding = np.array([["floor %" in text or "ceil %" in text] for text, _ in each_op()])
+        minus_zero = (2**64 - 2**31) % 65521
+        wrong &= ~(is_rounding & (on_the_host() == minus_zero) & (results == 0))
     assert not list(itertools.compress(each_op(), wrong.any(axis=1)))
 
 
