@@ -15,6 +15,8 @@ pytestmark = pytest.mark.slow
 FLOATS = np.array([-0.0, 1.5, -2.25, np.inf, np.nan], F32).view(np.int32).tolist()
 VALUES = [0, -1, 3, -7, 128, 0x7F80, 32768, 2**63 - 1, -(2**63), 0x123456789ABCDEF, *FLOATS]
 X, Y = np.array(list(itertools.product(VALUES, VALUES))).T.copy()
+# A result, sign-extended to 64 bits, is hashed to its remainder by this.
+PRIME = 65521
 
 INTEGERS = ("i1", "i8", "i16", "i32", "i64")
 INTEGER_OPS = "add sub mul divu divs remu rems ceildivu ceildivs floordivs and or xor"
@@ -61,7 +63,7 @@ def each_op():
 def describe_each_op():
     """Returns a description in which head h's score is a hash of what op h gives."""
     lines = ["%half = arith.constant 32 : i64", "%third = arith.constant 0.333 : f32"]
-    lines += ["%prime = arith.constant 65521 : i64", "%chosen0 = arith.constant 0 : i64"]
+    lines += [f"%prime = arith.constant {PRIME} : i64", "%chosen0 = arith.constant 0 : i64"]
     lines += [f"%seven_{t} = arith.constant 7 : {t}" for t in INTEGERS[1:]]
     for v in "xy":
         lines += [f"%{v}_i64 = fa.read %{v}[%i] : tensor<?xi64>"]
@@ -135,7 +137,7 @@ def check(device, driver):
         wrong &= ~np.outer(is_extreme, (X | Y) & 0x7FFFFFFF == 0)
         # Lavapipe rounds to +0 instead of -0 in vectors that are wider than the processor's.
         is_rounding = np.array([["floor %" in text or "ceil %" in text] for text, _ in each_op()])
-        minus_zero = (2**64 - 2**31) % 65521
+        minus_zero = (2**64 - 2**31) % PRIME
         wrong &= ~(is_rounding & (on_the_host() == minus_zero) & (results == 0))
     assert not list(itertools.compress(each_op(), wrong.any(axis=1)))
 
