@@ -9,11 +9,13 @@ import pytest
 import mac
 from devices import F32, NAIVE, VULKAN, Cpu, Emulated, Hardware
 from fa_mlir import _arrays, _compiler, _metal, _runtime
+from vulkan_drivers import LAVAPIPE
 
 pytestmark = pytest.mark.slow
 
 FLOATS = np.array([-0.0, 1.5, -2.25, np.inf, np.nan], F32).view(np.int32).tolist()
-VALUES = [0, -1, 3, -7, 128, 0x7F80, 32768, 2**63 - 1, -(2**63), 0x123456789ABCDEF, *FLOATS]
+VALUES = [0, -1, 3, -7, 128, 0x7F80, 0x4040, 32768, 2**63 - 1, -(2**63), 0x123456789ABCDEF]
+VALUES += FLOATS
 X, Y = np.array(list(itertools.product(VALUES, VALUES))).T.copy()
 # A result, sign-extended to 64 bits, is hashed to its remainder by this.
 PRIME = 65521
@@ -35,6 +37,14 @@ def each_op():
         for op in ("shli", "shrui", "shrsi") if t != "i1" else ():
             yield f"%n = arith.andi %y_{t}, %seven_{t} : {t} %r = arith.{op} %x_{t}, %n : {t}", t
         yield f"%r = math.absi %x_{t} : {t}", t
+        # The least integer is its own negation, however that is spelled and used.
+        negated = f"%nz = arith.constant 0 : {t} %n = arith.subi %nz, %y_{t} : {t}"
+        yield f"{negated} %r = arith.addi %n, %nz : {t}", t
+        yield f"{negated} %r = arith.maxsi %n, %y_{t} : {t}", t
+        yield f"{negated} %r = arith.cmpi slt, %n, %x_{t} : {t}", "i1"
+        yield f"{negated} %r = arith.sitofp %n : {t} to f32", "f32"
+        for op, by in (("muli", -1), ("muli", -2), ("divsi", -1)) if t != "i1" else ():
+            yield f"%n = arith.constant {by} : {t} %r = arith.{op} %x_{t}, %n : {t}", t
         for op in ("sitofp", "uitofp"):
             yield f"%r = arith.{op} %x_{t} : {t} to f32", "f32"
     for sign in "su":
@@ -125,21 +135,19 @@ def on_the_host():
 def check(device, driver):
     results = run(device, driver)
     wrong = results != on_the_host()
-    # NVIDIA's assembler and Vulkan driver do not wrap these.
-    for bits in (8, 16) if isinstance(device, Hardware) or device.target == VULKAN else ():
-        is_abs = [text.endswith(f"absi %x_i{bits} : i{bits}") for text, _ in each_op()]
-        wrong &= ~np.outer(is_abs, X % 2**bits == 2 ** (bits - 1))
     if device.target == VULKAN:
         # A driver may flush subnormals, and either zero may be the lesser.
         is_subnormal = np.any([(x & 0x7F800000 == 0) & (x & 0x7FFFFF != 0) for x in (X, Y)], 0)
         wrong &= ~np.outer(["%x_f32" in text for text, _ in each_op()], is_subnormal)
         is_extreme = ["minimumf" in text or "maximumf" in text for text, _ in each_op()]
         wrong &= ~np.outer(is_extreme, (X | Y) & 0x7FFFFFFF == 0)
+    if device.target == VULKAN and device.driver == LAVAPIPE[16]:
         # Lavapipe rounds to +0 instead of -0 in vectors that are wider than the processor's.
         is_rounding = np.array([["floor %" in text or "ceil %" in text] for text, _ in each_op()])
         minus_zero = (2**64 - 2**31) % PRIME
         wrong &= ~(is_rounding & (on_the_host() == minus_zero) & (results == 0))
-    assert not list(itertools.compress(each_op(), wrong.any(axis=1)))
+    failed = [text for text, _ in itertools.compress(each_op(), wrong.any(axis=1))]
+    assert not failed, "\n".join(failed)
 
 
 def test_each_target(device):

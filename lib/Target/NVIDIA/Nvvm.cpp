@@ -16,6 +16,7 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/Regex.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -120,6 +121,26 @@ static void splitPairPhis(llvm::Function &function) {
   }
 }
 
+/// ptxas computes `neg.s16` and `abs.s16` in 32 bits and leaves the result so,
+/// which makes that of the least integer positive. It does wrap a product.
+/// Instruction selection makes some of these, so only the PTX shows them all.
+static std::string wrapNarrowNegations(StringRef ptx) {
+  const llvm::Regex negation("^\t(neg|abs)\\.s16 \t(.+), (.+);$");
+  std::string mended;
+  for (StringRef line : llvm::split(ptx.rtrim('\n'), '\n')) {
+    if (line.starts_with("\tneg.s16"))
+      mended += negation.sub("\tmul.lo.s16 \t\\2, \\3, -1;", line);
+    else if (line.starts_with("\tabs.s16"))
+      mended += negation.sub("\t{ .reg .b16 minus; mul.lo.s16 minus, \\3, -1; "
+                             "min.u16 \\2, \\3, minus; }",
+                             line);
+    else
+      mended += line;
+    mended += '\n';
+  }
+  return mended;
+}
+
 FailureOr<Binary> nvidia::serializeNvvm(gpu::GPUModuleOp module,
                                         const Chip &chip,
                                         const SerializeOptions &options) {
@@ -135,6 +156,7 @@ FailureOr<Binary> nvidia::serializeNvvm(gpu::GPUModuleOp module,
   FailureOr<std::string> ptx = writeAssembly(module.getLoc(), *ir, *machine);
   if (failed(ptx))
     return failure();
+  ptx = wrapNarrowNegations(*ptx);
 
   Binary binary;
   if (failed(assemble(module.getLoc(), *ptx, chip, options.assembler, binary)))

@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SPIRV/Transforms/SPIRVConversion.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
@@ -55,6 +56,26 @@ static void expandRemainder(arith::RemSIOp op) {
   Value rest = Int(b, op.getLhs()) - quotient * op.getRhs();
   op.replaceAllUsesWith(rest);
   op.erase();
+}
+
+/// NVIDIA's driver makes a negation of any of these that it can, and then
+/// leaves that of the least `i8` or `i16` positive. It does wrap a sum, so each
+/// gets a zero added that the driver cannot know: no grid has a third axis.
+static void wrapNarrowNegation(Operation *op) {
+  if (!isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::DivSIOp,
+           math::AbsIOp>(op))
+    return;
+  Value result = op->getResult(0);
+  if (!result.getType().isInteger(8) && !result.getType().isInteger(16))
+    return;
+  IRBuilder b(op->getLoc(), op);
+  Value block = spirv::getBuiltinVariableValue(op, spirv::BuiltIn::WorkgroupId,
+                                               b.getI32Type(), b);
+  Int zero = Int(b, spirv::CompositeExtractOp::create(b, block, 2))
+                 .resize(result.getType().getIntOrFloatBitWidth());
+  Value sum = Int(b, b.clone(*op)->getResult(0)) + zero;
+  result.replaceAllUsesWith(sum);
+  op->erase();
 }
 
 /// Returns whether `value` is an `i32` with its sign extended, or comes from
@@ -120,6 +141,7 @@ void vulkan::expandArithmetic(spirv::FuncOp function) {
   arith::populateCeilFloorDivExpandOpsPatterns(patterns);
   arith::populateExpandBFloat16Patterns(patterns);
   walkAndApplyPatterns(function, std::move(patterns));
+  function.walk(wrapNarrowNegation);
   function.walk(compareAsUnsigned);
   makeIntegers(function);
 }
