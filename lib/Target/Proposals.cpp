@@ -98,6 +98,8 @@ SmallVector<Proposal> Proposer::proposeOneTile(ScheduleFields tile) const {
 SmallVector<Proposal>
 Proposer::proposeBySize(ArrayRef<ScheduleFields> decodes, ScheduleFields wide,
                         ArrayRef<Proposal> prefill) const {
+  // From this many keys, wide tiles repay the launch that merges their splits.
+  constexpr int64_t kWideKeys = 1024;
   const Resources &resources = target.getResources();
   ScheduleAttr wideSplit = pack(wide, Reduction::Workspace);
   if (problem.splits > resources.maxCluster ||
@@ -113,11 +115,13 @@ Proposer::proposeBySize(ArrayRef<ScheduleFields> decodes, ScheduleFields wide,
 
   SmallVector<Proposal> proposals;
   if (problem.splits > 1) {
-    for (ScheduleAttr decode : clusters)
-      proposals.push_back(
-          {decode,
-           formatv("device.cluster_size >= {0} && {1}", problem.splits,
-                   decode == clusters.back() ? "1" : holds(sizes, decode))});
+    for (ScheduleAttr decode : clusters) {
+      std::string serves = holds(sizes, decode);
+      if (decode == clusters.back())
+        serves = formatv("({0} || {1} < {2})", serves, sizes.keys, kWideKeys);
+      proposals.push_back({decode, formatv("device.cluster_size >= {0} && {1}",
+                                           problem.splits, serves)});
+    }
     proposals.push_back({wideSplit});
     return proposals;
   }
@@ -138,8 +142,8 @@ Proposer::proposeBySize(ArrayRef<ScheduleFields> decodes, ScheduleFields wide,
   // Clusters of blocks this large do not all fit on the device at once.
   if (problem.splits == 0)
     proposals.push_back(
-        {wideSplit, formatv("{0} >= 1024 && 2 * {1} <= device.processors",
-                            sizes.keys, sizes.getTiles(wideSplit))});
+        {wideSplit, formatv("{0} >= {1} && 2 * {2} <= device.processors",
+                            sizes.keys, kWideKeys, sizes.getTiles(wideSplit))});
   // A few queries leave much of a tile empty, unless their heads share it.
   if (ScheduleAttr packed = pack(wide, Reduction::None),
       plain = prefill.back().schedule;

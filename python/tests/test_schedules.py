@@ -88,6 +88,14 @@ def test_slices_of_the_keys_within_a_block(hopper, fields, reduce):
         hopper.check(*inputs, mask=CAUSAL, schedule=text, splits=splits, max_sms=2, seed=seed)
 
 
+@pytest.mark.parametrize(
+    ("q_len", "kv_len", "plan"),
+    [(2, 1024, "cluster"), (70, 1023, "cluster"), (70, 1024, "workspace")],
+)
+def test_forced_splits_keep_wide_tiles_on_long_keys(hopper, q_len, kv_len, plan):
+    hopper.check(*normal(q_len, kv_len), mask=CAUSAL, splits=3, plan=plan)
+
+
 @pytest.mark.parametrize(("kv_heads", "kv_len"), [(8, 2100), (2, 4200), (8, 70)])
 def test_short_decode_on_a_large_gpu(hopper, monkeypatch, kv_heads, kv_len):
     """Three stages, clusters of 16, and the usual schedule, each with prefetches."""
