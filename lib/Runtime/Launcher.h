@@ -17,7 +17,10 @@ namespace fa_mlir::runtime {
 /// A `Launch` with its formulas parsed and, once it is needed, its kernel.
 class Launcher {
 public:
-  static constexpr size_t kMaxParameters = 1024;
+  /// Enough for a host kernel, which takes each tensor as two addresses, an
+  /// offset, its sizes and its strides.
+  static constexpr size_t kMaxParameters =
+      size_t{Call::kMaxArguments} * (3 + 2 * ArgumentValue::kMaxRank);
   static constexpr size_t kScalarBytes = 4;
 
   static Result<std::unique_ptr<Launcher>>

@@ -245,7 +245,7 @@ TEST_F(ExecutableTest, RejectsAnInconsistentEntry) {
   expect("module 5", [](auto &, auto &l) { l.module = 5; });
   expect("'z.size0' is unknown",
          [](auto &, auto &l) { l.grid[1] = "z.size0"; });
-  expect("limit is 1024", [](auto &, auto &l) { l.parameters.resize(1025); });
+  expect("limit is 1200", [](auto &, auto &l) { l.parameters.resize(1201); });
   expect("not 4 or 8",
          [](auto &, auto &l) { l.parameters[0] = IntegerParameter{2, "1"}; });
   expect("'x' is not a scalar",
