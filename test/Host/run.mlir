@@ -6,7 +6,7 @@
 // RUN: %{run} --entry=chunks --q-len=40 --kv-len=30
 // RUN: %{run} --entry=all_ones
 // RUN: %{run} --entry=no_keys
-// RUN: %{run} --entry=no_queries
+// RUN: fa-run %s --target=cpu --entry=no_queries | grep "plan 'empty'"
 // RUN: %{run} --entry=static_and_dynamic --batch=2 --kv-len=9 --kv-heads=2
 // RUN: %{run} --entry=constant_scale
 // RUN: %{run} --entry=ragged --batch=5 --q-len=9 --kv-len=70

@@ -338,6 +338,8 @@ static Status check(const Flags &flags, Description &description,
       {.rows = flags.checkRows.getIfGiven<int64_t>().value_or(INT64_MAX)});
   if (!reference)
     return reference.error();
+  if (reference->empty())
+    return invalid("--check has nothing to compare, as the output has no rows");
   Accuracy accuracy = reference->measure(entry, tensors);
   outs() << "check " << (accuracy.holds() ? "passed" : "failed") << ": "
          << accuracy.describe() << '\n';

@@ -46,6 +46,8 @@ public:
                                    const runtime::Entry &entry,
                                    const Tensors &tensors, Sample sample);
 
+  bool empty() const { return rows.empty(); }
+
   /// Measures the outputs among `tensors`.
   Accuracy measure(const runtime::Entry &entry, const Tensors &tensors) const;
 
