@@ -38,6 +38,14 @@ LogicalResult LockstepTarget::verify(ScheduleAttr schedule,
   return success();
 }
 
+LogicalResult LockstepTarget::verifyGroupsAreAlike(ScheduleAttr schedule,
+                                                   EmitError emitError) const {
+  if (schedule.getSlices() > 1 ||
+      (schedule.getTurns() && schedule.getGroups() > 1))
+    return needs(emitError) << "slices = 1 and turns = false";
+  return success();
+}
+
 std::string LockstepTarget::getCopyGuard(StringRef tensor,
                                          RankedTensorType type) const {
   return getAlignmentGuard(tensor, type);

@@ -32,6 +32,10 @@ protected:
   /// Returns an error that says what a schedule for this target needs.
   InFlightDiagnostic needs(EmitError emitError) const;
 
+  /// Refuses groups that share out a step's keys, or take turns.
+  LogicalResult verifyGroupsAreAlike(ScheduleAttr schedule,
+                                     EmitError emitError) const;
+
 private:
   /// Returns what the keys of a step are a multiple of.
   virtual int64_t getKeyStep(ScheduleAttr schedule,

@@ -100,9 +100,8 @@ private:
 
   LogicalResult verifyTile(ScheduleAttr schedule, const Problem &,
                            EmitError emitError) const override {
-    if (schedule.getSlices() > 1 ||
-        (schedule.getTurns() && schedule.getGroups() > 1))
-      return needs(emitError) << "slices = 1 and turns = false";
+    if (failed(verifyGroupsAreAlike(schedule, emitError)))
+      return failure();
     if (schedule.getQueries() % (schedule.getGroups() * chip.block) != 0)
       return emitError() << "schedule has " << schedule.getQueries()
                          << " queries, but " << chip.name

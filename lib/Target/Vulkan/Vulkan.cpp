@@ -161,9 +161,8 @@ private:
 
   LogicalResult verifyTile(ScheduleAttr schedule, const Problem &problem,
                            EmitError emitError) const override {
-    if (schedule.getSlices() > 1 ||
-        (schedule.getTurns() && schedule.getGroups() > 1))
-      return needs(emitError) << "slices = 1 and turns = false";
+    if (failed(verifyGroupsAreAlike(schedule, emitError)))
+      return failure();
     int64_t size = schedule.getMmaRows(), lanes = resources.lanes;
     if (size && isFp8(problem.cache))
       return emitError() << "cooperative matrices do not load FP8; leave out "
