@@ -61,11 +61,12 @@ def test_command(folder, command):
         # It follows the command that packs it. Only a Mac can go further.
         command = f"({sys.executable} check.pyz || true) | grep 'needs a Mac'"
     elif command.startswith("make "):
-        # All but the demo would install packages, or run this very suite.
-        options = "--assume-old=build" if command.startswith("make demo") else "--dry-run"
+        # These run this very suite, or build everything again.
+        is_whole = command.split()[1] in ("test", "check-gpu", "fuzz")
+        options = "--dry-run" if is_whole else "--assume-old=build"
         command = command.replace("make", f"make -C '{ROOT}' {options}", 1)
     elif " pytest " in command:
-        command += " --collect-only"
+        command += " --seeds=0:1"
 
     cache = (ROOT / "build/CMakeCache.txt").read_text()
     llvm = Path(re.search(r"^MLIR_DIR:\w+=(.*)", cache, re.M)[1]).parents[2]
