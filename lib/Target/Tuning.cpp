@@ -11,6 +11,8 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace mlir::fa;
 namespace json = llvm::json;
@@ -74,6 +76,23 @@ static bool fromJSON(const json::Value &value, Tuning::Case &tuned,
 }
 } // namespace mlir::fa
 
+/// A number too large for a double is read as an infinity, which JSON cannot
+/// spell when the file is written again.
+static bool checkFinite(const json::Value &value, json::Path path) {
+  if (const json::Object *object = value.getAsObject())
+    return llvm::all_of(*object, [&](const auto &member) {
+      return checkFinite(member.second, path.field(member.first));
+    });
+  if (const json::Array *array = value.getAsArray())
+    return llvm::all_of(llvm::seq<unsigned>(array->size()), [&](unsigned i) {
+      return checkFinite((*array)[i], path.index(i));
+    });
+  if (std::isfinite(value.getAsNumber().value_or(0)))
+    return true;
+  path.report("expected a finite number");
+  return false;
+}
+
 static llvm::Expected<Tuning> parse(StringRef text) {
   text.consume_front(kByteOrderMark);
   if (text.size() > kMaxBytes || findTooDeep(text, kMaxNesting))
@@ -94,7 +113,8 @@ static llvm::Expected<Tuning> parse(StringRef text) {
 
   Tuning tuning;
   json::Path::Root root;
-  if (!json::ObjectMapper(*value, root).map("cases", tuning.cases))
+  if (!checkFinite(*value, root) ||
+      !json::ObjectMapper(*value, root).map("cases", tuning.cases))
     return root.getError();
   return tuning;
 }
