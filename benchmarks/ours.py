@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fa_mlir
-from contender import Call, Contender, as_stored, integers, offsets, upload
+from contender import Call, Contender, as_stored, integers, offsets, paginate, upload
 from fa_mlir._program import choose_target
 from fa_mlir._view import Gpu
 from report import OURS, PAGED
@@ -125,7 +124,7 @@ def _signature(workload: Workload, variant: Variant) -> _Signature:
     indices = ["q_offsets"] * (workload.ragged and not variant.in_parts)
     if variant.page_size:
         indices += ["kv_lengths", "page_table"]
-    elif workload.ragged:
+    elif workload.ragged_keys:
         indices += ["kv_offsets"]
     return _Signature(
         dataclasses.replace(workload, name="", group="", q_lens=(0,), kv_lens=(0,)),
@@ -151,24 +150,6 @@ class Compiler:
         return lambda: functools.partial(_prepare, kernel.result(), workload, variant)
 
 
-def _paginate(k: Any, v: Any, lengths: Sequence[int], page_size: int) -> tuple[Any, Any, Any]:
-    """Returns K and V in shuffled pages, and the page table."""
-    import torch
-
-    counts = [math.ceil(length / page_size) for length in lengths]
-    shuffled = torch.randperm(sum(counts), device=k.device).split(counts)
-    table = torch.nn.utils.rnn.pad_sequence(list(shuffled), batch_first=True)
-    slots = (table[..., None] * page_size + torch.arange(page_size, device=k.device)).flatten(1)
-    slots = torch.cat([row[:length] for row, length in zip(slots, lengths, strict=True)])
-
-    def scatter(x: Any) -> Any:
-        pool = x.new_zeros((sum(counts), page_size, *x.shape[-2:]))
-        pool.flatten(0, 1)[slots] = x.reshape(-1, *x.shape[-2:])
-        return pool
-
-    return scatter(k), scatter(v), table.to(torch.int32).contiguous()
-
-
 def _runs(q_lens: Sequence[int]) -> Iterator[tuple[slice, slice, int]]:
     """Yields the sequences, the rows and the length of each run of equal query lengths."""
     sequence = row = 0
@@ -183,9 +164,9 @@ def _prepare(
 ) -> Call:
     indices: dict[str, Any] = {}
     if variant.page_size:
-        k, v, indices["page_table"] = _paginate(k, v, workload.kv_lens, variant.page_size)
+        k, v, indices["page_table"] = paginate(workload, k, v, variant.page_size)
         indices["kv_lengths"] = integers(workload.kv_lens, q)
-    elif workload.ragged:
+    elif workload.ragged_keys:
         indices["kv_offsets"] = offsets(workload.kv_lens, q)
     q, k, v = as_stored(workload, q, k, v)
     if variant.in_parts:

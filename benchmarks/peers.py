@@ -1,138 +1,31 @@
-"""The kernels that ship in PyTorch."""
+"""Which peers this machine has, and which of them can run a workload."""
 
-import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any
+import contextlib
+from importlib import metadata
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
 
-from contender import Call, Contender, offsets
-from workloads import FP8, Workload
+import peers_flash
+import peers_flashinfer
+import peers_pytorch
+from contender import Peer
+from workloads import Workload
 
-# On ROCm, "flash2" is whichever kernel PyTorch has behind its FlashAttention backend.
-INSTALLED = ("flash2", "flex") if torch.version.hip else ("cudnn", "flash2", "flex")
-
-
-def _head_major(function: Callable[..., Any], *tensors: Any, **options: Any) -> Any:
-    q, k, v = (tensor.transpose(1, 2) for tensor in tensors)
-    return function(q, k, v, enable_gqa=q.shape[1] != k.shape[1], **options).transpose(1, 2)
+_PACKAGES = {"flash3": "flash-attn-3", "flash4": "flash-attn-4", "flashinfer": "flashinfer-python"}
 
 
-def _needs_bottom_right(workload: Workload) -> bool:
-    """Returns whether the mask differs from `is_causal`, which aligns top-left."""
-    return workload.hides_keys and workload.q_lens != workload.kv_lens
+def find_installed() -> dict[str, str | None]:
+    """Returns their versions, or None for those that come with PyTorch."""
+    # On ROCm, "flash2" is whichever kernel PyTorch has behind its FlashAttention backend.
+    installed: dict[str, str | None] = dict.fromkeys(("flash2", "efficient", "flex"))
+    if torch.version.hip:
+        return installed
+    for name, package in _PACKAGES.items():
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            installed[name] = metadata.version(package)
+    return installed | {"cudnn": None}
 
 
-def _sdpa(backend: Any, *tensors: Any, causal: bool) -> Any:
-    with sdpa_kernel(backend):
-        return _head_major(scaled_dot_product_attention, *tensors, is_causal=causal)
-
-
-def _without_sinks(workload: Workload) -> tuple[str, Workload]:
-    return "ran without the sinks" * workload.sinks, dataclasses.replace(workload, sinks=False)
-
-
-def _cudnn(workload: Workload) -> Contender:
-    note, computes = "ran in bf16" * (workload != workload.unquantised), workload.unquantised
-    if _needs_bottom_right(workload):
-        note = "ran unmasked: PyTorch gives it no bottom-right causal mask"
-        computes = dataclasses.replace(computes, mask="none")
-    causal = computes.hides_keys
-    return lambda q, k, v: Call(
-        lambda: _sdpa(SDPBackend.CUDNN_ATTENTION, q, k, v, causal=causal), note, computes
-    )
-
-
-def _flash2(workload: Workload) -> Contender:
-    causal, segments = workload.hides_keys, workload.segments
-    if not (workload.ragged or _needs_bottom_right(workload) or workload.window or segments):
-        return lambda q, k, v: Call(
-            lambda: _sdpa(SDPBackend.FLASH_ATTENTION, q, k, v, causal=causal)
-        )
-
-    # The op underneath takes offsets and a window, and aligns its mask bottom-right.
-    forward = torch.ops.aten._flash_attention_forward  # noqa: SLF001
-    lengths = (segments, segments) if segments else (workload.q_lens, workload.kv_lens)
-    window = {"window_size_left": workload.window - 1, "window_size_right": 0}
-    options = window if workload.window else {}
-    dropout, return_debug_mask = 0.0, False
-    note, computes = _without_sinks(workload)
-    if workload.page_size:
-        note = "read contiguous keys, not pages"
-    elif segments:
-        note = "ran the pieces as a ragged batch"
-
-    def prepare(q: Any, k: Any, v: Any) -> Call:
-        starts = [offsets(each, q) if workload.ragged or segments else None for each in lengths]
-        operands = [x.squeeze(0) for x in (q, k, v)] if segments else (q, k, v)
-        arguments = (*operands, *starts, *map(max, lengths), dropout, causal, return_debug_mask)
-        return Call(lambda: forward(*arguments, **options)[0].view(q.shape), note, computes)
-
-    return prepare
-
-
-def _flex_mask(workload: Workload, device: Any) -> Callable[..., Any]:
-    offset = workload.kv_lens[0] - workload.q_lens[0]
-    window, chunk, prefix = workload.window, workload.chunk, workload.prefix
-    ids = torch.from_numpy(workload.document_ids).to(device)
-    return {
-        "causal": lambda b, h, row, key: key <= row + offset,
-        "window": lambda b, h, row, key: (key <= row) & (row - key < window),
-        "chunked": lambda b, h, row, key: (key <= row) & (row // chunk == key // chunk),
-        "prefix": lambda b, h, row, key: (key <= row) | (key < prefix),
-        "documents": lambda b, h, row, key: (key <= row) & (ids[row] == ids[key]),
-    }[workload.mask]
-
-
-def _flex_score(workload: Workload, device: Any) -> Callable[..., Any] | None:
-    if cap := workload.softcap:
-        return lambda s, b, h, row, key: cap * torch.tanh(s / cap)
-    if workload.alibi:
-        slopes = torch.from_numpy(workload.slopes).to(device)
-        return lambda s, b, h, row, key: s + slopes[h] * (key - row)
-    return None
-
-
-def _flex(workload: Workload) -> Contender:
-    # Importing this brings in the whole of Dynamo, which takes seconds.
-    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-
-    # After a few shapes Dynamo would stop compiling, and the eager version would be timed.
-    torch.compiler.reset()
-    compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
-
-    @functools.cache
-    def options(device: Any) -> dict[str, Any]:
-        block_mask, lengths = None, (workload.q_lens[0], workload.kv_lens[0])
-        if workload.hides_keys:
-            mask = _flex_mask(workload, device)
-            block_mask = create_block_mask(mask, None, None, *lengths, device=device)
-        return {"block_mask": block_mask, "score_mod": _flex_score(workload, device)}
-
-    def prepare(q: Any, k: Any, v: Any) -> Call:
-        run = functools.partial(_head_major, compiled, q, k, v, **options(q.device))
-        return Call(run, *_without_sinks(workload))
-
-    return prepare
-
-
-def available(workload: Workload) -> dict[str, Callable[[Workload], Contender]]:
-    """Returns the peers that can run `workload`.
-
-    cuDNN's ragged call in PyTorch spends 60 ms on the host, and cannot be captured.
-    """
-    if workload.ragged:
-        return {"flash2": _flash2}
-    if workload.group == "variant":
-        flash2_can = workload.window or workload.segments
-        return {"flash2": _flash2, "flex": _flex} if flash2_can else {"flex": _flex}
-    if workload.dtype == FP8:
-        return {"cudnn": _cudnn}
-    if workload.kv_dtype == FP8 or workload.v_is_view_of_k:
-        return {}
-    if workload.depth_v != workload.depth:
-        return {"cudnn": _cudnn, "flex": _flex}
-    return {"cudnn": _cudnn, "flash2": _flash2, "flex": _flex}
+def available(workload: Workload) -> dict[str, Peer]:
+    modules = (peers_flash, peers_flashinfer, peers_pytorch)
+    return {name: peer for module in modules for name, peer in module.available(workload).items()}

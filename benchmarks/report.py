@@ -7,11 +7,19 @@ from collections.abc import Container
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-NAME_WIDTH = 20
+NAME_WIDTH = 22
 PLOT_COLUMNS = 24
 OURS = "fa-mlir"
 PAGED = "pages of "
-PEER_TITLES = {"cudnn": "cuDNN", "flash2": "FlashAttention-2", "flex": "FlexAttention"}
+PEER_TITLES = {
+    "flash3": "FlashAttention-3",
+    "flash4": "FlashAttention-4",
+    "flashinfer": "FlashInfer",
+    "cudnn": "cuDNN",
+    "flash2": "FlashAttention-2",
+    "efficient": "Efficient SDPA",
+    "flex": "FlexAttention",
+}
 
 
 class Outcome(TypedDict, total=False):
@@ -50,13 +58,13 @@ def speedup(
     return min(peers) / times[name] if peers and name in times else None
 
 
-def _cell(value: float | None, digits: int, width: int = 10) -> str:
+def _cell(value: float | None, digits: int, width: int = 11) -> str:
     return f"{'-' if value is None else f'{value:.{digits}f}':>{width}}"
 
 
 def format_header(results: Results) -> str:
     titles = [*results["peers"], OURS, "TFLOP/s", "TB/s", "of a read", "peer/ours"]
-    return f"{'median, us':<{NAME_WIDTH}}" + "".join(f"{title:>10}" for title in titles)
+    return f"{'median, us':<{NAME_WIDTH}}" + "".join(f"{title:>11}" for title in titles)
 
 
 def format_workload(name: str, outcomes: dict[str, Outcome], results: Results) -> str:
@@ -125,7 +133,8 @@ def plot(results: Results, path: Path) -> None:
 
     groups = results["groups"]
     contenders = [OURS, *results["peers"]]
-    colours = {OURS: "#d55e00", "cudnn": "#0072b2", "flash2": "#56b4e9", "flex": "#999999"}
+    palette = "#d55e00 #009e73 #8fd3b6 #cc79a7 #0072b2 #56b4e9 #444444 #999999"
+    colours = dict(zip((OURS, *PEER_TITLES), palette.split(), strict=True))
     widths = [len(workloads) + 2 for workloads in groups.values()]
     lines: list[list[int]] = [[]]
     for width in widths:

@@ -1,7 +1,8 @@
-"""Times fa-mlir beside cuDNN, FlashAttention-2 and FlexAttention on the first GPU.
+"""Times fa-mlir beside its peers on the first GPU.
 
 Each contender is captured in a CUDA graph over input sets that together exceed the caches, checked
-against float64, and then replayed in turn with the others. On AMD's GPUs there is no cuDNN.
+against float64, and then replayed in turn with the others. FlashAttention-3 and -4 and FlashInfer
+take part if they are installed; the other peers come with PyTorch.
 """
 
 import argparse
@@ -19,8 +20,8 @@ from contender import Contender
 from ours import Variant
 from workloads import Workload
 
-SELECTION_HELP = """groups (prefill, decode, extend, ragged, variant, fp8, latent, mixed), depths of
-prefill, or globs such as 'd128-*-causal'"""
+SELECTION_HELP = """groups (prefill, decode, extend, ragged, variant, fp8, latent, mixed, serving,
+vision, types, tensor, sparse), depths of prefill, or globs such as 'd128-*-causal'"""
 EXTRAS_HELP = """extra contenders, as JSON: {"<group, depth or glob>": [contender]}, where each is
 a schedule or an object with any of "schedule", "splits" and "page_size" """
 
@@ -30,7 +31,9 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("workloads", nargs="*", default=["*"], help=SELECTION_HELP)
     peers = list(report.PEER_TITLES)
-    add("--peers", nargs="*", choices=peers, default=peers, help="all by default")
+    add(
+        "--peers", nargs="*", choices=peers, default=peers, help="by default all that are installed"
+    )
     add("--schedule", action="append", default=[], help="an extra contender in every workload")
     add("--splits", type=int, action="append", default=[], help="the same, with forced splits")
     add("--random", type=int, nargs=2, metavar=("COUNT", "SEED"), help="draw the shapes instead")
@@ -96,8 +99,12 @@ def main() -> int:
         import peers
         import timing
 
-        arguments.peers = [name for name in arguments.peers if name in peers.INSTALLED]
+        installed = peers.find_installed()
+        for name in set(arguments.peers) - installed.keys():
+            print(f"note: {report.PEER_TITLES[name]} is not installed, and is left out")
+        arguments.peers = [name for name in arguments.peers if name in installed]
         machine = timing.describe_machine() | {"target": target}
+        machine |= {name: version for name, version in installed.items() if version}
         arguments.output.mkdir(parents=True, exist_ok=True)
         results = report.Results(
             machine=machine, rounds=arguments.rounds, peers=arguments.peers, groups={}

@@ -59,13 +59,25 @@ def _count_repeats(workload: Workload, sets: int) -> int:
     return math.ceil(GRAPH_SECONDS / (sets * seconds))
 
 
+def _is_slow(call: Callable[[], Any]) -> bool:
+    """Returns whether one warm call takes as long as a whole graph should."""
+    call()
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    call()
+    stop.record()
+    stop.synchronize()
+    return bool(start.elapsed_time(stop) > 1e3 * GRAPH_SECONDS)
+
+
 def _make_checker(inputs: Sequence[Any], workload: Workload) -> testing.Checker:
     q = inputs[0]
     options = workload.options(functools.partial(upload, q))
     rows = testing.sample_rows(q.shape[-3], CHECKED_ROWS)
+    if workload.ragged_keys:
+        options["kv_offsets"] = offsets(workload.kv_lens, q)
     if workload.ragged:
         options["q_offsets"] = offsets(workload.q_lens, q)
-        options["kv_offsets"] = offsets(workload.kv_lens, q)
         # A random sample would miss the short sequences, so add each one's last row.
         rows = sorted({*rows, *(end - 1 for end in itertools.accumulate(workload.q_lens))})
     return testing.Checker(*as_stored(workload, *inputs), rows=rows, **options)
@@ -136,7 +148,7 @@ def race(
     # The default stream cannot be captured.
     with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
         sets = _make_inputs(workload, head_major)
-        repeats = _count_repeats(workload, len(sets))
+        repeats = dict.fromkeys(contenders, _count_repeats(workload, len(sets)))
         checkers = functools.cache(functools.partial(_make_checker, sets[-1]))
 
         outcomes: dict[str, Outcome] = {name: {} for name in contenders}
@@ -146,7 +158,9 @@ def race(
             try:
                 prepare = build()
                 calls[name] = [prepare(*inputs) for inputs in sets]
-                graph, out = _capture([call.run for call in calls[name]] * repeats)
+                if _is_slow(calls[name][0].run):
+                    repeats[name] = 1
+                graph, out = _capture([call.run for call in calls[name]] * repeats[name])
                 last = calls[name][-1]
                 accuracy = checkers(last.computes or workload).measure(out)
             except Exception as error:  # Dynamo and the peers raise every kind.
@@ -161,7 +175,7 @@ def race(
                 outcomes[name]["failure"] = f"wrong result: {accuracy}"
 
         for name, milliseconds in _time(graphs, rounds).items():
-            samples = [1e3 * time / (len(sets) * repeats) for time in milliseconds]
+            samples = [1e3 * time / (len(sets) * repeats[name]) for time in milliseconds]
             median = statistics.median(samples)
             outcomes[name]["microseconds"] = round(median, 2)
             outcomes[name]["range"] = [round(min(samples), 2), round(max(samples), 2)]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import functools
 import json
 import math
 import random
@@ -9,13 +10,21 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from fa_mlir import masks
 
 FP8 = "e4m3"
 # NumPy's and PyTorch's name for each type, and its bytes.
-TYPES = {"bf16": ("bfloat16", 2), "f16": ("float16", 2), FP8: ("float8_e4m3fn", 1)}
+TYPES = {
+    "f32": ("float32", 4),
+    "bf16": ("bfloat16", 2),
+    "f16": ("float16", 2),
+    FP8: ("float8_e4m3fn", 1),
+}
+# The shapes that the schedules were chosen on, and calls as users make them.
+TUNED, FIELD = (Path(__file__).with_name(name) for name in ("workloads.json", "field.json"))
 # Brings seven standard deviations to the largest FP8 number.
 FP8_SCALE, FP8_LARGEST = 1 / 64, 448
 
@@ -32,19 +41,32 @@ class Workload:
     depth_v: int
     dtype: str
     kv_dtype: str
+    ragged: bool
+    """Whether Q is. The keys are wherever Q is, or where their lengths differ."""
     mask: str
-    """Any but "none" is causal, and narrowed or widened by one of the next four."""
+    """Any but "none", "neighbourhood" and "blocks" is causal, narrowed or widened by the next."""
     window: int = 0
     """The keys that a query sees, its own included."""
     chunk: int = 0
     prefix: int = 0
     documents: tuple[int, ...] = ()
+    width: int = 0
+    """Of the image in which a query sees the square that reaches `radius` each way."""
+    radius: int = 0
+    block: int = 0
+    """The side of the blocks of scores, of which a head keeps the diagonal and `density` more."""
+    density: float = 0
+    as_tensor: str | None = None
+    """Whether a causal mask is passed as "bool", or as a "float" bias of 0 and the lowest bf16."""
+    bias: tuple[int, ...] = ()
+    """The batch and the heads of a bf16 bias."""
     softcap: float | None = None
     alibi: bool = False
     sinks: bool = False
     v_is_view_of_k: bool = False
     page_size: int | None = None
-    """If our kernel reads a paged cache. The peers always read contiguous keys."""
+    capacity: int = 0
+    """The tokens that the page table has room for, if more than the longest sequence's."""
 
     @property
     def hides_keys(self) -> bool:
@@ -52,12 +74,12 @@ class Workload:
         return self.mask != "none" and (self.mask != "causal" or max(self.q_lens) > 1)
 
     @property
-    def ragged(self) -> bool:
-        return len(set(zip(self.q_lens, self.kv_lens, strict=True))) > 1
+    def ragged_keys(self) -> bool:
+        return self.ragged or len(set(self.kv_lens)) > 1
 
     @property
     def memory_bound(self) -> bool:
-        return self.group in ("decode", "extend", "mixed") or max(self.q_lens) == 1
+        return self.group in ("decode", "extend", "mixed", "serving") or max(self.q_lens) == 1
 
     @property
     def types(self) -> tuple[str, str, str]:
@@ -74,12 +96,12 @@ class Workload:
     def shapes(self) -> list[tuple[int, ...]]:
         """Those of Q, K and V, dense or ragged."""
 
-        def shape(lengths: tuple[int, ...], heads: int, depth: int) -> tuple[int, ...]:
-            rows = (sum(lengths),) if self.ragged else (len(lengths), lengths[0])
-            return (*rows, heads, depth)
+        def rows(lengths: tuple[int, ...], ragged: bool) -> tuple[int, ...]:
+            return (sum(lengths),) if ragged else (len(lengths), lengths[0])
 
-        keys = (shape(self.kv_lens, self.kv_heads, depth) for depth in (self.depth, self.depth_v))
-        return [shape(self.q_lens, self.heads, self.depth), *keys]
+        keys = (*rows(self.kv_lens, self.ragged_keys), self.kv_heads)
+        queries = (*rows(self.q_lens, self.ragged), self.heads)
+        return [(*queries, self.depth), (*keys, self.depth), (*keys, self.depth_v)]
 
     @property
     def segments(self) -> tuple[int, ...]:
@@ -97,6 +119,27 @@ class Workload:
     def slopes(self) -> Any:
         return np.exp2(-8 * np.arange(1, self.heads + 1, dtype=np.float32) / self.heads)
 
+    @functools.cached_property
+    def kept_blocks(self) -> Any:
+        count = self.kv_lens[0] // self.block
+        chances = np.random.default_rng(0).random((self.heads, count, count))
+        return (chances < self.density) | np.eye(count, dtype=bool)
+
+    @functools.cached_property
+    def tensor(self) -> Any:
+        """The bias or the dense mask, or None."""
+        lengths = self.q_lens[0], self.kv_lens[0]
+        if self.bias:
+            bias = np.random.default_rng(0).standard_normal((*self.bias, *lengths), np.float32)
+            return bias.astype(ml_dtypes.bfloat16)
+        if not self.as_tensor:
+            return None
+        visible = np.tri(*lengths, dtype=bool)[None, None]
+        if self.as_tensor == "bool":
+            return visible
+        lowest = ml_dtypes.finfo(ml_dtypes.bfloat16).min
+        return np.where(visible, np.zeros_like(lowest), lowest)
+
     @property
     def flops(self) -> int:
         """Of the two products, over the visible pairs only."""
@@ -111,6 +154,11 @@ class Workload:
     def _count_pairs(self, q_len: int, kv_len: int) -> int:
         if self.mask == "none":
             return q_len * kv_len
+        if self.mask == "blocks":
+            return int(self.kept_blocks.sum()) * self.block**2 // self.heads
+        if self.mask == "neighbourhood":
+            near = (np.arange(side) for side in (self.width, q_len // self.width))
+            return math.prod(int((abs(x[:, None] - x) <= self.radius).sum()) for x in near)
         if self.segments:
             return sum(length * (length + 1) // 2 for length in self.segments)
         causal = np.arange(kv_len - q_len, kv_len) + 1
@@ -119,6 +167,8 @@ class Workload:
     def options(self, upload: Callable[[Any], Any]) -> dict[str, Any]:
         """Returns the arguments of attention, with each array passed through `upload`."""
         options: dict[str, Any] = {"mask": self._make_mask(upload), "softcap": self.softcap}
+        if self.bias or self.as_tensor == "float":
+            options["bias"] = upload(self.tensor)
         if self.alibi:
             options["alibi_slopes"] = upload(self.slopes)
         if self.sinks:
@@ -128,8 +178,22 @@ class Workload:
                 options[f"{name}_scale"] = upload(np.full(shape[-2], FP8_SCALE, np.float32))
         return options
 
+    def mask_function(self, upload: Callable[[Any], Any]) -> Callable[..., Any]:
+        """Returns a mask that has no name, as fa-mlir and FlexAttention both take it."""
+        width, radius, block = self.width, self.radius, self.block
+        if self.mask == "neighbourhood":
+            return lambda b, h, i, j: (
+                (abs(i // width - j // width) <= radius) & (abs(i % width - j % width) <= radius)
+            )
+        kept = upload(self.kept_blocks)
+        return lambda b, h, i, j: kept[h, i // block, j // block]
+
     def _make_mask(self, upload: Callable[[Any], Any]) -> masks.Mask | None:
+        if self.as_tensor:
+            return masks.dense(upload(self.tensor)) if self.as_tensor == "bool" else None
         match self.mask:
+            case "neighbourhood" | "blocks":
+                return masks.function(self.mask_function(upload))
             case "causal":
                 return masks.causal()
             case "window":
@@ -155,8 +219,10 @@ def _parse(row: dict[str, Any]) -> Workload:
 
     fields = {"depth_v": row["depth"], "kv_dtype": row["dtype"]} | row
     fields |= {"q_lens": lengths(fields.pop("q_len")), "kv_lens": lengths(fields.pop("kv_len"))}
-    fields["documents"] = tuple(row.get("documents", ()))
+    fields |= {name: tuple(row.get(name, ())) for name in ("documents", "bias")}
+    fields["ragged"] = isinstance(row["q_len"], list)
     del fields["batch"]
+    fields.pop("mask_expression", None)  # It is for the reader.
     return Workload(**fields)
 
 
@@ -182,9 +248,9 @@ def draw(count: int, seed: int) -> list[Workload]:
     return [draw_one(index % 4) for index in range(count)]
 
 
-def load(patterns: Sequence[str]) -> list[Workload]:
+def load(patterns: Sequence[str], files: Sequence[Path] = (TUNED, FIELD)) -> list[Workload]:
     """Returns the workloads that match any of `patterns`, each of which must match one."""
-    known = list(map(_parse, json.loads(Path(__file__).with_suffix(".json").read_text())))
+    known = [_parse(row) for file in files for row in json.loads(file.read_text())]
     for pattern in patterns:
         if not any(workload.matches(pattern) for workload in known):
             names = ", ".join(workload.name for workload in known)

@@ -19,7 +19,7 @@ def list_signatures(target):
     """Returns each as a test's parameter, named after the first workload that needs it."""
     names = {}
     with mock.patch.object(ours, "target", return_value=target):
-        for workload in workloads.load(["*"]):
+        for workload in workloads.load(["*"], [workloads.TUNED]):
             for name, variant in ours.variants(workload, []).items():
                 timed = workload.unquantised if variant.unquantised else workload
                 names.setdefault(ours._signature(timed, variant), f"{workload.name}, {name}")
