@@ -301,16 +301,104 @@ Interval MaskAnalysis::buildVisible(IRBuilder &b, const Place &place,
 
 bool MaskAnalysis::isClosedForm() const { return condition.isClosedForm; }
 
+SmallVector<const Condition *> MaskAnalysis::getMoving() const {
+  auto moves = [&](auto &self, const Condition &each) -> bool {
+    return dependsOn(each.term, getOther()) ||
+           dependsOn(each.limit, getOther()) ||
+           llvm::any_of(each.parts, [&](const Condition &part) {
+             return self(self, part);
+           });
+  };
+  SmallVector<const Condition *> moving, left = {&condition};
+  while (!left.empty()) {
+    const Condition *next = left.pop_back_val();
+    if (next->kind == Condition::All)
+      llvm::append_range(left, llvm::make_pointer_range(next->parts));
+    else if (moves(moves, *next))
+      moving.push_back(next);
+  }
+  return moving;
+}
+
+std::optional<int> MaskAnalysis::getSlope(Value value,
+                                          unsigned argument) const {
+  if (!dependsOn(value, argument))
+    return 0;
+  int slope = 1;
+  while (!isa<BlockArgument>(value) && !value.getDefiningOp<IndexOp>()) {
+    Operation *op = value.getDefiningOp();
+    bool isRight = !dependsOn(op->getOperand(0), argument);
+    if (!isa<ExtSIOp>(op) && (!isa<AddIOp, SubIOp>(op) ||
+                              dependsOn(op->getOperand(!isRight), argument)))
+      return std::nullopt;
+    slope = isa<SubIOp>(op) && isRight ? -slope : slope;
+    value = op->getOperand(isRight);
+  }
+  return slope;
+}
+
+/// Returns whether `bound` is on the difference of the two positions.
+bool MaskAnalysis::isDiagonal(const Condition &bound) const {
+  if (bound.kind != Condition::Bound)
+    return false;
+  Value term = bound.term;
+  auto distance = term.getDefiningOp<math::AbsIOp>();
+  if (distance)
+    term = distance.getOperand();
+  std::optional<int> own = getSlope(term, axis),
+                     inTerm = getSlope(term, getOther()),
+                     inLimit = getSlope(bound.limit, getOther());
+  return own && inTerm && inLimit && *own + *inTerm == *inLimit &&
+         (!distance || *inLimit == 0);
+}
+
+/// Returns whether `bound` compares the two positions as they are, or the
+/// chunks that they are in, and so holds where they are equal.
+static bool holdsOnDiagonal(const Condition &bound) {
+  if (bound.kind != Condition::Bound || bound.margin != 0)
+    return false;
+  Value term = bound.term, limit = bound.limit;
+  auto own = term.getDefiningOp<FloorDivSIOp>(),
+       other = limit.getDefiningOp<FloorDivSIOp>();
+  if (own && other &&
+      (own.getRhs() == other.getRhs() ||
+       (getConstant(own.getRhs()) &&
+        getConstant(own.getRhs()) == getConstant(other.getRhs())))) {
+    term = own.getLhs();
+    limit = other.getLhs();
+  }
+  return isa<BlockArgument>(term) && isa<BlockArgument>(limit);
+}
+
+/// A band moves by one position at a time, and runs that each hold their own
+/// position touch. Bounds that do not move cut one run out of either.
+bool MaskAnalysis::showsOneRun() const {
+  auto moving = getMoving();
+  return isClosedForm() && !dependsOnHead() &&
+         (llvm::all_of(
+              moving,
+              [&](const Condition *each) { return isDiagonal(*each); }) ||
+          llvm::all_of(llvm::make_pointee_range(moving), holdsOnDiagonal));
+}
+
+Int MaskAnalysis::buildHasWidth(IRBuilder &b, const Place &place) const {
+  Interval range = {Int::constant(b, -kWraps, 64),
+                    Int::constant(b, kWraps, 64)};
+  MaskSolver solver(b, *this, place, Possibly);
+  for (const Condition *bound : getMoving())
+    range = solver.narrow(*bound, range);
+  return range.first <= range.last;
+}
+
 bool MaskAnalysis::movesWithOther(const Condition &condition,
                                   bool onlyFirst) const {
   if (condition.kind != Condition::Bound)
     return llvm::any_of(condition.parts, [&](const Condition &part) {
       return movesWithOther(part, onlyFirst);
     });
-  Axis other = axis == Keys ? Queries : Keys;
   return (condition.hidesFirst || !onlyFirst) &&
-         (dependsOn(condition.term, other) ||
-          dependsOn(condition.limit, other));
+         (dependsOn(condition.term, getOther()) ||
+          dependsOn(condition.limit, getOther()));
 }
 
 bool MaskAnalysis::isTriangular() const {

@@ -165,7 +165,13 @@ Result<Reference> Reference::compute(Description &description,
   Batch batch(entry, tensors);
   const Tensor *q = batch.find("q"), *k = batch.find("k"), *v = batch.find("v");
   int64_t heads = q->getHeads(), length = q->getLength();
-  auto roundWeight = [&](double x) { return roundTo(q->getType(), x); };
+  // In FP8 a weight keeps its exponent, so that none is lost.
+  auto roundWeight = [&](double x) {
+    int exponent = 0;
+    if (q->getType() == ElementType::F8E4M3)
+      x = std::frexp(x, &exponent);
+    return std::ldexp(roundTo(q->getType(), x), exponent);
+  };
   Reference reference;
   int64_t taken = std::min(batch.size() * heads, sample.heads);
   for (int64_t number = 0; number < taken; ++number) {

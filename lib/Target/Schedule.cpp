@@ -183,6 +183,8 @@ SharedBytes fa::countSharedBytes(const Target &target, ScheduleAttr schedule,
   int64_t rest = hasEngine ? schedule.getQueryStages() *
                                  getSlot(queries, depths.keys, problem.input)
                            : 0;
+  if (problem.widensQueries)
+    rest += getSlot(queries, depths.keys, problem.cache);
   rest += (getValueStages(target, schedule) - schedule.getStages()) *
           getSlot(keys, depths.values, problem.cache);
   if (target.getRoles(schedule, problem).has(Role::Conversions))
@@ -195,7 +197,7 @@ SharedBytes fa::countSharedBytes(const Target &target, ScheduleAttr schedule,
     rest += getBuffer(queries, schedule.getStaging(), problem.output);
 
   // Groups read each other's O from tensor memory, if it is there, and exchange
-  // only an LSE and a factor.
+  // only a maximum and a sum.
   bool inTensorMemory = target.getTensorMemory();
   int64_t rows = schedule.getStackedRows(), merges = 0,
           amongGroups = std::min(schedule.getSlices(), schedule.getGroups());
@@ -208,7 +210,7 @@ SharedBytes fa::countSharedBytes(const Target &target, ScheduleAttr schedule,
   if (schedule.getSlices() > amongGroups)
     merges += getMerge(rows / amongGroups, /*movesO=*/true);
   if (schedule.getReduce() == Reduction::Cluster)
-    merges += queries * (depths.values + 1) * getBytes(f32);
+    merges += queries * (depths.values + 2) * getBytes(f32);
 
   // The barriers of the handovers, and of the channels too.
   constexpr int64_t kHandoverBytes = 256, kAllBarrierBytes = 2048;
@@ -319,6 +321,10 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError() << "schedule has rescale_threshold = "
                        << schedule.getRescaleThreshold()
                        << ", but FP8 products allow at most 8";
+  if (isFp8(problem.input) && resources.sumsFp8Roughly && !schedule.getFlush())
+    return emitError() << target.getName()
+                       << " sums FP8 products with too few bits for a long "
+                          "row, so a schedule for them needs flush = true";
   if (failed(verifySplits(target, schedule, problem, emitError)) ||
       failed(target.verify(schedule, problem, emitError)))
     return failure();

@@ -68,7 +68,7 @@ Result<Problem> Subject::getProblem() {
   if (!target || failed(checkRegions(op)))
     return takeDiagnostics();
   expandScores(op);
-  Problem problem = fa::getProblem(op, MaskAnalysis(op.getMask()));
+  Problem problem = fa::getProblem(*target, op, MaskAnalysis(op.getMask()));
   if (std::optional<std::string> why = target->whyNotTiled(problem))
     return runtime::Error{runtime::Error::Kind::Unsupported,
                           *why + ", so there is nothing to tune"};

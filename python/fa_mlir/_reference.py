@@ -174,13 +174,15 @@ class Problem:
         if "mask" in self._options:
             visible = self._upload(self._evaluator.visible(self._options["mask"], grid))
             scores = xp.where(visible, scores, -math.inf)
+            # A page that the mask hides may have been given away, and hold NaN.
+            v = xp.where((scores != -math.inf).any(-2).any(1)[:, None, :, None], v, 0)
         peak = xp.amax(scores, -1)[..., None]
         sink = self._per_head("sinks", grid.h, -math.inf, real)
         shift = xp.where(peak == -math.inf, 0, peak)
         weights = xp.exp(scores - shift)
         total = weights.sum(-1)[..., None]
         if not exact:
-            weights = cast(cast(weights, self._input_type), real)
+            weights = self._round(weights)
         # The sink joins last, so that a large one does not round the weights to zero.
         top = xp.maximum(peak, sink)
         top = xp.where(top == -math.inf, 0, top)
@@ -188,6 +190,13 @@ class Problem:
         total = total * share + xp.exp(sink - top)
         out = xp.where(total == 0, 0, weights @ v * share / total)
         return out, (top + xp.log(total))[..., 0]
+
+    def _round(self, weights: Array) -> Array:
+        """Rounds to the type of Q. In FP8 a weight keeps its exponent, so that none is lost."""
+        if self._input_type.itemsize > 1:
+            return cast(cast(weights, self._input_type), weights.dtype)
+        fractions, exponents = self._xp.frexp(weights)
+        return self._xp.ldexp(cast(cast(fractions, self._input_type), weights.dtype), exponents)
 
     def _modify(self, scores: Array, grid: Grid) -> Array:
         options, evaluator = self._options, self._evaluator

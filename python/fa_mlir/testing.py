@@ -4,9 +4,10 @@ The reference uses neither the compiler nor the tracer. NumPy arrays are checked
 PyTorch tensors with PyTorch on their own device, which makes long sequences affordable.
 
 The yardstick is the reference's computation in float32, with `exp(s - max)` rounded to the type
-of Q and the output to the output type. A kernel may have twice its RMS error and four times its
-worst error. As the yardstick can happen to be exact, a quarter of the epsilon of Q's type (RMS)
-and a half (worst), relative to the output's size, always pass.
+of Q and the output to the output type. In FP8 that rounding keeps the exponent, so that no weight
+is lost. A kernel may have twice the yardstick's RMS error and four times its worst error. As the
+yardstick can happen to be exact, a quarter of the epsilon of Q's type (RMS) and a half (worst),
+relative to the output's size, always pass.
 """
 
 import dataclasses

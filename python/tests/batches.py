@@ -8,6 +8,7 @@ import numpy as np
 
 from devices import F16, F32, FP8, normal
 from fa_mlir import testing
+from fa_mlir._grids import Evaluator, Grid
 
 QUERY_FORMS = ("dense", "padded", "ragged")
 KEY_FORMS = ("dense", "padded", "left-padded", "ragged", "paged")
@@ -103,6 +104,25 @@ def store(batch, q_form, kv_form, *, fill=math.nan, index=np.int32, page_size=16
     )
     indices = {name: np.array(values, index) for name, values in (q_indices | kv_indices).items()}
     return Stored(operands, indices, rows)
+
+
+def give_away_hidden_pages(stored, mask, align="bottom_right"):
+    """Fills the pages that `mask` hides from all queries of their sequence with NaN.
+
+    Returns how many there are.
+    """
+    (q, k, v), indices, count = stored.operands, stored.indices, 0
+    for b, (rows, kv_len) in enumerate(zip(stored.rows, indices["kv_lengths"], strict=True)):
+        q_len, heads, _ = q[rows].shape
+        h, row, j = np.indices((heads, q_len, kv_len), np.int32, sparse=True)
+        i = row + int(kv_len - q_len) * (align == "bottom_right")
+        offset = int(indices["q_offsets"][b]) if "q_offsets" in indices else 0
+        grid = Grid(np.full((1,) * 4, b, np.int32), h, row, i, j, q_len, int(kv_len), offset, 0)
+        visible = np.broadcast_to(Evaluator().visible(mask, grid), (1, heads, q_len, kv_len))
+        pages = indices["page_table"][b][np.arange(kv_len) // k.shape[1]]
+        hidden = np.setdiff1d(pages, pages[visible.any((0, 1, 2))])
+        k[hidden], v[hidden], count = math.nan, math.nan, count + len(hidden)
+    return count
 
 
 def uneven(q_form, kv_form, **options):

@@ -52,6 +52,7 @@ def cooperative(**fields):
 NAIVE = schedule(queries=4, keys=64, groups=4, naive=True)
 TILED = {
     HOPPER: schedule(queries=128, keys=64, groups=2),
+    (HOPPER, FP8): schedule(queries=128, keys=64, groups=2, overlap=False, flush=True),
     BLACKWELL: schedule(queries=128, keys=64, groups=1, score_stages=2, correction=True),
     MI300: lockstep(queries=128, keys=32, groups=1),
     MI355: lockstep(queries=128, keys=64, groups=1),
@@ -116,6 +117,13 @@ def ramp(q_len, kv_len, depth=64, dtype=F16):
     return q, k, v
 
 
+def faint_tail(q_len, kv_len, peak=11, place=0):
+    """Returns FP8 inputs whose key `place` scores `peak` at a scale of 1, and all others 0."""
+    q, k = (np.zeros((1, length, 1, 128), FP8) for length in (q_len, kv_len))
+    q[..., 0], k[:, place, :, 0] = 1, peak
+    return q, k, np.ones_like(k)
+
+
 def _owner(array):
     return array if array.base is None else _owner(array.base)
 
@@ -158,29 +166,37 @@ class Device:
         """Returns whether the device has the matrices that the text of a schedule asks for."""
         return True
 
-    def run(self, q, k, v, *, out_dtype=None, plan=None, **options):
+    def run(self, q, k, v, *, out_dtype=None, plan=None, with_lse=True, **options):
         """Returns O and LSE, after checking the plan that ran and the memory around them.
 
         `plan` is a name, or a tuple of the names that may run; by default the fast ones.
         """
         out_dtype = out_dtype or (BF16 if q.dtype == FP8 else q.dtype)
         framed = _Framed((*q.shape[:-1], v.shape[-1]), out_dtype)
-        ran = self.launch(q, k, v, framed.out, framed.lse, **options)
+        ran = self.launch(q, k, v, framed.out, framed.lse if with_lse else None, **options)
         expected = (plan,) if isinstance(plan, str) else plan or self.plans
         if "cluster" in expected and self.target in LOCKSTEP:
             expected = (*expected, "workspace")
         assert ran in expected
-        return framed.results()
+        out, lse = framed.results()
+        return out, lse if with_lse else None
 
     def check(self, q, k, v, **options):
         """Like `run`, and holds the results to the accuracy rule."""
         out, lse = self.run(q, k, v, **options)
-        meaning = _select(options, Options.__annotations__)
-        testing.assert_accurate(out, q, k, v, lse=lse, **meaning)
+        checker = testing.Checker(q, k, v, **_select(options, Options.__annotations__))
+        accuracies = [checker.measure(out, lse)]
+        # Hopper multiplies in FP8 only if no LSE is asked for.
+        if q.dtype == FP8 and self.target == HOPPER and lse is not None:
+            out, _ = self.run(q, k, v, **options | {"with_lse": False})
+            accuracies.append(checker.measure(out))
+        for accuracy in accuracies:
+            assert accuracy.ok, f"outside the accuracy rule: {accuracy}"
         return out, lse
 
     def launch(self, q, k, v, out, lse, *, seed=0, max_sms=None, check=None, **options):
         """Runs into `out` and `lse` with a workspace full of NaN, and returns the plan's name."""
+        input_type = q.dtype.type
         with self.writing(out, lse) as (out, lse):
             q, k, v = self.upload_views(q, k, v)
             for name, value in _select(options, OPERANDS).items():
@@ -188,10 +204,11 @@ class Device:
             indices = {name: self.upload(options.pop(name)) for name in _select(options, INDICES)}
             options = {"schedule": self.schedule} | options | self.options(seed) | indices
             if isinstance(options["schedule"], dict):
-                options["schedule"] = options["schedule"][self.target]
+                each = options["schedule"]
+                options["schedule"] = each.get((self.target, input_type), each[self.target])
             # As with `attention`, only the plan that runs is compiled.
             with mock.patch.object(fa_mlir.Kernel, "_prepare_all_plans"):
-                kernel = fa_mlir.compile(q, k, v, out=out, return_lse=True, **options)
+                kernel = fa_mlir.compile(q, k, v, out=out, return_lse=lse is not None, **options)
             call = {"out": out, "lse_out": lse, "max_sms": max_sms, **indices}
             workspace = self.scratch(kernel.workspace_size(q, k, v, **call))
             kernel(q, k, v, workspace=workspace, check=check, **call)
@@ -301,10 +318,11 @@ class Hardware(Device):
     @contextlib.contextmanager
     def writing(self, *arrays):
         """Yields the arrays on the GPU, and then copies back all the memory that they view."""
-        memories, tensors = zip(*map(self._mirror, arrays), strict=True)
-        yield tensors
-        for array, memory in zip(arrays, memories, strict=True):
-            _owner(array).reshape(-1).view(np.uint8)[:] = memory.cpu().numpy()
+        mirrors = [(None, None) if array is None else self._mirror(array) for array in arrays]
+        yield [tensor for _, tensor in mirrors]
+        for array, (memory, _) in zip(arrays, mirrors, strict=True):
+            if array is not None:
+                _owner(array).reshape(-1).view(np.uint8)[:] = memory.cpu().numpy()
 
     def _mirror(self, array, memory=None):
         """Returns a copy of all the memory that `array` views, and the same view of that."""

@@ -9,15 +9,19 @@ import re
 import warnings
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 
 import devices
 import fa_mlir
-from batches import KEY_FORMS, QUERY_FORMS, quantise, sequences, store
+from batches import KEY_FORMS, QUERY_FORMS, give_away_hidden_pages, quantise, sequences, store
 from draws import Draw
 from fa_mlir import testing
 
 PLANS = (*devices.FAST_PLANS, "naive", "linalg", "empty")
+_HARD = ("", "", "peaked", "outliers", "rising", "huge inputs", "huge scale", "lowest bias")
+# FP8 has too few bits for the scores of the others.
+_HARD_FOR_FP8 = ("", "", "", "huge scale", "lowest bias", "faint tail")
 
 # The values that a field may change to. Those that trade accuracy for speed stay as proposed.
 _COUNTS = {
@@ -60,6 +64,37 @@ def _harden(kind, q, k, v):
     elif kind == "rising":
         q[..., 0] = math.sqrt(q.shape[-1])
         k[..., 0] = np.linspace(0, 40, len(k))[:, None]
+    elif kind in ("huge inputs", "huge scale"):
+        # Such products are exact, so many keys tie and no rounding picks among them.
+        for x in (q, k):
+            x[:] = np.sign(x) * (abs(x) > 1) * (7088 if kind == "huge inputs" else 1)
+    elif kind == "faint tail":
+        q[..., 1:], q[..., 0], k[..., 0] = q[..., 1:] / 8, math.sqrt(q.shape[-1]), 0
+        v += 2
+        k[:1, :, 0], v[:1] = 14, 0
+
+
+def _fit_variant(kind, variant, seed):
+    """Returns the options that make scores hard, and those of `variant` that leave them so."""
+    kept = {name: variant[name] for name in variant.keys() & {"mask", "align", "sinks"}}
+    return {
+        "huge inputs": kept,
+        "huge scale": kept | {"scale": (1e9, 3e4, -7e6)[seed % 3]},
+        "lowest bias": kept | {"bias": np.full(1, np.finfo(np.float32).min)},
+        "faint tail": {},
+    }.get(kind, variant)
+
+
+def _allow_for_the_threshold(accuracy, expected, dtype):
+    """Adds the rounding of one row's largest weight to the limit of the RMS error.
+
+    That weight is 1 in the yardstick, and so exact. Under a rescale threshold it is any number, and
+    rounding it moves its whole row by up to half an epsilon. Over many rows that averages out
+    within the limit; over a few it need not. It is independent of the other errors.
+    """
+    squares = (expected**2).mean(-1)
+    worst = float(ml_dtypes.finfo(dtype).eps) / 2 * math.sqrt(squares.max() / squares.size)
+    return dataclasses.replace(accuracy, rms_limit=math.hypot(accuracy.rms_limit, worst))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +113,7 @@ class Case:
     hardness: str
     splits: int | None
     max_sms: int | None
+    with_lse: bool = True
     without: tuple = ()
     """The options of the seed's variant that are left out."""
     schedule: str | None = None
@@ -108,11 +144,14 @@ class Case:
             depth=one_of(64, 64, 128, 128, 32, 80, 256, *(() if in_fp8 else (24, 136))),
             dtype=one_of("bfloat16", "float16"),
             in_fp8=in_fp8,
-            # FP8 has too few bits for such scores.
-            hardness="" if in_fp8 else one_of("", "peaked", "outliers", "rising"),
+            hardness=one_of(*(_HARD_FOR_FP8 if in_fp8 else _HARD)),
             splits=one_of(None, None, None, 2, 3, 7),
             max_sms=one_of(None, 2),
+            with_lse=draw.chance(0.4 if in_fp8 == "qkv" else 0.9),
         )
+        if case.hardness == "faint tail":
+            q_lens = (min(case.q_lens[0], 40),)
+            case = dataclasses.replace(case, q_lens=q_lens, kv_lens=(16384,), kv_heads=1)
         if device.target == "cpu" or draw.chance(0.15):
             return case
         return case._with_random_schedule(draw, device)
@@ -121,18 +160,13 @@ class Case:
         operands, options = self._arguments(device.upload)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of spills, and of the naive kernel.
-            out, lse = device.run(
-                *operands, **options, plan=PLANS, seed=self.seed, max_sms=self.max_sms
-            )
+            launch = {"seed": self.seed, "max_sms": self.max_sms, "with_lse": self.with_lse}
+            out, lse = device.run(*operands, **options, **launch, plan=PLANS)
         del options["schedule"], options["splits"]
         accuracy = testing.Checker(*operands, **options).measure(out, lse)
-        # Under a rescale threshold a row's largest weight is rounded, where the yardstick's is
-        # exact. That is one error for a whole peaked row, so few rows do not average it out.
         if sum(self.q_lens) * self.group * self.kv_heads < 16:
-            accuracy = dataclasses.replace(accuracy, rms_limit=2 * accuracy.rms_limit)
-        # Tensor cores sum FP8 products with few bits, which docs/performance.md measures.
-        if "q" in self.in_fp8:
-            accuracy = dataclasses.replace(accuracy, lse=accuracy.lse / 1.5)
+            expected, _ = testing.reference(*operands, **options)
+            accuracy = _allow_for_the_threshold(accuracy, expected, operands[0].dtype)
         assert accuracy.ok, f"outside the accuracy rule: {accuracy}"
 
     def shrink(self, fails):
@@ -151,8 +185,11 @@ class Case:
         stored = store(batch, self.q_form, self.kv_form, page_size=self.page_size)
         operands, scales = quantise(self.in_fp8, *stored.operands)
         shape = len(batch), heads, max(self.q_lens), max(self.kv_lens)
-        variant = _Choices(self.seed).variant(upload, shape)
+        variant = _fit_variant(self.hardness, _Choices(self.seed).variant(upload, shape), self.seed)
         options = {name: value for name, value in variant.items() if name not in self.without}
+        if self.kv_form == "paged" and "mask" in options:
+            align = options.get("align", "bottom_right")
+            give_away_hidden_pages(stored._replace(operands=operands), options["mask"], align)
         options |= {"schedule": self.schedule, "splits": self.splits}
         return operands, stored.indices | scales | options
 
@@ -161,7 +198,8 @@ class Case:
         operands, options = self._arguments(np.asarray)
         try:
             with mock.patch.object(fa_mlir.Kernel, "_prepare_all_plans"):
-                text = fa_mlir.compile(*operands, **options, target=target).ir("algorithm")
+                options |= {"target": target, "return_lse": self.with_lse}
+                text = fa_mlir.compile(*operands, **options).ir("algorithm")
         except fa_mlir.CompileError:
             return []
         found = dict.fromkeys(re.findall(r"#fa\.schedule<[^>]*>", text))

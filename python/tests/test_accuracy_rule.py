@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from batches import KEY_FORMS, QUERY_FORMS, sequences, store
+from devices import faint_tail
 from fa_mlir import _reference, masks, testing
 
 
@@ -71,6 +72,13 @@ def test_a_wrong_result_fails(problem, result, index, change):
     {"out": out, "lse": lse}[result][index] += change
     with pytest.raises(AssertionError, match="outside the accuracy rule"):
         testing.assert_accurate(out, *inputs, lse=lse, mask=masks.causal())
+
+
+def test_fp8_may_not_lose_faint_weights():
+    inputs = faint_tail(1, 8192)
+    testing.assert_accurate(np.ones((1, 1, 1, 128), np.float32), *inputs, scale=1)
+    with pytest.raises(AssertionError, match="outside the accuracy rule"):
+        testing.assert_accurate(np.full((1, 1, 1, 128), 0.879, np.float32), *inputs, scale=1)
 
 
 def test_an_empty_row_must_have_an_infinite_lse(problem):

@@ -13,13 +13,16 @@ from devices import (
     F16,
     F32,
     FP8,
+    HOPPER,
     LOCKSTEP,
     NAIVE,
     Cpu,
     Hardware,
+    faint_tail,
     normal,
     ramp,
     random,
+    schedule,
     slow_unless,
 )
 from fa_mlir import masks, testing
@@ -78,7 +81,7 @@ def test_every_finite_value_is_read_exactly(backend, names):
         .reshape(2, 128)
     )
     scales["v_scale"][:] = 1
-    out, _ = backend.run(q, k, v, mask=CAUSAL, **scales)
+    out, _ = backend.run(q, k, v, mask=CAUSAL, **scales, with_lse=False)
     assert (out == v.astype(BF16).repeat(2, axis=2)).all()
 
 
@@ -143,6 +146,46 @@ def test_depths(device, names, depth):
         device.check(*operands, mask=CAUSAL, softcap=20.0, **scales)
 
 
+@pytest.mark.parametrize(
+    ("q_len", "kv_len", "peak", "place", "splits"),
+    [
+        (130, 8192, 11, 0, 1),
+        (1, 8192, 14, 0, 1),
+        slow_unless(False, 130, 32768, 11, 0, None),
+        slow_unless(False, 40, 8192, 14, 5000, 3),
+        slow_unless(False, 1, 8192, 24, 0, 1),
+    ],
+)
+def test_a_faint_tail_keeps_its_weight(device, q_len, kv_len, peak, place, splits):
+    q, k, v = faint_tail(q_len, kv_len, peak, place)
+    v[:, place, :, 1] = 0
+    options = {"scale": 1, "splits": splits, "out_dtype": F32, "with_lse": False}
+    out, _ = device.check(q, k, v, **options)
+    tail = (kv_len - 1) / (kv_len - 1 + math.exp(peak))
+    np.testing.assert_allclose(out[..., 0], 1, rtol=0.03)
+    np.testing.assert_allclose(out[..., 1], tail, rtol=0.04)
+
+
+def test_scores_that_fall_without_end_stay_finite(device):
+    q, k, v = faint_tail(20, 3000)
+    k[0, :, 0, 0] = np.linspace(0, -448, 3000)
+    device.check(q, k, v, scale=4, splits=1)
+
+
+@pytest.mark.parametrize("q_len", [1, 150])
+def test_the_lse_of_products_that_do_not_cancel(device, q_len):
+    """Sums of 13 bits would put it at four times its tolerance."""
+    q, k, v = (abs(x).astype(FP8) for x in normal(q_len, 200, 128, heads=2))
+    q[..., 0], k[..., 0] = 32, 32
+    device.check(q, k, v, scale=1 / 16)
+
+
+def test_hopper_refuses_fp8_products_that_are_not_flushed():
+    plain = schedule(queries=128, keys=64, groups=2)
+    with pytest.raises(fa_mlir.CompileError, match="needs flush = true"):
+        fa_mlir.attention(*ramp(1, 4, dtype=FP8), target=HOPPER, schedule=plain)
+
+
 def test_a_cache_under_f16_queries(backend):
     operands, scales = problem("kv", depth=64, dtype=F16)
     backend.check(*operands, **scales)
@@ -167,9 +210,9 @@ def test_128k_keys_whose_values_do_not_cancel(names, q_len):
     """An accumulator of few bits stops growing, which values of zero mean would hide."""
     q, k, v = normal(q_len, 128 * 1024, 128)
     operands, scales = quantise(names, q, k, v + BF16(2))
-    out, lse = Hardware().run(*operands, **scales, out_dtype=F32)
+    out, _ = Hardware().run(*operands, **scales, out_dtype=F32, with_lse=False)
     rows = testing.sample_rows(q_len, 32)
-    accuracy = testing.assert_accurate(out, *operands, lse=lse, rows=rows, **scales)
+    accuracy = testing.assert_accurate(out, *operands, rows=rows, **scales)
     unrounded, _ = testing.reference(q, k, v + BF16(2), rows=rows)
     total = math.sqrt(((out[:, rows] - unrounded) ** 2).mean())
     print(f"FP8 {names}, {q_len} queries, outputs near 2: {accuracy}; unrounded RMS {total:.2e}")

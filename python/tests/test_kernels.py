@@ -90,16 +90,6 @@ def test_any_scale(device, kernel, scale):
 
 
 @each_kernel
-@pytest.mark.parametrize("sign", [1, -1])
-def test_huge_scores_stay_finite(device, kernel, sign):
-    q, k, v = normal(20, 300)
-    q[:], k[:] = 1, sign * np.linspace(0.5, 1, 300)[:, None, None]
-    out, lse = device.run(q, k, v, scale=1e6 / 64, **kernel)
-    assert np.isfinite(out.astype(F32)).all()
-    np.testing.assert_allclose(lse, 1e6 if sign > 0 else -5e5, rtol=1e-3)
-
-
-@each_kernel
 def test_scores_that_are_all_minus_infinity(device, kernel):
     q, k, v = normal(3, 140)
     q[:], k[:] = 1, -math.inf

@@ -412,13 +412,14 @@ def test_lse_combine(device, parts, ragged, dtype):
     np.testing.assert_allclose(lse, expected[1], atol=1e-5)
 
 
-def test_lse_combine_leaves_out_empty_parts(device):
+@pytest.mark.parametrize("empty", [-math.inf, math.inf])
+def test_lse_combine_leaves_out_empty_parts(backend, empty):
     _, outs, lses = partial_results(3)
     for part in (0, 2):
-        outs[part][:], lses[part][:] = math.nan, -math.inf
+        outs[part][:], lses[part][:] = math.nan, empty
     outs[1][0, 0], lses[1][0, :, 0] = math.nan, -math.inf
     lses[1][1] += 1e6
-    out, lse = device.combine(outs, lses)
+    out, lse = backend.combine(outs, lses)
     np.testing.assert_allclose(out, np.nan_to_num(outs[1]), rtol=1e-6)
     np.testing.assert_allclose(lse, lses[1], rtol=1e-6)
 

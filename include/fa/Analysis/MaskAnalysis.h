@@ -35,6 +35,12 @@ public:
   /// Returns whether what is visible from one position of the other axis has
   /// no gaps, and `buildVisible` finds it exactly.
   bool isClosedForm() const;
+  /// Returns whether the same holds of all that is visible from any run of such
+  /// positions, in all heads, unless `buildHasWidth` says that nothing is.
+  bool showsOneRun() const;
+  /// Builds whether the bounds that move with the other axis leave anything
+  /// between them, at a `place` that has one position of that axis.
+  Int buildHasWidth(IRBuilder &b, const Place &place) const;
   /// Returns whether an end of what is visible moves with the other axis, and
   /// whether the first does.
   bool isTriangular() const;
@@ -77,6 +83,14 @@ private:
 
   Facts findFacts(Operation *op) const;
   bool dependsOn(Value value, unsigned argument) const;
+  Axis getOther() const { return axis == Keys ? Queries : Keys; }
+  /// Returns the conditions that must all hold, and that depend on the other
+  /// axis.
+  SmallVector<const Condition *> getMoving() const;
+  /// Returns 1 or -1 if `value` is that multiple of `argument` plus what does
+  /// not depend on it, and 0 if it does not at all.
+  std::optional<int> getSlope(Value value, unsigned argument) const;
+  bool isDiagonal(const Condition &bound) const;
   bool movesWithOther(const Condition &condition, bool onlyFirst) const;
 
   Region &mask;

@@ -45,7 +45,7 @@ struct CallSizes {
 /// What a schedule is chosen for, and checked against.
 struct Problem {
   int64_t depth, valueDepth;
-  /// The elements of Q, of K and V, and of O.
+  /// The elements of Q as the products take it, of K and V, and of O.
   Type input, cache, output;
   /// The query heads that are known to share a key head.
   int64_t group;
@@ -67,7 +67,14 @@ struct Problem {
   int64_t splits = 0;
   bool batchInvariant = false;
   CallSizes sizes = {};
+  /// Whether Q is in FP8 too, and is widened to `input` as K and V are.
+  bool widensQueries = false;
 
+  /// Makes this problem, which is all in FP8, one of products in f16.
+  void widenQueries() {
+    input = Float16Type::get(input.getContext());
+    widensQueries = true;
+  }
   /// Returns whether tiles of K and V are widened in shared memory.
   bool widens() const { return cache != input; }
   /// Returns whether the sizes of a call alone say which tiles a block loads.
@@ -106,6 +113,8 @@ struct Resources {
   bool knowsGrid = true;
   /// Whether `device.processors` is a count, or may be a guess.
   bool knowsProcessors = true;
+  /// Whether the matrix unit sums FP8 products with fewer bits than f32 has.
+  bool sumsFp8Roughly = false;
 
   int64_t getSharedBytes(int64_t residents) const {
     return sharedBytes / residents - reservedBytes;

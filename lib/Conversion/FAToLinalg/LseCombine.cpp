@@ -19,6 +19,12 @@ SmallVector<Value> to_linalg::lower(LseCombineOp op) {
   StringRef rows = isRagged ? "hr" : "bhr",
             elements = isRagged ? "rhd" : "brhd";
   SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(b, b.getLoc(), lse);
+  // FlashAttention marks a row with no keys by +inf.
+  auto read = [&](Value partLse) -> Value {
+    partLse = b.widen(partLse);
+    return arith::SelectOp::create(b, b.isEqual(partLse, kInfinity),
+                                   b.real(-kInfinity), partLse);
+  };
   auto weigh = [&](Value partLse, Value max) -> Value {
     return math::ExpOp::create(b, arith::SubFOp::create(b, partLse, max));
   };
@@ -26,12 +32,12 @@ SmallVector<Value> to_linalg::lower(LseCombineOp op) {
   Value max = b.filled(sizes, kLowest), sum = b.filled(sizes, 0);
   for (Value part : op.getPartLses())
     max = b.generic(rows, {{part, rows}}, {max, rows}, [&](auto x) {
-      return arith::MaximumFOp::create(b, b.widen(x[0]), x[1]);
+      return arith::MaximumFOp::create(b, read(x[0]), x[1]);
     });
   for (Value part : op.getPartLses())
     sum =
         b.generic(rows, {{part, rows}, {max, rows}}, {sum, rows}, [&](auto x) {
-          return arith::AddFOp::create(b, weigh(b.widen(x[0]), x[1]), x[2]);
+          return arith::AddFOp::create(b, weigh(read(x[0]), x[1]), x[2]);
         });
 
   // One op for all the parts, so that no tensor of O's size is allocated.
@@ -41,7 +47,7 @@ SmallVector<Value> to_linalg::lower(LseCombineOp op) {
   out = b.generic(elements, inputs, {out, elements}, [&](ValueRange x) {
     Value partial = b.real(0);
     for (size_t i = 2; i < inputs.size(); i += 2) {
-      Value element = b.widen(x[i]), partLse = b.widen(x[i + 1]);
+      Value element = b.widen(x[i]), partLse = read(x[i + 1]);
       Value term = arith::MulFOp::create(b, element, weigh(partLse, x[0]));
       Value added = arith::AddFOp::create(b, partial, term);
       partial = arith::SelectOp::create(b, b.isEqual(partLse, -kInfinity),

@@ -34,8 +34,8 @@ struct LayoutConverter : TypeConverter {
       return placement.getFragmentType(type);
     });
     addConversion([&](RowStatsType type, SmallVectorImpl<Type> &parts) {
-      parts.append({placement.getMaxType(), placement.getSumType()});
-      return success(type.getRows() == placement.schedule.getStackedRows());
+      parts.append(placement.getStatsTypes(type));
+      return success(!parts.empty());
     });
   }
 };
@@ -66,13 +66,14 @@ struct RetypeElementwise : ConversionPattern {
 
 /// Reads off a kernel what its schedule must suit, since level 2 may have been
 /// edited. A kernel that only merges has its output in the place of Q.
-static std::optional<Problem> getProblem(gpu::GPUFuncOp kernel,
-                                         ScheduleAttr schedule) {
+static std::optional<Problem>
+getProblem(const Target &target, gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
   SequenceOp first, last;
   bool gathers = false;
-  Type cache;
+  Type cache, weights;
   kernel.walk([&](AccumulateOp op) {
     cache = op.getValues().getType().getElementType();
+    weights = op.getWeights().getType().getElementType();
     if (auto load = op.getValues().getDefiningOp<LoadOp>())
       gathers |= !!load.getSequence().getDefiningOp<SequenceOp>().getLength();
   });
@@ -86,13 +87,17 @@ static std::optional<Problem> getProblem(gpu::GPUFuncOp kernel,
     return Problem{.group = 1};
   if (!schedule || !first)
     return std::nullopt;
-  return Problem{.depth = first.getTensor().getType().getShape().back(),
-                 .valueDepth = last.getTensor().getType().getShape().back(),
-                 .input = first.getElementType(),
-                 .cache = cache ? cache : first.getElementType(),
-                 .output = last.getElementType(),
-                 .group = first.getHeads(),
-                 .gathers = gathers};
+  Problem problem = {.depth = first.getTensor().getType().getShape().back(),
+                     .valueDepth = last.getTensor().getType().getShape().back(),
+                     .input = first.getElementType(),
+                     .cache = cache ? cache : first.getElementType(),
+                     .output = last.getElementType(),
+                     .group = first.getHeads(),
+                     .gathers = gathers};
+  if (isFp8(problem.input) && weights && weights.isF16() &&
+      target.getResources().sumsFp8Roughly)
+    problem.widenQueries();
+  return problem;
 }
 
 /// Checks that the factors of products come straight from loads, and that the
@@ -136,7 +141,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   if (loops.empty())
     return success();
   auto schedule = kernel->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
-  std::optional<Problem> problem = getProblem(kernel, schedule);
+  std::optional<Problem> problem = getProblem(target, kernel, schedule);
   if (!problem)
     return kernel.emitOpError("needs an ")
            << kScheduleAttrName << ", and a sequence to work on";

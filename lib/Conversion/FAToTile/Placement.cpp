@@ -62,7 +62,7 @@ static SmallVector<Step> getLockstepOrder(ScheduleAttr schedule) {
 
 Placement::Placement(const Target &target, ScheduleAttr schedule,
                      const Problem &problem)
-    : target(target), schedule(schedule),
+    : target(target), schedule(schedule), problem(problem),
       roles(getRoles(target, schedule, problem)),
       sealing(getSealingBuffer(target, schedule, problem)) {
   using enum Step;
@@ -100,6 +100,7 @@ Role::Kind Placement::getRole(Step step) const {
   case Step::FetchKeys:
   case Step::FetchValues:
     return Role::Loads;
+  case Step::ConvertQueries:
   case Step::ConvertKeys:
   case Step::ConvertValues:
     return Role::Conversions;
@@ -167,15 +168,16 @@ RankedTensorType Placement::getFragmentType(RankedTensorType tile) const {
                                tile.getElementType());
 }
 
-RankedTensorType Placement::getMaxType() const {
-  return getFragmentType(RankedTensorType::get(
-      schedule.getStackedRows(), Float32Type::get(schedule.getContext())));
-}
-
-RankedTensorType Placement::getSumType() const {
-  Type f32 = Float32Type::get(schedule.getContext());
-  return tile::getFragmentType(
-      getLayout({schedule.getStackedRows(), schedule.getKeys()}, f32)
-          .reduceRegisters(kColumnAxis),
-      f32);
+SmallVector<Type> Placement::getStatsTypes(RowStatsType stats) const {
+  int64_t rows = stats.getRows();
+  Type f32 = Float32Type::get(stats.getContext());
+  Type column =
+      rows > 0 ? getFragmentType(RankedTensorType::get(rows, f32)) : Type();
+  if (!column)
+    return {};
+  if (rows != schedule.getStackedRows())
+    return {column, column};
+  Layout scores = getLayout({rows, schedule.getKeys()}, f32);
+  return {column,
+          tile::getFragmentType(scores.reduceRegisters(kColumnAxis), f32)};
 }

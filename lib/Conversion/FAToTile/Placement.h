@@ -19,6 +19,7 @@ enum class Step : uint8_t {
   FetchQueries,
   FetchKeys,
   FetchValues,
+  ConvertQueries,
   ConvertKeys,
   ConvertValues,
   TakeTurn,
@@ -41,6 +42,7 @@ public:
 
   const Target &target;
   const ScheduleAttr schedule;
+  const Problem problem;
   const Roles roles;
   /// The buffer through which fragments are sealed, if the products are opaque.
   const tile::BufferType sealing;
@@ -48,9 +50,9 @@ public:
   /// Returns the fragment that holds a tile or a column, or null if the
   /// schedule's threads cannot share it.
   RankedTensorType getFragmentType(RankedTensorType tile) const;
-  /// Returns the fragments that hold the rows' maxima, and their partial sums.
-  RankedTensorType getMaxType() const;
-  RankedTensorType getSumType() const;
+  /// Returns the fragments that hold the rows' maxima and their sums, or none.
+  /// Until slices are merged, each thread has its own part of a row's sum.
+  SmallVector<Type> getStatsTypes(RowStatsType stats) const;
 
   int64_t getSoftmaxWarps() const { return roles.front().warps; }
   /// Returns whether the scores and O are in tensor memory.

@@ -17,25 +17,53 @@ static Step getFetchStep(LoadOp op) {
   return Step::FetchValues;
 }
 
-/// Brings a buffer of FP8 keys or values into the form that the matrix unit
-/// takes: widened to the other factor's type, or as FP8 values, transposed. A
-/// target that needs neither has no role for it.
+/// Brings a buffer of FP8 into the form that the matrix unit takes: widened to
+/// the products' type, or as FP8 values, transposed. A target that needs
+/// neither has no role for it.
 static Value convert(IRBuilder &b, const Placement &placement, LoadOp op,
-                     Value buffer, bool isValues) {
-  Operation *product = *op->user_begin();
-  Type element =
-      getElementTypeOrSelf(product->getOperand(isa<AccumulateOp>(product)));
-  RankedTensorType type = op.getType().clone(element);
-  if (isFp8(element)) {
-    if (!isValues)
+                     Value buffer, Step step, int64_t slots) {
+  RankedTensorType type = op.getType().clone(placement.problem.input);
+  if (isFp8(type.getElementType())) {
+    if (step != Step::ConvertValues)
       return buffer;
     type =
         type.clone({type.getDimSize(kColumnAxis), type.getDimSize(kRowAxis)});
   }
   return placement.place(
-      isValues ? Step::ConvertValues : Step::ConvertKeys,
-      tile::ConvertOp::create(b, placement.target.getBufferType(type), buffer,
-                              placement.schedule.getConvertedStages()));
+      step, tile::ConvertOp::create(b, placement.target.getBufferType(type),
+                                    buffer, slots));
+}
+
+static Value fetch(IRBuilder &b, const Placement &placement, LoadOp op,
+                   Step step, int64_t slots) {
+  return placement.place(
+      step,
+      tile::FetchOp::create(b, placement.target.getBufferType(op.getType()),
+                            op.getSequence(), op.getRow(), slots));
+}
+
+static Value loadQueries(IRBuilder &b, const Placement &placement, LoadOp op) {
+  ScheduleAttr schedule = placement.schedule;
+  if (placement.target.getBlockCopies()) {
+    Type element = op.getType().getElementType();
+    Layout layout = placement.target.getQueryLayout(
+        schedule, op.getType().getDimSize(kColumnAxis), element);
+    return tile::LoadOp::create(b, tile::getFragmentType(layout, element),
+                                op.getSequence(), op.getRow());
+  }
+  bool widens = placement.problem.widensQueries;
+  int64_t slots = schedule.getQueryStages();
+  Value buffer =
+      fetch(b, placement, op, Step::FetchQueries, widens ? 1 : slots);
+  if (widens)
+    buffer = convert(b, placement, op, buffer, Step::ConvertQueries, slots);
+  if (!schedule.getQueryInRegisters())
+    return buffer;
+  return tile::ReadOp::create(
+      b,
+      placement.getFragmentType(
+          cast<tile::BufferType>(buffer.getType()).getTile()),
+      buffer);
 }
 
 static Value lowerLoad(IRBuilder &b, const Placement &placement, LoadOp op,
@@ -50,34 +78,21 @@ static Value lowerLoad(IRBuilder &b, const Placement &placement, LoadOp op,
         op.getRow());
 
   Step step = getFetchStep(op);
-  bool isQueries = step == Step::FetchQueries;
-  bool isLockstep = placement.target.getBlockCopies();
-  if (isQueries && isLockstep) {
-    Type element = op.getType().getElementType();
-    Layout layout = placement.target.getQueryLayout(
-        schedule, op.getType().getDimSize(kColumnAxis), element);
-    return tile::LoadOp::create(b, tile::getFragmentType(layout, element),
-                                op.getSequence(), op.getRow());
-  }
-  Value buffer = placement.place(
-      step,
-      tile::FetchOp::create(b, placement.target.getBufferType(op.getType()),
-                            op.getSequence(), op.getRow(),
-                            isQueries ? schedule.getQueryStages()
-                            : step == Step::FetchKeys
-                                ? schedule.getStages()
-                                : getValueStages(placement.target, schedule)));
-  if (isLockstep)
+  if (step == Step::FetchQueries)
+    return loadQueries(b, placement, op);
+  bool isKeys = step == Step::FetchKeys;
+  Value buffer = fetch(b, placement, op, step,
+                       isKeys ? schedule.getStages()
+                              : getValueStages(placement.target, schedule));
+  if (placement.target.getBlockCopies())
     buffer.getDefiningOp()->setAttr(
         tile::kWaitPlaceAttrName,
-        placement.getPlace(step == Step::FetchKeys ? Step::AwaitKeys
-                                                   : Step::AwaitValues));
-  if (isQueries && schedule.getQueryInRegisters())
-    return tile::ReadOp::create(b, placement.getFragmentType(op.getType()),
-                                buffer);
-  if (!isQueries && placement.roles.has(Role::Conversions))
-    return convert(b, placement, op, buffer, step == Step::FetchValues);
-  return buffer;
+        placement.getPlace(isKeys ? Step::AwaitKeys : Step::AwaitValues));
+  if (!placement.roles.has(Role::Conversions))
+    return buffer;
+  return convert(b, placement, op, buffer,
+                 isKeys ? Step::ConvertKeys : Step::ConvertValues,
+                 schedule.getConvertedStages());
 }
 
 /// Builds `lhs * rhs + addend`, of which the last may be null.

@@ -15,10 +15,25 @@ using std::numbers::ln2;
 using std::numbers::log2e;
 
 static Replacement lowerEmptyStats(IRBuilder &b, const Placement &placement,
-                                   EmptyStatsOp, Operands<EmptyStatsOp>) {
-  return {{buildFloat(b, placement.getMaxType(), kMinusInfinity),
-           buildFloat(b, placement.getSumType(), 0)}};
+                                   EmptyStatsOp op, Operands<EmptyStatsOp>) {
+  SmallVector<Type> types = placement.getStatsTypes(op.getType());
+  return {
+      {buildFloat(b, types[0], kMinusInfinity), buildFloat(b, types[1], 0)}};
 }
+
+/// An exponent is one multiply-add, whose addend is the rounded product of the
+/// maximum and log2(e). Up to this maximum, that is 1e-4 of a weight.
+constexpr double kHugeScore = 2048;
+
+/// FP8 weights reach up to 2^8, and those below 2^-10 round to nothing.
+constexpr double kFp8Top = 8, kFp8Bottom = -10;
+/// The share of a thread's FP8 weights that may be lost in that way.
+constexpr double kFp8Loss = 1. / 64;
+/// The threshold leaves at least this much of their range to a row's maximum.
+constexpr double kFp8Room = 4;
+/// A row's sum grows as its maximum falls, but only to this power of 2. Keys
+/// that are still too faint then cannot change an f32.
+constexpr double kMostSum = 40;
 
 namespace {
 /// One step of online softmax. Its results are the weights, the maxima, the
@@ -27,109 +42,179 @@ class Softmax {
 public:
   Softmax(IRBuilder &b, const Placement &placement, SoftmaxWarpGroupOp op,
           Operands<SoftmaxWarpGroupOp> operands)
-      : b(b), placement(placement), op(op), scores(only(operands.getScores())),
-        old{operands.getStats()[0], operands.getStats()[1],
-            buildFloat(b, placement.getMaxType(), 1)},
+      : b(b), placement(placement), op(op),
         narrow(placement.getFragmentType(op.getWeights().getType())),
-        threshold(static_cast<double>(op.getRescaleThreshold())) {}
+        inFp8(isFp8(narrow.getElementType())),
+        threshold(static_cast<double>(op.getRescaleThreshold())) {
+    Value max = operands.getStats()[0];
+    old = {max, operands.getStats()[1], buildFloat(b, max.getType(), 1),
+           only(operands.getScores()),
+           op.getUnbounded() ? makeFinite(max) : max};
+    if (inFp8)
+      threshold = std::min(threshold, kFp8Top - kFp8Room);
+  }
 
   SmallVector<Value> build() {
     if (threshold == 0)
-      return finish(rebase(getOwnMax()));
+      return finish(rebase(getOwnMax(), /*isFaint=*/{}));
     return op.getSpeculate() ? speculate() : finish(rebaseIfNeeded());
   }
 
 private:
-  /// The rows' maxima, and the old sums and rows of O relative to them.
+  /// The rows' maxima, and the old sums and rows of O relative to them. A
+  /// weight is `exp(scale * scores - origin)`.
   struct Base {
-    Value max, sum, factor;
+    Value max, sum, factor, scores, origin;
+
+    SmallVector<Value> flatten() const {
+      return {max, sum, factor, scores, origin};
+    }
   };
+
+  Value choose(Value condition, Value ifTrue, Value ifFalse) {
+    return arith::SelectOp::create(b, condition, ifTrue, ifFalse);
+  }
+  Value subtract(Value lhs, Value rhs) {
+    return arith::SubFOp::create(b, lhs, rhs);
+  }
+  Value exceeds(Value value, double limit) {
+    return compare(b, arith::CmpFPredicate::OGT, value, limit);
+  }
+  Value isBelow(Value value, double limit) {
+    return compare(b, arith::CmpFPredicate::OLT, value, limit);
+  }
+  Int any(Value condition) { return {b, tile::AnyOp::create(b, condition)}; }
 
   /// Returns the maximum of the scores that each thread holds of a row.
   Value getOwnMax() {
-    return reduceRows(b, Combiner::Max, scores, /*inThread=*/true);
+    return reduceRows(b, Combiner::Max, old.scores, /*inThread=*/true);
+  }
+
+  Value scale(Value scores) {
+    if (matchPattern(op.getScale(), m_OneFloat()))
+      return scores;
+    return arith::MulFOp::create(b, scores, splat(b, op.getScale(), scores));
   }
 
   /// Returns the running maximum that a maximum of the scores calls for.
-  Value scaleMax(Value max) {
-    max = arith::MulFOp::create(b, max, splat(b, op.getScale(), max));
-    if (!isFp8(narrow.getElementType()))
+  Value scaleMax(Value max, bool mayBeHuge) {
+    max = scale(max);
+    if (!inFp8)
       return max;
-    // FP8 has few steps below 1, so its weights reach up to 256.
-    constexpr double kFp8Exponent = 8;
-    double room = (kFp8Exponent - threshold) * ln2;
-    Value lowered =
-        arith::SubFOp::create(b, max, buildFloat(b, max.getType(), room));
-    if (!op.getUnbounded())
+    double room = (kFp8Top - threshold) * ln2;
+    Value lowered = subtract(max, buildFloat(b, max.getType(), room));
+    if (!mayBeHuge)
       return lowered;
     // Rounding may lower a huge maximum by more than FP8 has room for.
-    Value isTooLow =
-        compare(b, arith::CmpFPredicate::OGT,
-                arith::SubFOp::create(b, max, lowered), room + 0.5);
-    return arith::SelectOp::create(b, isTooLow, max, lowered);
+    return choose(exceeds(subtract(max, lowered), room + 0.5), max, lowered);
   }
 
-  Value passesThreshold(Value max, Value oldMax) {
-    return compare(b, arith::CmpFPredicate::OGT,
-                   arith::SubFOp::create(b, max, oldMax), threshold * ln2);
+  /// Returns the least that a thread's FP8 weights of a row must come to.
+  double getLeastWeight() const {
+    const Layout &layout = tile::getLayout(old.scores.getType());
+    int64_t keys = layout.registers.getCount() /
+                   layout.reduce(kColumnAxis).registers.getCount();
+    return static_cast<double>(keys) * std::exp2(kFp8Bottom) / kFp8Loss;
   }
 
   /// A row that has seen no key yet must not compute -inf - -inf.
   Value makeFinite(Value max) { return zeroWhere(b, max, kMinusInfinity, max); }
 
-  Base rebase(Value ownMax) {
-    Value max = scaleMax(reduceRows(b, Combiner::Max, ownMax));
-    // A row's bits must not depend on whether another made the warp come here.
-    if (threshold == 0)
-      max = arith::MaxNumFOp::create(b, old.max, max);
-    else
-      max = arith::SelectOp::create(b, passesThreshold(max, old.max), max,
-                                    old.max);
-    // The maxima are rounded as in the weights, so that the two agree.
-    Value finite = makeFinite(max), fall;
-    if (op.getUnbounded()) {
-      fall = times(b, arith::SubFOp::create(b, old.max, finite), log2e);
-    } else {
-      Value shift = times(b, finite, -log2e);
-      fall = arith::AddFOp::create(b, times(b, old.max, log2e), shift);
+  /// This holds of -inf too.
+  Value isHuge(Value max) {
+    return exceeds(math::AbsFOp::create(b, max), kHugeScore);
+  }
+
+  /// Returns the maxima of FP8 weights, which follow each step's own.
+  Value followPeak(Value peak, Value grows, Value isFaint) {
+    Value sum = reduceRows(b, Combiner::Sum, old.sum);
+    Value room = subtract(buildFloat(b, sum.getType(), kMostSum),
+                          math::Log2Op::create(b, sum, kApproximate));
+    Value lowest = subtract(old.max, times(b, room, ln2));
+    Value falls = compare(b, arith::CmpFPredicate::OGT, peak, kMinusInfinity);
+    if (isFaint) {
+      Type flags = old.sum.getType();
+      Value flag =
+          choose(isFaint, buildFloat(b, flags, 1), buildFloat(b, flags, 0));
+      falls = arith::AndIOp::create(
+          b, falls, exceeds(reduceRows(b, Combiner::Max, flag), 0));
     }
-    Value factor = math::Exp2Op::create(b, fall, kApproximate);
-    return {
+    return choose(arith::OrIOp::create(b, grows, falls),
+                  arith::MaxNumFOp::create(b, peak, lowest), old.max);
+  }
+
+  /// Takes huge maxima out of their rows' scores, which is exact where it
+  /// matters. The other rows keep their bits.
+  void subtractHugeMaxima(Base &base) {
+    Value max = base.origin, huge = isHuge(max);
+    Value zero = buildFloat(b, max.getType(), 0),
+          one = buildFloat(b, max.getType(), 1);
+    base.origin = choose(huge, zero, max);
+    auto shift = [&]() -> SmallVector<Value> {
+      Value factor = choose(huge, splat(b, op.getScale(), max), one);
+      Value inverse = arith::DivFOp::create(b, one, factor, kApproximate);
+      Value scores = base.scores;
+      scores = arith::MulFOp::create(b, scores, spread(b, factor, scores));
+      scores = subtract(scores, spread(b, choose(huge, max, zero), scores));
+      return {arith::MulFOp::create(
+          b, scores, spread(b, choose(huge, inverse, one), scores))};
+    };
+    base.scores = buildIf(b, any(huge), base.scores, shift).getResult(0);
+  }
+
+  /// `isFaint` says where a thread's FP8 weights would be too small.
+  Base rebase(Value ownMax, Value isFaint) {
+    Value max =
+        scaleMax(reduceRows(b, Combiner::Max, ownMax), /*mayBeHuge=*/true);
+    // A row's bits must not depend on whether another made the warp come here.
+    Value grows = exceeds(subtract(max, old.max), threshold * ln2);
+    max = inFp8 ? followPeak(max, grows, isFaint) : choose(grows, max, old.max);
+    Value finite = makeFinite(max);
+    Value factor = math::Exp2Op::create(
+        b, times(b, subtract(old.max, finite), log2e), kApproximate);
+    Base base = {
         max,
         arith::MulFOp::create(b, old.sum, spread(b, factor, old.sum), kFuse),
-        factor};
+        factor, old.scores, finite};
+    if (!op.getUnbounded())
+      subtractHugeMaxima(base);
+    return base;
   }
 
   /// Most steps find in each thread that nothing changes, and spare the
   /// exchanges between lanes.
   Base rebaseIfNeeded() {
-    Value ownMax = getOwnMax(), candidate = scaleMax(ownMax);
-    Value grows = tile::AnyOp::create(
-        b, passesThreshold(candidate, spread(b, old.max, ownMax)));
-    auto branch = buildIf(b, grows, {old.max, old.sum, old.factor}, [&] {
-      Base base = rebase(ownMax);
-      return SmallVector{base.max, base.sum, base.factor};
-    });
-    return {branch.getResult(0), branch.getResult(1), branch.getResult(2)};
+    Value ownMax = getOwnMax(), isFaint;
+    Value growth = subtract(scaleMax(ownMax, op.getUnbounded()),
+                            spread(b, old.max, ownMax));
+    Value changes = exceeds(growth, threshold * ln2);
+    auto include = [&](Value condition) {
+      changes = arith::OrIOp::create(b, changes, condition);
+    };
+    if (inFp8) {
+      isFaint = isBelow(growth, std::log(getLeastWeight()) -
+                                    (kFp8Top - threshold) * ln2);
+      include(isFaint);
+    }
+    if (!op.getUnbounded())
+      include(isHuge(spread(b, old.max, ownMax)));
+    ValueRange next = buildIf(b, any(changes), old.flatten(), [&] {
+                        return rebase(ownMax, isFaint).flatten();
+                      }).getResults();
+    return {next[0], next[1], next[2], next[3], next[4]};
   }
 
   /// Returns log2 of the weights.
-  Value getExponents(Value max) {
+  Value getExponents(const Base &base) {
     auto toElements = [&](Value rows) -> Value {
-      return placement.place(Step::Weigh, spread(b, rows, scores));
+      return placement.place(Step::Weigh, spread(b, rows, base.scores));
     };
-    if (!op.getUnbounded()) {
-      Value scale = splat(b, times(b, op.getScale(), log2e), scores);
-      return math::FmaOp::create(b, scores, scale,
-                                 toElements(times(b, makeFinite(max), -log2e)));
-    }
-    Value scaled = scores;
-    if (!matchPattern(op.getScale(), m_OneFloat()))
-      scaled =
-          arith::MulFOp::create(b, scores, splat(b, op.getScale(), scores));
-    return times(b,
-                 arith::SubFOp::create(b, scaled, toElements(makeFinite(max))),
-                 log2e);
+    if (op.getUnbounded())
+      return times(b, subtract(scale(base.scores), toElements(base.origin)),
+                   log2e);
+    Value factor = splat(b, times(b, op.getScale(), log2e), base.scores);
+    return math::FmaOp::create(b, base.scores, factor,
+                               toElements(times(b, base.origin, -log2e)));
   }
 
   /// A NaN among the weights is also in their sum, so it may get lost here.
@@ -140,8 +225,8 @@ private:
   }
 
   /// Returns the weights, and their sums in each thread.
-  std::pair<Value, Value> weigh(Value max) {
-    Value exponents = getExponents(max), weights;
+  std::pair<Value, Value> weigh(const Base &base) {
+    Value exponents = getExponents(base), weights;
     if (op.getPolynomial())
       weights = tile::Exp2Op::create(b, exponents, op.getPolynomial());
     else
@@ -149,7 +234,7 @@ private:
     Value sum = reduceRows(b, Combiner::Sum, weights, /*inThread=*/true);
     if (placement.orders(Step::SumWeights))
       placement.place(Step::SumWeights, sum.getDefiningOp());
-    if (isFp8(narrow.getElementType()))
+    if (inFp8)
       weights = placement.place(Step::NarrowWeights,
                                 tile::NarrowOp::create(b, narrow, weights));
     else if (narrow != weights.getType())
@@ -162,33 +247,37 @@ private:
             arith::AddFOp::create(b, base.sum, weighed.second, kFuse),
             base.factor};
   }
-  SmallVector<Value> finish(Base base) { return finish(base, weigh(base.max)); }
+  SmallVector<Value> finish(Base base) { return finish(base, weigh(base)); }
 
   /// Most steps need no maximum at all. No weight is larger than its sum; FP8
   /// has no room for that margin, and shows by itself when it has run out.
   SmallVector<Value> speculate() {
-    auto [weights, sum] = weigh(old.max);
-    Value isNew =
-        compare(b, arith::CmpFPredicate::OEQ, old.max, kMinusInfinity);
-    Int fails(b, tile::AnyOp::create(b, isNew));
-    if (isFp8(narrow.getElementType()))
+    auto [weights, sum] = weigh(old);
+    Int fails =
+        any(op.getUnbounded() ? Value(compare(b, arith::CmpFPredicate::OEQ,
+                                              old.max, kMinusInfinity))
+                              : isHuge(old.max));
+    Value isFaint;
+    if (inFp8) {
+      isFaint = isBelow(sum, getLeastWeight());
+      fails = fails | any(isFaint);
       fails = fails | Value(tile::SaturatedOp::create(b, weights));
-    else
-      fails = fails |
-              Value(tile::AnyOp::create(b, compare(b, arith::CmpFPredicate::UGT,
-                                                   sum, std::exp2(threshold))));
+    } else {
+      fails = fails | any(compare(b, arith::CmpFPredicate::UGT, sum,
+                                  std::exp2(threshold)));
+    }
     return buildIf(b, fails, finish(old, {weights, sum}),
-                   [&] { return finish(rebase(getOwnMax())); })
+                   [&] { return finish(rebase(getOwnMax(), isFaint)); })
         .getResults();
   }
 
   IRBuilder &b;
   const Placement &placement;
   SoftmaxWarpGroupOp op;
-  Value scores;
-  Base old;
   RankedTensorType narrow;
+  bool inFp8;
   double threshold;
+  Base old;
 };
 } // namespace
 

@@ -88,9 +88,12 @@ static Value weighRows(IRBuilder &b, const Thread &thread, DotOp op,
                        .getShuffleResult();
     Int address = rhs.getAddress(k);
     SmallVector<Value> right;
+    // A page that the mask hides may have been given away, and hold NaN.
     for (int64_t index : llvm::seq(layout.registers.getCount()))
-      right.push_back(rhs.loadWide(
-          address, column + layout.registers.locate(index)[kColumnAxis]));
+      right.push_back(zeroWhere(
+          b, weight, 0,
+          rhs.loadWide(address,
+                       column + layout.registers.locate(index)[kColumnAxis])));
     return std::pair(SmallVector<Value>(right.size(), weight), right);
   });
 }

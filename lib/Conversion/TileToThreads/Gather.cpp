@@ -52,10 +52,9 @@ struct RowCopy {
         b, thread.emitter, sequence.getPageTable(),
         {Int(b, sequence.getBatch()), position / pageSize},
         HostTensor(sequence.getTensor()).buildSize(b, kBatchDim) - 1);
-    return {SequenceOp::create(b, sequence.getTensor(), page,
-                               sequence.getHead(), Value(), Value(), Value(),
-                               1),
-            position % pageSize, 0};
+    return {
+        SequenceOp::create(b, sequence.getTensor(), page, sequence.getHead()),
+        position % pageSize, 0};
   }
 
   void copyBoxes() {
@@ -135,6 +134,11 @@ struct RowCopy {
     if (sequence.getPageTable())
       isWhole = isWhole & (row >= sequence.getStart()) &
                 (getPageSize() % kPageRows == 0) & (row % kPageRows == 0);
+    if (sequence.getMarks()) {
+      TileMarks marks(b, thread.emitter, sequence.getMarks(),
+                      {b, sequence.getList()}, row / type.getRows());
+      isWhole = isWhole & (marks.loadFirst() == TileMarks::kWhole);
+    }
     auto branch = scf::IfOp::create(b, isWhole, /*withElseRegion=*/true);
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPoint(branch.thenYield());

@@ -28,11 +28,11 @@ static Value lowerAlloc(IRBuilder &b, const Thread &thread, AllocOp op,
 
 static Value lowerRead(IRBuilder &b, const Thread &thread, tile::ReadOp op,
                        Operands<tile::ReadOp> operands) {
-  auto [layout, firstColumn] = Strip(op, op.getType());
+  const Layout &layout = getLayout(op.getType());
   VectorType type = getElementsType(op.getType());
   auto [row, column] = thread.getOrigin(b, layout);
   row = row + op.getRow();
-  column = column + firstColumn;
+  column = column + op.getColumn();
   SmallVector<Value> elements;
   Runs runs(layout, type.getElementType());
   runs.forEach([&](int64_t, Point point) {
@@ -58,7 +58,7 @@ static void lowerWrite(IRBuilder &b, const Thread &thread, WriteOp op,
   auto [layout, firstColumn] = Strip(op, type);
   Value elements = unpack(b, only(operands.getFragment()), type);
   auto [row, column] = thread.getOrigin(b, layout);
-  column = column + firstColumn;
+  column = column + firstColumn + op.getColumn();
   Runs runs(layout, type.getElementType());
   buildIf(b, thread.isFirstHolder(b, layout), [&] {
     runs.forEach([&](int64_t index, Point point) {

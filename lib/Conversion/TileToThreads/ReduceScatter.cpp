@@ -29,8 +29,8 @@ public:
                 Operands<ReduceScatterOp> operands)
       : b(b), thread(thread), emitter(thread.emitter), op(op),
         strip(op, op.getPart().getType()), layout(strip.layout),
-        rowLayout(layout.reduce(kColumnAxis)),
-        ownLse(only(operands.getPartLse())), partition(b, op.getPartition()),
+        rowLayout(layout.reduce(kColumnAxis)), ownMax(only(operands.getMax())),
+        ownSum(only(operands.getSum())), partition(b, op.getPartition()),
         count(b, op.getCount()),
         firstRow(thread.getOrigin(b, layout)[kRowAxis]),
         rows(b, thread, op.getSequence(), op.getRow(),
@@ -90,10 +90,10 @@ private:
            getStaging();
   }
 
-  /// The rows' LSEs follow the pieces.
-  Int getLseAddress(int64_t index) {
+  /// Each row's maximum and sum follow the pieces, as a pair.
+  Int getStatsAddress(int64_t index) {
     Int row = firstRow + rowLayout.registers.locate(index)[kRowAxis];
-    return (row + op.getPart().getType().getNumElements()) * kF32Bytes +
+    return (row * 2 + op.getPart().getType().getNumElements()) * kF32Bytes +
            getStaging();
   }
 
@@ -105,14 +105,16 @@ private:
       });
     }
     buildIf(b, thread.isFirstHolder(b, rowLayout), [&] {
-      for (int64_t index : llvm::seq(rowLayout.registers.getCount()))
-        emitter.store(b, Space::Shared, getLseAddress(index),
-                      vector::ExtractOp::create(b, ownLse, index));
+      int64_t held = rowLayout.registers.getCount();
+      for (int64_t index : llvm::seq(held))
+        emitter.store(b, Space::Shared, getStatsAddress(index),
+                      vector::ShuffleOp::create(b, ownMax, ownSum,
+                                                ArrayRef{index, held + index}));
     });
   }
 
   Value perRow(double number) {
-    return buildFloat(b, ownLse.getType(), number);
+    return buildFloat(b, ownMax.getType(), number);
   }
 
   Value approximate(Approximation function, Value values) {
@@ -126,10 +128,22 @@ private:
         b, values, values, getLines(pieceLayout, rowLayout, kColumnAxis));
   }
 
+  /// Returns the maxima and the sums that `peer` has of this thread's rows.
+  std::pair<Value, Value> loadStats(Int peer) {
+    SmallVector<Value> maxima, sums;
+    for (int64_t index : llvm::seq(rowLayout.registers.getCount())) {
+      Value pair = thread.engine->loadFromPeer(
+          b, peer, getStatsAddress(index), VectorType::get(2, b.getF32Type()));
+      maxima.push_back(vector::ExtractOp::create(b, pair, 0));
+      sums.push_back(vector::ExtractOp::create(b, pair, 1));
+    }
+    return {buildVector(b, maxima), buildVector(b, sums)};
+  }
+
   /// Adds a few peers to the merge so far, which is a piece, a maximum and a
   /// sum. Their loads all wait together.
   SmallVector<Value> addPeers(Int piece, Int trip, ValueRange sofar) {
-    SmallVector<Value> parts, lses;
+    SmallVector<Value> parts, maxima, sums;
     Value max = sofar[1];
     for (int64_t offset : llvm::seq(kPeersAtOnce)) {
       Int distance = trip * kPeersAtOnce + (offset + 1);
@@ -137,18 +151,16 @@ private:
       peer = (peer < count).select(peer, peer - count);
       parts.push_back(thread.engine->loadFromPeer(
           b, peer, getPieceAddress(piece), sofar[0].getType()));
-      SmallVector<Value> row;
-      for (int64_t index : llvm::seq(rowLayout.registers.getCount()))
-        row.push_back(thread.engine->loadFromPeer(b, peer, getLseAddress(index),
-                                                  b.getF32Type()));
-      Value lse = vector::FromElementsOp::create(b, ownLse.getType(), row);
-      lses.push_back((distance < count).select(lse, perRow(kMinusInfinity)));
-      max = arith::MaxNumFOp::create(b, max, lses.back());
+      auto [peerMax, peerSum] = loadStats(peer);
+      maxima.push_back(
+          (distance < count).select(peerMax, perRow(kMinusInfinity)));
+      sums.push_back(peerSum);
+      max = arith::MaxNumFOp::create(b, max, maxima.back());
     }
 
     Value shift = zeroWhere(b, max, kMinusInfinity, max);
-    auto weigh = [&](Value lse) {
-      Value below = arith::SubFOp::create(b, lse, shift);
+    auto weigh = [&](Value partMax) {
+      Value below = arith::SubFOp::create(b, partMax, shift);
       return approximate(
           Approximation::Exp2,
           arith::MulFOp::create(b, below, perRow(std::numbers::log2e)));
@@ -156,10 +168,10 @@ private:
     Value factor = weigh(sofar[1]);
     Value output = arith::MulFOp::create(b, sofar[0], spread(factor));
     Value sum = arith::MulFOp::create(b, sofar[2], factor);
-    for (auto [part, lse] : llvm::zip(parts, lses)) {
-      Value weight = weigh(lse);
+    for (auto [part, partMax, partSum] : llvm::zip(parts, maxima, sums)) {
+      Value weight = weigh(partMax);
       output = vector::FMAOp::create(b, part, spread(weight), output);
-      sum = arith::AddFOp::create(b, sum, weight);
+      sum = vector::FMAOp::create(b, partSum, weight, sum);
     }
     return {output, max, sum};
   }
@@ -169,12 +181,11 @@ private:
     for (int64_t index : llvm::seq<int64_t>(1, std::ssize(pieces)))
       own = (piece == index).select(pieces[index], own);
     Int trips = (count + (kPeersAtOnce - 2)) / kPeersAtOnce;
-    ValueRange merged =
-        buildFor(b, piece.like(0), trips, {own, ownLse, perRow(1)},
-                 [&](Int trip, ValueRange sofar) {
-                   return addPeers(piece, trip, sofar);
-                 })
-            .getResults();
+    ValueRange merged = buildFor(b, piece.like(0), trips, {own, ownMax, ownSum},
+                                 [&](Int trip, ValueRange sofar) {
+                                   return addPeers(piece, trip, sofar);
+                                 })
+                            .getResults();
 
     Value inverse = arith::DivFOp::create(b, perRow(1), merged[2],
                                           arith::FastMathFlags::afn);
@@ -207,7 +218,7 @@ private:
   Strip strip;
   Layout layout, rowLayout, pieceLayout;
   int64_t pieceColumns = 0;
-  Value ownLse;
+  Value ownMax, ownSum;
   Int partition, count, firstRow;
   GlobalRows rows;
   SmallVector<Value> pieces;

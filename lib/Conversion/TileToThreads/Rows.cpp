@@ -27,6 +27,32 @@ Int fa::buildLookup(IRBuilder &b, const Emitter &emitter, Value tensor,
           isWide ? arith::TruncIOp::create(b, b.getI32Type(), entry) : entry};
 }
 
+TileMarks::TileMarks(IRBuilder &b, const Emitter &emitter, Value marks,
+                     Int list, Int tile)
+    : b(b), emitter(emitter),
+      address(buildFormula(b, HostTensor(marks).getAddress(), 64)) {
+  address = address + HostTensor(marks).buildOffset(b, 0, list);
+  address = address + HostTensor(marks).buildOffset(b, 1, tile);
+}
+
+Int TileMarks::load(Int index) const {
+  return {b, emitter.load(b, Space::Global,
+                          address + (index * sizeof(int32_t)).widen(),
+                          b.getI32Type())};
+}
+
+void TileMarks::store(Int index, Int word) const {
+  emitter.store(b, Space::Global, address + (index * sizeof(int32_t)).widen(),
+                word);
+}
+
+Int TileMarks::redirect(Int key) const {
+  Int first = loadFirst(), word = load(key / kWordBits + 1);
+  Int bit(b, arith::ShRUIOp::create(b, word, key % kWordBits));
+  Int isWhole = first < 0;
+  return (isWhole | ((bit & 1) == 1)).select(key, first);
+}
+
 GlobalRows::GlobalRows(IRBuilder &b, const Thread &thread, Value sequence,
                        Value first, int64_t tileRows)
     : b(b), emitter(thread.emitter),
@@ -46,6 +72,10 @@ Int GlobalRows::has(Int row) const {
 
 Int GlobalRows::getAddress(Int row) const {
   Dims dims = tensor.getDims();
+  if (sequence.getMarks())
+    row = TileMarks(b, emitter, sequence.getMarks(), {b, sequence.getList()},
+                    first / tileRows)
+              .redirect(row.min(tileRows - 1));
   Int position = (row / heads + first).min(length - 1);
   Int batch(b, sequence.getBatch());
   if (Value table = sequence.getPageTable()) {

@@ -17,6 +17,31 @@ namespace mlir::fa {
 Int buildLookup(IRBuilder &b, const Emitter &emitter, Value tensor,
                 ArrayRef<Int> indices, Int limit);
 
+/// The record that `fa.list_tiles` keeps of the keys that are seen in a tile.
+class TileMarks {
+public:
+  static constexpr int64_t kWordBits = 32, kWhole = -1;
+
+  TileMarks(IRBuilder &b, const Emitter &emitter, Value marks, Int list,
+            Int tile);
+
+  /// Load and store the first key that is seen, or `kWhole`.
+  Int loadFirst() const { return load(Int::constant(b, 0)); }
+  void storeFirst(Int key) const { store(key.like(0), key); }
+  /// Stores the word that has the bit of `key`.
+  void storeWord(Int key, Int word) const { store(key / kWordBits + 1, word); }
+  /// Builds `key` if it is seen, and else one that is.
+  Int redirect(Int key) const;
+
+private:
+  Int load(Int index) const;
+  void store(Int index, Int word) const;
+
+  IRBuilder &b;
+  const Emitter &emitter;
+  Int address;
+};
+
 /// Finds each row of a tile that starts at position `first` of a sequence.
 class GlobalRows {
 public:

@@ -7,9 +7,7 @@
 // The block first writes each tile's visibility into the list. Its first warp
 // then closes the gaps, in place.
 
-#include "Thread.h"
-
-#include "fa/Dialect/FA/IR/Parameters.h"
+#include "Rows.h"
 
 using namespace mlir;
 using namespace mlir::fa;
@@ -30,6 +28,51 @@ static Int sumUpToLane(IRBuilder &b, const Thread &thread, Int value) {
   return value;
 }
 
+/// Moves `region` to the builder's place, and returns what it yields.
+static Int evaluate(IRBuilder &b, Region &region, Value argument) {
+  Operation *yield = region.front().getTerminator();
+  IRRewriter(b).mergeBlocks(&region.front(), b.getInsertionBlock(), argument);
+  Int result(b, yield->getOperand(0));
+  yield->erase();
+  return result;
+}
+
+/// Has a warp write the marks of `tile`, and returns what is then known of its
+/// `visibility`.
+static Int markKeys(IRBuilder &b, const Thread &thread, ListTilesOp op,
+                    Int tile, Int visibility) {
+  auto keys = static_cast<int64_t>(op.getKeys());
+  int64_t span = std::min(thread.lanes, TileMarks::kWordBits);
+  TileMarks marks(b, thread.emitter, op.getMarks(), {b, op.getList()}, tile);
+  Int lane(b, thread.lane), zero = lane.like(0), none = lane.like(keys);
+  auto reduce = [&](Int value, auto combine) {
+    for (int64_t distance = 1; distance < span; distance *= 2)
+      value = combine(value, readLane(b, thread, value, lane ^ distance));
+    return value;
+  };
+  // The state is a word in the making, and the first key that this lane found.
+  auto markSpan = [&](Int trip, ValueRange state) -> SmallVector<Value> {
+    Int start = trip * span, key = start + lane % span;
+    Int isSeen = evaluate(b, op.getSeen(), tile * keys + key) & (key < keys);
+    Value bit =
+        arith::ShLIOp::create(b, key.like(1), key % TileMarks::kWordBits);
+    Int word = (start % TileMarks::kWordBits == 0).select(zero, state[0]);
+    word = word | reduce(isSeen.select(bit, zero), std::bit_or());
+    buildIf(b, lane == 0, [&] { marks.storeWord(start, word); });
+    return {word, isSeen.select(key, none).min(state[1])};
+  };
+
+  Int isPartial = visibility == static_cast<int64_t>(Visibility::Partial);
+  Int trips =
+      isPartial.select(lane.like(llvm::divideCeilSigned(keys, span)), zero);
+  Int own(b, buildFor(b, zero, trips, {zero, none}, markSpan).getResult(1));
+  Int first = reduce(own, [](Int lhs, Int rhs) { return lhs.min(rhs); });
+  first = isPartial.select(first, first.like(TileMarks::kWhole));
+  buildIf(b, lane == 0, [&] { marks.storeFirst(first); });
+  return (first == none)
+      .select(lane.like(static_cast<int64_t>(Visibility::Empty)), visibility);
+}
+
 void fa::lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps) {
   IRBuilder b(op.getLoc(), op);
   const Emitter &emitter = thread.emitter;
@@ -42,23 +85,23 @@ void fa::lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps) {
   Int begin(b, op.getBegin()), lane(b, thread.lane), warp(b, thread.warp);
   Int count = Int(b, op.getEnd()) - begin, zero = count.like(0);
 
-  // Bounding a read takes a whole warp.
+  // Bounding a read takes a whole warp, and so does marking keys.
   int64_t perWarp =
-      op.getRegion().getOps<ReadRangeOp>().empty() ? thread.lanes : 1;
+      op.getRegion().getOps<ReadRangeOp>().empty() && !op.getMarks()
+          ? thread.lanes
+          : 1;
   int64_t workers = warps * perWarp;
   Int worker = warp * perWarp + lane % perWarp;
   buildFor(b, zero, (count - worker + (workers - 1)) / workers, {},
            [&](Int trip, ValueRange) {
              Int index = trip * workers + worker;
-             Operation *yield = op.getRegion().front().getTerminator();
-             Value tile = begin + index;
-             IRRewriter(b).mergeBlocks(&op.getRegion().front(),
-                                       b.getInsertionBlock(), tile);
+             Int tile = begin + index;
+             Int visibility = evaluate(b, op.getRegion(), tile);
+             if (op.getMarks())
+               visibility = markKeys(b, thread, op, tile, visibility);
              buildIf(b, lane < perWarp, [&] {
-               emitter.store(b, Space::Global, getEntry(index),
-                             yield->getOperand(0));
+               emitter.store(b, Space::Global, getEntry(index), visibility);
              });
-             yield->erase();
              return SmallVector<Value>();
            });
   gpu::BarrierOp::create(b);

@@ -49,6 +49,7 @@ struct Hopper final : NvidiaTarget {
   Hopper() : NvidiaTarget({"sm_90a", "+ptx86"}) {
     // A cluster must lie within one GPC, and an H100's GPCs differ in size.
     resources.clusterPercent = 85;
+    resources.sumsFp8Roughly = true;
   }
 
   SmallVector<Proposal> propose(const Problem &problem) const override {

@@ -325,26 +325,20 @@ Type fa::getSignlessElement(Type tensor) {
 // LseCombineOp
 //===----------------------------------------------------------------------===//
 
-LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *,
-                                             std::optional<Location> loc,
-                                             Adaptor adaptor,
-                                             SmallVectorImpl<Type> &types) {
+LogicalResult LseCombineOp::inferTypes(std::optional<Location> loc,
+                                       TypeRange parts, TypeRange inits,
+                                       int64_t slices,
+                                       SmallVectorImpl<Type> &types) {
   constexpr size_t kMaxParts = 32;
-  size_t parts = adaptor.getParts().size();
-  if (parts < 1 || parts > kMaxParts || adaptor.getPartLses().size() != parts ||
-      (!adaptor.getInits().empty() && adaptor.getInits().size() != 2))
+  if (parts.empty() || parts.size() > kMaxParts ||
+      (!inits.empty() && inits.size() != 2))
     return emitOptionalError(loc, "expected from 1 to ", kMaxParts,
                              " parts, an LSE for each, and two outs or none");
-  auto tile = dyn_cast<RankedTensorType>(adaptor.getParts().front().getType());
-  if (!adaptor.getInits().empty()) {
-    addResults(types, adaptor.getInits());
+  if (!inits.empty()) {
+    llvm::copy_if(inits, std::back_inserter(types), llvm::IsaPred<TensorType>);
     return success();
   }
-  auto slices = static_cast<int64_t>(adaptor.getSlices());
-  // The parser asks before it has made the attributes properties.
-  if (DictionaryAttr parsed = adaptor.getAttributes())
-    if (auto count = parsed.getAs<IntegerAttr>("slices"))
-      slices = count.getValue().getSExtValue();
+  auto tile = dyn_cast<RankedTensorType>(parts.front());
   if (!tile || tile.getRank() != 2 || !tile.hasStaticShape() || slices < 1 ||
       tile.getDimSize(0) % slices != 0)
     return emitOptionalError(
@@ -353,6 +347,27 @@ LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *,
   types.append(
       {tile.clone({rows, tile.getDimSize(1)}), tile.clone(ArrayRef(rows))});
   return success();
+}
+
+LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *,
+                                             std::optional<Location> loc,
+                                             Adaptor adaptor,
+                                             SmallVectorImpl<Type> &types) {
+  return inferTypes(loc, adaptor.getParts().getTypes(),
+                    adaptor.getInits().getTypes(),
+                    static_cast<int64_t>(adaptor.getSlices()), types);
+}
+
+/// The column of a tile's LSE may be the statistics of as many rows.
+bool LseCombineOp::isCompatibleReturnTypes(TypeRange inferred,
+                                           TypeRange actual) {
+  if (inferred.size() != 2 || actual.size() != 2)
+    return inferred == actual;
+  auto stats = dyn_cast<RowStatsType>(actual.back());
+  return inferred.front() == actual.front() &&
+         (stats ? cast<ShapedType>(inferred.back()).getShape() ==
+                      ArrayRef(stats.getRows())
+                : inferred.back() == actual.back());
 }
 
 SmallVector<NamedOperand> LseCombineOp::getNamedOperands() {

@@ -23,6 +23,27 @@ using namespace mlir::fa;
 #include "fa/Dialect/FA/IR/FAInterfaces.cpp.inc"
 #include "fa/Dialect/FA/IR/FAOpInterfaces.cpp.inc"
 
+/// The results of an `fa.lse_combine` follow from its operands, so only
+/// statistics in place of the LSE are spelled out.
+static ParseResult parseMerged(OpAsmParser &parser,
+                               SmallVectorImpl<Type> &results, TypeRange parts,
+                               TypeRange inits, NamedAttrList &attributes) {
+  auto slices = dyn_cast_if_present<IntegerAttr>(attributes.get("slices"));
+  if (failed(LseCombineOp::inferTypes(
+          parser.getEncodedSourceLoc(parser.getNameLoc()), parts, inits,
+          slices ? slices.getValue().trySExtValue().value_or(0) : 1, results)))
+    return failure();
+  if (results.empty() || failed(parser.parseOptionalArrow()))
+    return success();
+  return parser.parseType(results.back());
+}
+
+static void printMerged(OpAsmPrinter &printer, Operation *, TypeRange results,
+                        TypeRange, TypeRange, DictionaryAttr) {
+  if (!results.empty() && isa<RowStatsType>(results.back()))
+    printer << " -> " << results.back();
+}
+
 #define GET_ATTRDEF_CLASSES
 #include "fa/Dialect/FA/IR/FAAttrs.cpp.inc"
 #define GET_TYPEDEF_CLASSES

@@ -98,12 +98,15 @@ LogicalResult SplitKReduceScatterOp::verify() {
                             output ? partial.clone(output.getElementType())
                                    : partial)))
     return failure();
-  if (getLse())
-    return verifySequence(*this, getLse(),
-                          partial.clone(ArrayRef{getRows(getPartial())}));
-  if (getWorkspace())
+  if (getWorkspace() && getLse().empty())
     return emitOpError("needs a slot for the LSE in the workspace");
-  return success();
+  if (getLse().size() > (getWorkspace() ? 2 : 1))
+    return emitOpError("expects one LSE, or in the workspace a slot for the "
+                       "maxima and one for the sums");
+  return success(llvm::all_of(getLse(), [&](Value lse) {
+    return succeeded(verifySequence(
+        *this, lse, partial.clone(ArrayRef{getRows(getPartial())})));
+  }));
 }
 
 LogicalResult ArgumentOp::verify() {
@@ -135,6 +138,13 @@ LogicalResult ReadRangeOp::verify() {
 }
 
 LogicalResult ListTilesOp::verifyRegions() {
+  if (!getMarks() != getSeen().empty())
+    return emitOpError("expects marks and a region for the keys together");
+  if (getMarks() &&
+      (failed(verifyIsArgument(*this, getMarks())) ||
+       failed(verifyFunction(*this, getSeen(), "second region", {"key"},
+                             Builder(*this).getI1Type()))))
+    return failure();
   return success(succeeded(verifyIsArgument(*this, getLists())) &&
                  succeeded(verifyFunction(*this, getRegion(), "region",
                                           {"tile"}, getList().getType())));
@@ -142,8 +152,11 @@ LogicalResult ListTilesOp::verifyRegions() {
 
 LogicalResult SequenceOp::verify() {
   if (failed(verifyIsArgument(*this, getTensor())) ||
-      (getPageTable() && failed(verifyIsArgument(*this, getPageTable()))))
+      (getPageTable() && failed(verifyIsArgument(*this, getPageTable()))) ||
+      (getMarks() && failed(verifyIsArgument(*this, getMarks()))))
     return failure();
+  if (!getMarks() != !getList() || (getMarks() && !getPageTable()))
+    return emitOpError("expects marks and their list together, with pages");
   RankedTensorType type = getTensor().getType();
   std::optional<Dims> dims = Dims::get(
       getTensor().getDefiningOp<ArgumentOp>().getName(), type.getRank());
@@ -218,8 +231,8 @@ LogicalResult ModifyOp::verifyRegions() {
 }
 
 LogicalResult JoinBandsOp::verify() {
-  return success(succeeded(verifyRows(*this, getBands(), getBandLses())) &&
-                 succeeded(verifyRows(*this, getOutput(), getLse())) &&
+  return success(succeeded(verifyRows(*this, getBands(), getBandStats())) &&
+                 succeeded(verifyRows(*this, getOutput(), getStats())) &&
                  succeeded(verifySize(*this, "elements",
                                       getBands().getType().getNumElements(),
                                       getOutput().getType().getNumElements())));

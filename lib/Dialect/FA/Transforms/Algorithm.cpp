@@ -14,11 +14,6 @@ using namespace mlir;
 using namespace mlir::fa;
 
 namespace {
-/// An unnormalised O and the maxima and sums of its rows, or else O and LSE.
-struct Partial {
-  Value output, stats;
-};
-
 /// A tile of Q, the sequences of K and V, and the scale of their scores.
 struct Factors {
   Value queries, keys, values, scale;
@@ -116,13 +111,23 @@ private:
   /// The key loop, over the key tiles that the mask does not rule out.
   Partial attend(const QueryTile &tile) {
     Interval visible = tile.getVisibleKeys();
-    auto getKeys = [&](StringRef tensor) {
+    Value queries = load(getRows("q", tile, tile.item.head), tile.row,
+                         {schedule.getQueries(), tiling.depths.keys});
+    // The score of a hidden key is replaced, but its value meets a weight of 0.
+    // So V must not come from a page that has been given away.
+    Value marks = tiling.lists && tiling.lists->marks
+                      ? Value(tiling.lists->find(storage, tile.item))
+                      : Value();
+    auto getKeys = [&](StringRef tensor, bool holdsValues) {
+      Span span = tile.keys;
+      if (op.getPageTable())
+        span = {visible.first,
+                holdsValues ? tile.getSeenLength() : span.length};
       return storage.getKeySequence(tensor, tile.item.batch, tile.getKeyHead(),
-                                    tile.keys, visible.first);
+                                    span, holdsValues ? marks : Value());
     };
-    Factors factors = {load(getRows("q", tile, tile.item.head), tile.row,
-                            {schedule.getQueries(), tiling.depths.keys}),
-                       getKeys("k"), getKeys("v"), tile.getScale()};
+    Factors factors = {queries, getKeys("k", schedule.getSharedValues()),
+                       getKeys("v", true), tile.getScale()};
 
     Value zeros = buildFloat(
         b, tiling.getTileType(tiling.depths.values / schedule.getBands(), f32),
@@ -152,8 +157,9 @@ private:
     auto softmax = SoftmaxWarpGroupOp::create(
         b, tiling.getTileType(slice, tiling.weights), partial.stats.getType(),
         tiling.getColumnType(), adjusted, partial.stats, scale,
-        /*unbounded=*/!op.getScore().empty(), schedule.getSpeculate(),
-        schedule.getPolynomial(), schedule.getRescaleThreshold());
+        /*unbounded=*/!op.getScore().empty() || schedule.getNaive(),
+        schedule.getSpeculate(), schedule.getPolynomial(),
+        schedule.getRescaleThreshold());
     Value output = RescaleOp::create(b, partial.output, softmax.getFactor());
     Value values =
         schedule.getSharedValues()
@@ -169,39 +175,26 @@ private:
   }
 
   /// Returns the scores as the softmax takes them, and the scale that is left
-  /// to it. It folds a positive one into its exponent. Any other would reorder
-  /// the scores or turn `-inf` into NaN, so it is applied up front. All that
-  /// few tiles need is behind one branch.
+  /// to it. It folds a positive one of a usual size into its exponent. Any
+  /// other would reorder the scores, overflow or turn `-inf` into NaN, so it is
+  /// applied up front. All that few tiles need is behind one branch.
   std::pair<Value, Value> adjust(Value scores, Value scale,
                                  const QueryTile &tile, KeyTile keyTile) {
     Value one = buildFloat(b, f32, 1);
     if (tile.needsModifying())
       scores = tile.modify(scores, std::exchange(scale, one), keyTile.key);
-    Int isPositive(b, compare(b, arith::CmpFPredicate::OGT, scale, 0));
+    Int folds(b, compare(b, arith::CmpFPredicate::OGE, scale, 0x1p-60));
+    folds = folds & Value(compare(b, arith::CmpFPredicate::OLE, scale, 0x1p60));
     auto applyScale = [&]() -> SmallVector<Value> {
       return {multiply(scores, scale)};
     };
     auto scaleAndHide = [&]() -> SmallVector<Value> {
-      Value scaled = buildIf(b, ~isPositive, scores, applyScale).getResult(0);
+      Value scaled = buildIf(b, ~folds, scores, applyScale).getResult(0);
       return {tile.hide(scaled, keyTile.key)};
     };
-    return {buildIf(b, ~(keyTile.isFull & isPositive), scores, scaleAndHide)
+    return {buildIf(b, ~(keyTile.isFull & folds), scores, scaleAndHide)
                 .getResult(0),
-            isPositive.select(scale, one)};
-  }
-
-  Partial normalize(Partial partial) {
-    if (!isa<RowStatsType>(partial.stats.getType()))
-      return partial;
-    auto result =
-        NormalizeOp::create(b, partial.output.getType(), tiling.getColumnType(),
-                            partial.output, partial.stats);
-    return {result.getOutput(), result.getLse()};
-  }
-
-  Partial merge(ValueRange outputs, ValueRange stats, int64_t slices) {
-    auto merged = LseCombineOp::create(b, outputs, stats, ValueRange(), slices);
-    return {merged.getOutput(), merged.getLse()};
+            folds.select(scale, one)};
   }
 
   /// Makes one partial result of all that this block holds of the tile.
@@ -210,25 +203,24 @@ private:
     int64_t amongGroups = std::min(schedule.getSlices(), schedule.getGroups());
     for (int64_t slices : {amongGroups, schedule.getSlices() / amongGroups})
       if (slices > 1)
-        partial = merge(partial.output, partial.stats, slices);
+        partial = buildMerge(b, partial.output, partial.stats, slices);
     if (Value scale = tile.getValueScale())
       partial.output = multiply(partial.output, scale);
     // A sink is a part with weight and no value.
     if (op.getSinks()) {
       auto type = cast<RankedTensorType>(partial.output.getType());
-      partial = merge({partial.output, buildFloat(b, type, 0)},
-                      {partial.stats,
-                       tile.getSinks(type.clone(type.getShape().take_front()))},
-                      1);
+      partial =
+          buildMerge(b, {partial.output, buildFloat(b, type, 0)},
+                     {partial.stats,
+                      tile.getSinks(type.clone(type.getShape().take_front()))});
     }
     if (schedule.getBands() == 1)
       return partial;
-    partial = normalize(partial);
     int64_t rows = schedule.getQueries();
     auto joined = JoinBandsOp::create(
         b, RankedTensorType::get({rows, tiling.depths.values}, f32),
-        RankedTensorType::get({rows}, f32), partial.output, partial.stats);
-    return {joined.getOutput(), joined.getLse()};
+        RowStatsType::get(b.getContext(), rows), partial.output, partial.stats);
+    return {joined.getOutput(), joined.getStats()};
   }
 
   void write(const QueryTile &tile, Partial partial) {
@@ -241,15 +233,17 @@ private:
     };
     if (partitions) {
       Value output = getSequence(throughWorkspace ? "o_parts" : "out");
-      SplitKReduceScatterOp::create(
-          b, partial.output, partial.stats, tile.item.partition, partitions,
-          output, tile.row, getSequence(throughWorkspace ? "lse_parts" : "lse"),
-          throughWorkspace);
+      SmallVector<Value> lse;
+      if (throughWorkspace)
+        lse = {getSequence("lse_maxima"), getSequence("lse_sums")};
+      else if (storage["lse"])
+        lse = {getSequence("lse")};
+      SplitKReduceScatterOp::create(b, partial.output, partial.stats,
+                                    tile.item.partition, partitions, output,
+                                    tile.row, lse, throughWorkspace);
       return;
     }
-    partial = normalize(partial);
-    storeResult(b, storage, partial.output, partial.stats, getSequence,
-                tile.row);
+    storeResult(b, storage, partial, getSequence, tile.row);
   }
 
   IRBuilder &b;
@@ -263,9 +257,30 @@ private:
 };
 } // namespace
 
-void fa::storeResult(IRBuilder &b, const Storage &storage, Value output,
-                     Value lse, function_ref<Value(StringRef)> getSequence,
-                     Value row) {
+Partial fa::buildMerge(IRBuilder &b, ValueRange outputs, ValueRange stats,
+                       int64_t slices) {
+  auto merged = LseCombineOp::create(b, outputs, stats, ValueRange(), slices);
+  merged.getLse().setType(RowStatsType::get(
+      b.getContext(), merged.getOutput().getType().getDimSize(0)));
+  return {merged.getOutput(), merged.getLse()};
+}
+
+static Partial normalize(IRBuilder &b, Partial partial) {
+  Type column = RankedTensorType::get(
+      cast<RowStatsType>(partial.stats.getType()).getRows(), b.getF32Type());
+  // A merge does that as it weighs its parts.
+  if (partial.output.getDefiningOp<LseCombineOp>()) {
+    partial.stats.setType(column);
+    return partial;
+  }
+  auto result = NormalizeOp::create(b, partial.output.getType(), column,
+                                    partial.output, partial.stats);
+  return {result.getOutput(), result.getLse()};
+}
+
+void fa::storeResult(IRBuilder &b, const Storage &storage, Partial partial,
+                     function_ref<Value(StringRef)> getSequence, Value row) {
+  auto [output, lse] = normalize(b, partial);
   output = convertFloat(b, output, getElementTypeOrSelf(storage["out"]));
   StoreOp::create(b, output, getSequence("out"), row);
   if (storage["lse"])

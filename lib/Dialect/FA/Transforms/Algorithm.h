@@ -48,8 +48,18 @@ void buildCombine(IRBuilder &b, DescriptionOpInterface op,
 /// Returns the formula for the trips of that kernel's work loop.
 std::string getCombineCount(DescriptionOpInterface op, ScheduleAttr schedule);
 
-/// Stores a tile of O in the type of `out`, and its LSE if that is wanted.
-void storeResult(IRBuilder &b, const Storage &storage, Value output, Value lse,
+/// A tile of O that is not normalised, and the maxima and sums of its rows.
+struct Partial {
+  Value output, stats;
+};
+
+/// Merges tiles, each of which is `slices` parts on top of each other.
+Partial buildMerge(IRBuilder &b, ValueRange outputs, ValueRange stats,
+                   int64_t slices = 1);
+
+/// Normalises `partial`, and stores O in the type of `out`, and its LSE if that
+/// is wanted.
+void storeResult(IRBuilder &b, const Storage &storage, Partial partial,
                  function_ref<Value(StringRef)> getSequence, Value row);
 
 } // namespace mlir::fa

@@ -140,7 +140,7 @@ static EntryOp plan(AttentionOp op, const Target &target, SymbolTable &symbols,
         << kListTilesAttrName << " to be two sizes from 1 to 1024";
     return {};
   }
-  Problem problem = getProblem(op, mask);
+  Problem problem = getProblem(target, op, mask);
   Offers offers = getOffers(op, target, problem, size ? nullptr : forced);
   if (offers.empty())
     return {};

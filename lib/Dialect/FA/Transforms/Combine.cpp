@@ -35,7 +35,6 @@ struct Combiner {
   const Tiling &tiling;
   Int batch, head, row;
   Span rows;
-  SmallVector<Value> outputs = {}, lses = {};
 
   RankedTensorType getOutputType() const {
     return tiling.getTileType(tiling.depths.values, b.getF32Type());
@@ -48,41 +47,46 @@ struct Combiner {
     return convertFloat(b, tile, type.getElementType());
   }
 
-  void add(StringRef output, StringRef lse, Value inHead) {
-    outputs.push_back(load(output, inHead, getOutputType()));
-    lses.push_back(load(lse, inHead, tiling.getColumnType()));
-  }
-
-  SmallVector<Value> merge() {
-    return LseCombineOp::create(b, std::exchange(outputs, {}),
-                                std::exchange(lses, {}), ValueRange())
-        ->getResults();
-  }
-
-  SmallVector<Value> mergeOperands(size_t count) {
-    for (size_t index : llvm::seq(count))
-      add("o" + std::to_string(index), "lse" + std::to_string(index), head);
-    return merge();
+  Partial mergeOperands(size_t count) {
+    SmallVector<Value> outputs, lses;
+    Value never = buildFloat(b, tiling.getColumnType(), kMinusInfinity);
+    for (size_t index : llvm::seq(count)) {
+      std::string number = std::to_string(index);
+      outputs.push_back(load("o" + number, head, getOutputType()));
+      Value lse = load("lse" + number, head, tiling.getColumnType());
+      // FlashAttention marks a row with no keys by +inf.
+      lses.push_back(arith::SelectOp::create(
+          b, compare(b, arith::CmpFPredicate::OEQ, lse, -kMinusInfinity), never,
+          lse));
+    }
+    return buildMerge(b, outputs, lses);
   }
 
   /// Takes the slots several at a time, so that their loads wait together.
-  SmallVector<Value> mergeWorkspace(Int count) {
+  Partial mergeWorkspace(Int count) {
     constexpr int64_t kSlots = 8;
-    Value never = buildFloat(b, tiling.getColumnType(), kMinusInfinity);
-    auto step = [&](Int trip, ValueRange sofar) {
-      outputs = {sofar[0]};
-      lses = {sofar[1]};
+    RankedTensorType column = tiling.getColumnType();
+    Value never = buildFloat(b, column, kMinusInfinity);
+    auto step = [&](Int trip, ValueRange sofar) -> SmallVector<Value> {
+      SmallVector<Value> outputs = {sofar[0]}, stats = {sofar[1]};
       for (int64_t offset : llvm::seq(kSlots)) {
         Int slot = trip * kSlots + offset;
-        add("o_parts", "lse_parts",
-            slot.min(count - 1) * storage.getHeads("out") + head);
-        lses.back() = (slot < count).select(lses.back(), never);
+        Int inHead = slot.min(count - 1) * storage.getHeads("out") + head;
+        outputs.push_back(load("o_parts", inHead, getOutputType()));
+        Value max = load("lse_maxima", inHead, column);
+        Value sum = load("lse_sums", inHead, column);
+        stats.push_back(
+            MakeStatsOp::create(b, (slot < count).select(max, never), sum));
       }
-      return merge();
+      Partial merged = buildMerge(b, outputs, stats);
+      return {merged.output, merged.stats};
     };
     Value zeros = buildFloat(b, getOutputType(), 0);
+    Value empty = EmptyStatsOp::create(
+        b, RowStatsType::get(b.getContext(), column.getDimSize(0)));
     Int trips = (count + (kSlots - 1)) / kSlots;
-    return buildFor(b, count.like(0), trips, {zeros, never}, step).getResults();
+    scf::ForOp loop = buildFor(b, count.like(0), trips, {zeros, empty}, step);
+    return {loop.getResult(0), loop.getResult(1)};
   }
 };
 } // namespace
@@ -104,13 +108,13 @@ void fa::buildCombine(IRBuilder &b, DescriptionOpInterface op,
     Int row = at[2] * tiling.schedule.getQueries();
     buildIf(b, row < rows.length, [&] {
       Combiner combiner = {b, storage, tiling, at[0], at[1], row, rows};
-      SmallVector<Value> merged =
+      Partial merged =
           operands ? combiner.mergeOperands(operands.getParts().size())
                    : combiner.mergeWorkspace(buildFormula(b, tiling.splits));
       auto getSequence = [&](StringRef tensor) {
         return storage.getSequence(tensor, at[0], at[1], rows);
       };
-      storeResult(b, storage, merged[0], merged[1], getSequence, row);
+      storeResult(b, storage, merged, getSequence, row);
     });
   });
 }

@@ -81,7 +81,8 @@ public:
   Planner(const PlanSite &site, AttentionOp op, const MaskAnalysis &mask,
           bool recordsTimeline)
       : site(site), target(site.target), op(op), mask(mask),
-        problem(getProblem(op, mask)), recordsTimeline(recordsTimeline) {}
+        problem(getProblem(target, op, mask)),
+        recordsTimeline(recordsTimeline) {}
 
   void addPlans(ArrayRef<Proposal> proposals) {
     ScheduleAttr naive = getNaiveSchedule(target, op.getContext());
@@ -97,7 +98,7 @@ public:
 
   void listTiles(int64_t queries, int64_t keys) {
     TileLists lists(op, ScheduleFields{queries, keys, 1}.get(op.getContext()),
-                    /*byHead=*/true, /*offset=*/"0");
+                    /*byHead=*/true, /*marks=*/false, /*offset=*/"0");
     auto [kernel, blocks] = addListKernel(lists);
     appendPlan(site.entry, "lists", "1", "", kernel, blocks)
         .setWorkspace(lists.getEnd());
@@ -134,9 +135,9 @@ private:
 
   /// Adds the kernel that fills `lists`, and returns it and its blocks.
   std::pair<StringRef, std::string> addListKernel(const TileLists &lists) {
-    // A warp bounds what the mask reads in a tile. Without that, a lane will
-    // do.
-    int64_t warps = mask.readsData() ? 16 : 4;
+    // A warp bounds what the mask reads in a tile, or marks its keys. Without
+    // that, a lane will do.
+    int64_t warps = mask.readsData() || lists.marks ? 16 : 4;
     ScheduleAttr schedule = ScheduleFields{.queries = warps,
                                            .keys = target.getResources().lanes,
                                            .groups = warps,
@@ -161,9 +162,12 @@ private:
     std::string workspace = reduce == Reduction::Workspace
                                 ? getWorkspaceBytes(op, tiling.splits)
                                 : "0";
-    if (!schedule.getNaive() && !mask.isClosedForm())
+    // A page that no query sees may hold NaN, so it must not be read.
+    bool marks = op.getPageTable() && !mask.showsOneRun();
+    if (!schedule.getNaive() && (marks || !mask.isClosedForm()))
       workspace =
-          tiling.lists.emplace(op, schedule, mask.dependsOnHead(), workspace)
+          tiling.lists
+              .emplace(op, schedule, mask.dependsOnHead(), marks, workspace)
               .getEnd();
     StringRef &kernel = kernels[{schedule, proposal.splits}];
     if (kernel.empty())

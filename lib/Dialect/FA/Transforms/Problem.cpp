@@ -30,28 +30,35 @@ static int64_t countKeyWords(AttentionOp op) {
   return words;
 }
 
-Problem fa::getProblem(AttentionOp op, const MaskAnalysis &mask) {
+Problem fa::getProblem(const Target &target, AttentionOp op,
+                       const MaskAnalysis &mask) {
   auto getHeads = [](Value tensor) {
     return cast<ShapedType>(tensor.getType()).getShape().drop_back().back();
   };
   int64_t heads = getHeads(op.getQuery()), keyHeads = getHeads(op.getKey());
-  return {.depth = op.getDepth(),
-          .valueDepth = op.getValueDepth(),
-          .input = op.getInputType(),
-          .cache = op.getKeyType(),
-          .output = op.getOutputType(),
-          .group = heads > 0 && keyHeads > 0 ? heads / keyHeads : 1,
-          .gathers = op.getKvOffsets() || op.getKvLengths(),
-          .ragged = !!op.getQOffsets(),
-          .triangular = mask.isTriangular(),
-          .banded = mask.isBanded(),
-          .listed =
-              !mask.isClosedForm() || mask.readsData() || op.getQLengths(),
-          .scored = !op.getScore().empty(),
-          .keyWords = countKeyWords(op),
-          .splits = static_cast<int64_t>(op.getSplits().value_or(0)),
-          .batchInvariant = op.getBatchInvariant(),
-          .sizes = getCallSizes(op)};
+  Problem problem = {.depth = op.getDepth(),
+                     .valueDepth = op.getValueDepth(),
+                     .input = op.getInputType(),
+                     .cache = op.getKeyType(),
+                     .output = op.getOutputType(),
+                     .group = heads > 0 && keyHeads > 0 ? heads / keyHeads : 1,
+                     .gathers = op.getKvOffsets() || op.getKvLengths(),
+                     .ragged = !!op.getQOffsets(),
+                     .triangular = mask.isTriangular(),
+                     .banded = mask.isBanded(),
+                     .listed = !mask.isClosedForm() || mask.readsData() ||
+                               op.getQLengths(),
+                     .scored = !op.getScore().empty(),
+                     .keyWords = countKeyWords(op),
+                     .splits = static_cast<int64_t>(op.getSplits().value_or(0)),
+                     .batchInvariant = op.getBatchInvariant(),
+                     .sizes = getCallSizes(op)};
+  // The error of such sums is far below that of rounding the weights to FP8,
+  // but an LSE would show it.
+  if (isFp8(problem.input) && op.getLse() &&
+      target.getResources().sumsFp8Roughly)
+    problem.widenQueries();
+  return problem;
 }
 
 Problem fa::narrow(Problem problem, const Proposal &proposal) {

@@ -91,10 +91,39 @@ Interval QueryTile::getVisibleKeys() const {
                            MaskAnalysis::Possibly);
 }
 
+Int QueryTile::getSeenLength() const {
+  if (op.getMask().empty() || !mask.showsOneRun())
+    return keys.length;
+  Place place = getPlace(Interval::of(item.head), {row.like(0), length - 1},
+                         getAllKeys());
+  return mask.buildVisible(b, place, MaskAnalysis::Possibly).last + 1;
+}
+
+Int QueryTile::sees(Int key) const {
+  int64_t heads = mask.dependsOnHead() ? schedule.getHeads() : 1;
+  // The last rows come first, since they see the most under most masks.
+  auto ask = [&](Int index, ValueRange seen) -> SmallVector<Value> {
+    auto evaluate = [&]() -> SmallVector<Value> {
+      Place element =
+          getPlace(Interval::of(item.head + index % heads),
+                   Interval::of(lastRow - index / heads), Interval::of(key));
+      return {Intervals(b, op.getMask(), element).getResult().first};
+    };
+    return buildIf(b, ~Int(b, seen.front()), seen, evaluate).getResults();
+  };
+  Int rows = (key < keys.length).select(lastRow + 1 - row, row.like(0));
+  Value no = Int::constant(b, 0, 1);
+  return {b, buildFor(b, row.like(0), rows * heads, no, ask).getResult(0)};
+}
+
 std::pair<Int, Int> QueryTile::getKeyTiles(Interval visible) const {
   Int any = visible.first <= visible.last;
   if (op.getQLengths())
     any = any & (row <= lastRow);
+  if (op.getPageTable() && mask.showsOneRun() && mask.isBanded())
+    any =
+        any & mask.buildHasWidth(b, getPlace(Interval::of(item.head),
+                                             Interval::of(row), getAllKeys()));
   Int begin = visible.first / schedule.getKeys();
   return {begin, any.select(visible.last / schedule.getKeys() + 1, begin)};
 }

@@ -29,6 +29,11 @@ public:
   Int getKeyHead() const;
   /// Returns the keys that a row may see.
   Interval getVisibleKeys() const;
+  /// Returns how many keys there are up to the last that a row of the sequence
+  /// may see.
+  Int getSeenLength() const;
+  /// Builds whether a row sees `key`.
+  Int sees(Int key) const;
   /// Returns the range of the tiles that hold `visible`.
   std::pair<Int, Int> getKeyTiles(Interval visible) const;
   /// Returns keys that need no mask code.

@@ -58,12 +58,18 @@ std::string fa::getWorkCount(AttentionOp op, ScheduleAttr schedule) {
 }
 
 TileLists::TileLists(AttentionOp op, ScheduleAttr schedule, bool byHead,
-                     std::string offset)
-    : schedule(schedule), byHead(byHead), offset(std::move(offset)),
+                     bool marks, std::string offset)
+    : schedule(schedule), byHead(byHead), marks(marks),
+      offset(std::move(offset)),
       count(byHead ? getWorkCount(op, schedule) : getTileCount(op, schedule)),
-      length(formatv("(1 + ceildiv({0}, {1}))",
-                     op.getKvOffsets() ? "k.size0" : getCallSizes(op).keys,
-                     schedule.getKeys())) {}
+      tiles(formatv("ceildiv({0}, {1})",
+                    op.getKvOffsets() ? "k.size0" : getCallSizes(op).keys,
+                    schedule.getKeys())) {}
+
+/// Returns the `i32`s of a tile's marks.
+static int64_t countMarkWords(ScheduleAttr schedule) {
+  return 1 + llvm::divideCeilSigned(schedule.getKeys(), 32);
+}
 
 Int TileLists::getHeads(const Storage &storage) const {
   Int all = storage.getHeads("q");
@@ -77,14 +83,21 @@ Int TileLists::find(const Storage &storage, const WorkItem &item) const {
   return item.number * packs + item.head / schedule.getHeads();
 }
 
-std::string TileLists::getEnd() const {
-  return formatv("{0} + {1} * {2} * {3}", offset, count, length,
+std::string TileLists::getMarksOffset() const {
+  return formatv("{0} + {1} * (1 + {2}) * {3}", offset, count, tiles,
                  sizeof(int32_t));
+}
+
+std::string TileLists::getEnd() const {
+  if (!marks)
+    return getMarksOffset();
+  return formatv("{0} + {1} * {2} * {3}", getMarksOffset(), count, tiles,
+                 countMarkWords(schedule) * sizeof(int32_t));
 }
 
 std::string fa::getWorkspaceBytes(AttentionOp op, StringRef splits) {
   return formatv("{0} * {1} * {2}", getRowCount(op), splits,
-                 sizeof(float) * (op.getValueDepth() + 1));
+                 sizeof(float) * (op.getValueDepth() + 2));
 }
 
 void fa::buildWorkLoop(IRBuilder &b, ValueRange bounds,
@@ -112,11 +125,16 @@ Storage::Storage(IRBuilder &b, DescriptionOpInterface op) : b(b) {
 }
 
 void Storage::addLists(const TileLists &lists) {
-  arguments["lists"] = ArgumentOp::create(
-      b,
-      RankedTensorType::get({ShapedType::kDynamic, ShapedType::kDynamic},
-                            b.getI32Type()),
-      "lists", b.getStrArrayAttr({lists.offset, lists.count, lists.length}));
+  auto add = [&](StringRef name, ArrayRef<std::string> formulas) {
+    SmallVector<int64_t> shape(formulas.size() - 1, ShapedType::kDynamic);
+    arguments[name] = ArgumentOp::create(
+        b, RankedTensorType::get(shape, b.getI32Type()), name,
+        b.getStrArrayAttr(llvm::to_vector_of<StringRef>(formulas)));
+  };
+  add("lists", {lists.offset, lists.count, "(1 + " + lists.tiles + ")"});
+  if (lists.marks)
+    add("marks", {lists.getMarksOffset(), lists.count, lists.tiles,
+                  std::to_string(countMarkWords(lists.schedule))});
 }
 
 void Storage::addWorkspace(StringRef splits) {
@@ -143,7 +161,8 @@ void Storage::addWorkspace(StringRef splits) {
   };
   std::string end =
       add("o_parts", "0", {rows, heads, depth}, type.getShape().back());
-  add("lse_parts", end, {heads, rows}, ShapedType::kDynamic);
+  end += " + " + add("lse_maxima", end, {heads, rows}, ShapedType::kDynamic);
+  add("lse_sums", end, {heads, rows}, ShapedType::kDynamic);
 }
 
 Int Storage::getHeads(StringRef tensor) const {
@@ -203,16 +222,17 @@ Value Storage::getSequence(StringRef tensor, Value batch, Value head,
                            const Span &span, int64_t heads) const {
   return SequenceOp::create(b, (*this)[tensor], batch, head, span.start,
                             span.start ? Value(span.length) : Value(), Value(),
-                            heads);
+                            Value(), Value(), heads);
 }
 
 Value Storage::getKeySequence(StringRef tensor, Value batch, Value head,
-                              const Span &span, Value first) const {
+                              const Span &span, Value list) const {
   Value table = (*this)["page_table"];
   if (!table)
     return getSequence(tensor, batch, head, span);
-  return SequenceOp::create(b, (*this)[tensor], batch, head, first, span.length,
-                            table, 1);
+  return SequenceOp::create(b, (*this)[tensor], batch, head, span.start,
+                            span.length, table,
+                            list ? (*this)["marks"] : Value(), list, 1);
 }
 
 void Storage::forEachTile(

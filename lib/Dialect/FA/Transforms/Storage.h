@@ -32,20 +32,23 @@ class Storage;
 
 /// The key tiles that each query tile of a schedule visits, in the workspace.
 struct TileLists {
-  TileLists(AttentionOp op, ScheduleAttr schedule, bool byHead,
+  TileLists(AttentionOp op, ScheduleAttr schedule, bool byHead, bool marks,
             std::string offset);
 
   /// Returns how many heads have lists of their own.
   Int getHeads(const Storage &storage) const;
   /// Returns the list of `item`.
   Int find(const Storage &storage, const WorkItem &item) const;
-  /// Returns the formula for where the last list ends.
+  /// Return the formulas for where the marks start, and where all ends.
+  std::string getMarksOffset() const;
   std::string getEnd() const;
 
   ScheduleAttr schedule;
   bool byHead;
-  /// Formulas for their start in bytes, their number, and the `i32`s of each.
-  std::string offset, count, length;
+  /// Whether the keys that are seen are marked in each tile.
+  bool marks;
+  /// Formulas for their start in bytes, their number, and the tiles of each.
+  std::string offset, count, tiles;
 };
 
 /// A kernel's arguments. Everything that depends on whether they are dense,
@@ -60,10 +63,10 @@ public:
   /// Maps each value that the op takes from outside to the kernel's own.
   const IRMapping &getCaptures() const { return captures; }
 
-  /// Adds `lists`.
+  /// Adds `lists`, and their `marks` if they have any.
   void addLists(const TileLists &lists);
-  /// Adds `o_parts` and `lse_parts`, which are `out` and its LSE in f32 with
-  /// `splits` times the heads.
+  /// Adds `o_parts`, `lse_maxima` and `lse_sums`, which hold partial results in
+  /// f32, with `splits` times the heads of `out`.
   void addWorkspace(StringRef splits);
 
   Int getHeads(StringRef tensor) const;
@@ -77,9 +80,10 @@ public:
 
   Value getSequence(StringRef tensor, Value batch, Value head, const Span &span,
                     int64_t heads = 1) const;
-  /// Returns a sequence of K or V of which no row before `first` is needed.
+  /// Returns a sequence of K or V. Of pages, only the rows from `span.start`
+  /// are read, and with a `list` only those that it marks.
   Value getKeySequence(StringRef tensor, Value batch, Value head,
-                       const Span &span, Value first) const;
+                       const Span &span, Value list) const;
 
   /// Builds the work loop, and `body` for each query tile of the first `heads`
   /// that has rows.

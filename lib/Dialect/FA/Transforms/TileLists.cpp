@@ -18,9 +18,15 @@ void fa::buildTileLists(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
   auto list = [&](const WorkItem &item, const Span &queries) {
     QueryTile tile(b, op, mask, storage, schedule, item, queries);
     auto [begin, end] = tile.getKeyTiles(tile.getVisibleKeys());
-    auto listing = ListTilesOp::create(b, begin, end, storage["lists"],
-                                       lists.find(storage, item));
+    auto listing = ListTilesOp::create(
+        b, begin, end, storage["lists"], lists.find(storage, item),
+        storage["marks"], lists.marks ? schedule.getKeys() : 1);
     OpBuilder::InsertionGuard guard(b);
+    if (lists.marks) {
+      Block *seen =
+          b.createBlock(&listing.getSeen(), {}, b.getI32Type(), b.getLoc());
+      fa::YieldOp::create(b, tile.sees({b, seen->getArgument(0)}));
+    }
     Block *body =
         b.createBlock(&listing.getRegion(), {}, b.getI32Type(), b.getLoc());
     Interval visible =

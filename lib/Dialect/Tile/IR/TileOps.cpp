@@ -252,40 +252,42 @@ LogicalResult ConvertOp::verify() {
 LogicalResult ReduceScatterOp::verify() {
   RankedTensorType part = getPart().getType();
   if (!part.getElementType().isF32() ||
-      getPartLse().getType() !=
-          getFragmentType(getLayout(part).reduce(kColumnAxis),
-                          part.getElementType()))
+      getMax().getType() != getFragmentType(getLayout(part).reduce(kColumnAxis),
+                                            part.getElementType()))
     return emitOpError(
-        "expects a part of f32, and an LSE for each of its rows");
+        "expects a part of f32, and a maximum and a sum for each of its rows");
   auto output = getSequence().getDefiningOp<SequenceOp>();
   return success(
       succeeded(verifyStrip(*this, part)) &&
       succeeded(verifyRows(*this, output ? part.clone(output.getElementType())
                                          : part)) &&
       (!getLse() ||
-       succeeded(verifySequence(*this, getLse(), getPartLse().getType()))));
+       succeeded(verifySequence(*this, getLse(), getMax().getType()))));
 }
 
 template <typename Op>
-static LogicalResult verifyFits(Op op, RankedTensorType fragment,
-                                uint64_t row) {
+static LogicalResult verifyFits(Op op, RankedTensorType fragment, uint64_t row,
+                                uint64_t strips) {
   BufferType buffer = op.getBuffer().getType();
+  auto column = static_cast<int64_t>(op.getColumn());
   if (static_cast<int64_t>(row) + fragment.getDimSize(kRowAxis) >
           buffer.getRows() ||
-      static_cast<int64_t>(op.getStrips()) * fragment.getDimSize(kColumnAxis) >
+      column + static_cast<int64_t>(strips) * fragment.getDimSize(kColumnAxis) >
           buffer.getColumns())
     return op.emitOpError("expects a fragment that lies within its buffer");
-  return success(succeeded(verifyStrip(op, fragment)) &&
-                 succeeded(verifyElements(op, fragment,
-                                          buffer.getTile().getElementType())));
+  if (column % fragment.getDimSize(kColumnAxis) != 0)
+    return op.emitOpError("expects a column that is a multiple of its width");
+  return verifyElements(op, fragment, buffer.getTile().getElementType());
 }
 
 LogicalResult tile::ReadOp::verify() {
-  return verifyFits(*this, getType(), getRow());
+  return verifyFits(*this, getType(), getRow(), /*strips=*/1);
 }
 
 LogicalResult WriteOp::verify() {
-  return verifyFits(*this, getFragment().getType(), 0);
+  RankedTensorType type = getFragment().getType();
+  return success(succeeded(verifyFits(*this, type, /*row=*/0, getStrips())) &&
+                 succeeded(verifyStrip(*this, type)));
 }
 
 LogicalResult tile::StoreOp::verify() {

@@ -34,16 +34,20 @@ def FA_SoftmaxWarpGroupOp : FA_Op<"softmax_warp_group", [Pure,
         max' = max(max, max(t))      weights = exp(t - max')
         factor = exp(max - max')     sum' = factor * sum + sum(weights)
 
-    `factor` is what the row of O so far must be multiplied by. `scale` is
-    positive, and a hidden key has the score `-inf`. `t` stays within about
-    1e6, unless the scores are `unbounded`, which costs an addition each.
+    `factor` is what the row of O so far must be multiplied by. `scale` is from
+    2^-60 to 2^60, and a hidden key has the score `-inf`. `t` may be any other
+    float. Rows whose maxima are in the thousands take a slower branch; with
+    `unbounded` all rows pay an addition for each score instead.
 
     With a `rescale_threshold`, `max` stays as it is, and `factor` is 1, unless
-    the weights would pass `2^rescale_threshold`. For FP8 weights, `max` is set
-    so low that this limit is 256. With `speculate`, the weights are computed
-    from the old `max` first, and again from the new one if some may have passed
-    the limit, or for FP8 the type's range. `polynomial` is the percent of the
-    weights that a cubic computes, with a relative error of 1e-4.
+    the weights would pass `2^rescale_threshold`. With `speculate`, the weights
+    are computed from the old `max` first, and again from the new one if some
+    may have left their range. `polynomial` is the percent of the weights that a
+    cubic computes, with a relative error of 1e-4.
+
+    For FP8 weights, `max` follows the scores of the step, down as well as up,
+    so that the largest weights are near the top of the type's range. `factor`
+    may then be above 1.
 
     ```mlir
     %p, %stats1, %factor = fa.softmax_warp_group %s, %stats scale %c
@@ -81,7 +85,9 @@ def FA_SplitKReduceScatterOp : FA_Op<"splitk_reduce_scatter",
 
     With `workspace` the blocks may be anywhere. `output` and `lse` are then
     this partition's slots in the workspace, and the plan's next launch merges
-    the slots with `fa.lse_combine`.
+    the slots with `fa.lse_combine`. Given two slots for the LSE, it leaves the
+    rows' maxima in the first and their sums in the second, and does not
+    normalise O.
 
     ```mlir
     fa.splitk_reduce_scatter %o, %stats partition %p of %count
@@ -89,8 +95,9 @@ def FA_SplitKReduceScatterOp : FA_Op<"splitk_reduce_scatter",
     ```
   }];
   let arguments = (ins FA_F32Tile:$partial,
-    AnyTypeOf<[FA_RowStatsType, FA_F32Column]>:$stats, I32:$partition, I32:$count, FA_SequenceType:$output, I32:$row,
-    Optional<FA_SequenceType>:$lse, UnitAttr:$workspace);
+    AnyTypeOf<[FA_RowStatsType, FA_F32Column]>:$stats, I32:$partition,
+    I32:$count, FA_SequenceType:$output, I32:$row,
+    Variadic<FA_SequenceType>:$lse, UnitAttr:$workspace);
   let assemblyFormat = [{
     $partial `,` $stats `partition` $partition `of` $count `into`
     (`workspace` $workspace^)? $output `[` $row `]` (`lse` $lse^)? attr-dict `:`
@@ -148,13 +155,20 @@ def FA_ListTilesOp : FA_Op<"list_tiles", [MemoryEffects<[MemWrite]>]> {
     The region takes each tile from `begin` up to `end`, and yields 0 if it is
     empty, 1 if partial and 2 if full. Row `list` of `lists` gets the number of
     those that are not empty, and then `2 * tile + full` for each in order.
+
+    With `marks`, the second region takes each of the `keys` keys of a partial
+    tile, and yields whether a query sees it. A tile with no such key is empty.
+    `marks[list, tile]` gets -1 for a full tile. For a partial one it gets the
+    place in the tile of the first key that is seen, and then a bit for each key.
   }];
   let arguments = (ins I32:$begin, I32:$end, 2DTensorOf<[I32]>:$lists,
-    I32:$list);
-  let regions = (region SizedRegion<1>:$region);
+    I32:$list, Optional<3DTensorOf<[I32]>>:$marks,
+    DefaultValuedOptionalAttr<
+        ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<65536>]>, "1">:$keys);
+  let regions = (region SizedRegion<1>:$region, MaxSizedRegion<1>:$seen);
   let assemblyFormat = [{
-    $begin `to` $end `into` $lists `[` $list `]` $region attr-dict `:`
-    type($lists)
+    $begin `to` $end `into` $lists `[` $list `]` $region
+    (`marks` `(` $marks^ `:` type($marks) `)` $seen)? attr-dict `:` type($lists)
   }];
   let hasRegionVerifier = 1;
 }
@@ -164,7 +178,8 @@ def FA_SequenceOp : FA_Op<"sequence", [Pure, AttrSizedOperandSegments]> {
   let description = [{
     The sequence is the tensor's entry `batch`, or the `length` rows of it from
     `start`. With a `page_table` it is `length` rows in pages, and the pages
-    before `start` are not read.
+    before `start` are not read. With the `marks` of an `fa.list_tiles`, a row
+    that is not marked is not read either: one that is takes its place.
 
     With `heads` above 1, row `r` of a tile is position `r / heads` of head
     `head + r % heads`.
@@ -172,14 +187,22 @@ def FA_SequenceOp : FA_Op<"sequence", [Pure, AttrSizedOperandSegments]> {
   let arguments = (ins RankedTensorOf<FA_Floats>:$tensor, I32:$batch,
     I32:$head, Optional<I32>:$start, Optional<I32>:$length,
     Optional<TensorRankOf<[I32, I64, UI32, UI64], [2]>>:$page_table,
+    Optional<3DTensorOf<[I32]>>:$marks, Optional<I32>:$list,
     DefaultValuedOptionalAttr<
         ConfinedAttr<I32Attr, [IntMinValue<1>, IntMaxValue<1024>]>, "1">:$heads);
   let results = (outs FA_SequenceType:$sequence);
   let assemblyFormat = [{
     $tensor `[` $batch `,` $head `]` (`start` $start^)? (`length` $length^)?
-    (`pages` `(` $page_table^ `:` type($page_table) `)`)? attr-dict `:`
+    (`pages` `(` $page_table^ `:` type($page_table) `)`)?
+    (`marks` `(` $marks^ `[` $list `]` `:` type($marks) `)`)? attr-dict `:`
     type($tensor)
   }];
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$tensor, "::mlir::Value":$batch,
+      "::mlir::Value":$head), [{
+      build($_builder, $_state, tensor, batch, head, {}, {}, {}, {}, {}, 1);
+    }]>
+  ];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     Type getElementType() { return getTensor().getType().getElementType(); }
@@ -282,6 +305,16 @@ def FA_EmptyStatsOp : FA_Op<"empty_stats", [Pure]> {
   let assemblyFormat = "attr-dict `:` qualified(type($stats))";
 }
 
+def FA_MakeStatsOp : FA_Op<"make_stats", [Pure, AllTypesMatch<["max", "sum"]>,
+    TypesMatchWith<"a maximum and a sum for each row", "max", "stats",
+        "RowStatsType::get($_ctxt, "
+        "::llvm::cast<::mlir::ShapedType>($_self).getDimSize(0))">]> {
+  let summary = "(internal) Pairs the rows' maxima with their sums";
+  let arguments = (ins FA_F32Column:$max, FA_F32Column:$sum);
+  let results = (outs FA_RowStatsType:$stats);
+  let assemblyFormat = "$max `,` $sum attr-dict `:` type($max)";
+}
+
 def FA_RescaleOp : FA_Op<"rescale", [Pure,
     AllTypesMatch<["partial", "result"]>]> {
   let summary = "(internal) Multiplies each row of O by its factor";
@@ -325,8 +358,8 @@ def FA_NormalizeOp : FA_Op<"normalize", [Pure,
 
 def FA_JoinBandsOp : FA_Op<"join_bands", [Pure]> {
   let summary = "(internal) Puts bands side by side that lie on top of each other";
-  let arguments = (ins FA_F32Tile:$bands, FA_F32Column:$band_lses);
-  let results = (outs FA_F32Tile:$output, FA_F32Column:$lse);
+  let arguments = (ins FA_F32Tile:$bands, FA_RowStatsType:$band_stats);
+  let results = (outs FA_F32Tile:$output, FA_RowStatsType:$stats);
   let assemblyFormat = [{
     operands attr-dict `:` functional-type(operands, results)
   }];

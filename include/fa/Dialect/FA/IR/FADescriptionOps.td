@@ -183,7 +183,7 @@ def FA_AttentionOp : FA_Op<"attention", [AttrSizedOperandSegments,
 }
 
 def FA_LseCombineOp : FA_Op<"lse_combine", FA_PureOnTensors # [
-    AttrSizedOperandSegments, InferTypeOpAdaptor,
+    AttrSizedOperandSegments, InferTypeOpAdaptorWithIsCompatible,
     DeclareOpInterfaceMethods<FA_DescriptionOpInterface>]> {
   let summary = "Merges partial results over disjoint sets of keys";
   let description = [{
@@ -195,14 +195,23 @@ def FA_LseCombineOp : FA_Op<"lse_combine", FA_PureOnTensors # [
     are from 1 to 32 parts.
 
     With `outs`, the parts are outputs of `fa.attention`, dense or ragged, and
-    may likewise be memrefs. Without, they are tiles of a kernel. A tile that
-    comes with `!fa.row_stats` in place of an LSE is not normalised yet. With
-    `slices`, each tile is that many parts on top of each other, held by
-    different warps or warp groups.
+    may likewise be memrefs. An LSE of `+inf`, which is FlashAttention's for a
+    row with no keys, then counts for nothing too.
 
     ```mlir
     %o, %lse = fa.lse_combine ins(%o0, %o1 : !o, !o) lses(%l0, %l1 : !l, !l)
         outs(%o_init, %lse_init : !o, !l)
+    ```
+
+    Without `outs`, the parts are tiles of a kernel. With `slices`, each tile is
+    that many parts on top of each other, held by different warps or warp
+    groups. A tile that comes with `!fa.row_stats` in place of an LSE is not
+    normalised yet, and the result may be such a tile too. That is the form for
+    a further merge: beside a huge maximum, an LSE has no bits left for the sum.
+
+    ```mlir
+    %o, %stats = fa.lse_combine ins(%slices : tensor<64x128xf32>)
+        lses(%each : !fa.row_stats<64>) {slices = 4} -> !fa.row_stats<16>
     ```
   }];
   let arguments = (ins Variadic<FA_Array<[BF16, F16, F32]>>:$parts,
@@ -210,11 +219,14 @@ def FA_LseCombineOp : FA_Op<"lse_combine", FA_PureOnTensors # [
     Variadic<FA_Array<[BF16, F16, F32]>>:$inits,
     DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">
         :$slices);
-  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let results = (outs
+    Variadic<AnyTypeOf<[AnyRankedTensor, FA_RowStatsType]>>:$results);
   let assemblyFormat = [{
     `ins` `(` $parts `:` type($parts) `)`
     `lses` `(` $part_lses `:` type($part_lses) `)`
-    (`outs` `(` $inits^ `:` type($inits) `)`)? attr-dict
+    (`outs` `(` $inits^ `:` type($inits) `)`)? attr-dict ``
+    custom<Merged>(type($results), ref(type($parts)), ref(type($inits)),
+                   ref(attr-dict))
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
@@ -222,9 +234,13 @@ def FA_LseCombineOp : FA_Op<"lse_combine", FA_PureOnTensors # [
     TypedValue<RankedTensorType> getOutput() {
       return cast<TypedValue<RankedTensorType>>(Value(getResult(0)));
     }
-    TypedValue<RankedTensorType> getLse() {
-      return cast<TypedValue<RankedTensorType>>(Value(getResult(1)));
-    }
+    Value getLse() { return getResult(1); }
+
+    /// Appends the types of the results, of which the second is an LSE.
+    static LogicalResult inferTypes(std::optional<Location> loc,
+                                        TypeRange parts, TypeRange inits,
+                                        int64_t slices,
+                                        SmallVectorImpl<Type> &types);
   }];
 }
 

@@ -12,8 +12,10 @@
 
 namespace mlir::fa {
 
-/// Returns the problem of `op`, whose mask and scores are expanded.
-Problem getProblem(AttentionOp op, const MaskAnalysis &mask);
+/// Returns the problem that `op`, whose mask and scores are expanded, poses to
+/// `target`.
+Problem getProblem(const Target &target, AttentionOp op,
+                   const MaskAnalysis &mask);
 
 /// Returns `problem` as the kernel of `proposal` solves it.
 Problem narrow(Problem problem, const Proposal &proposal);

@@ -259,9 +259,10 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
 }
 
 def Tile_ReadOp : Tile_Op<"read"> {
-  let summary = "Reads a buffer into registers, from its row `row` on";
-  let arguments = !con((ins Tile_BufferType:$buffer,
-    DefaultValuedOptionalAttr<Tile_Count, "0">:$row), Tile_Strip);
+  let summary = "Reads a buffer into registers, from `row` and `column` on";
+  let arguments = (ins Tile_BufferType:$buffer,
+    DefaultValuedOptionalAttr<Tile_Count, "0">:$row,
+    DefaultValuedOptionalAttr<Tile_Count, "0">:$column);
   let results = (outs Tile_Fragment:$result);
   let assemblyFormat = [{
     $buffer attr-dict `:` qualified(type($buffer)) `->` type($result)
@@ -270,9 +271,9 @@ def Tile_ReadOp : Tile_Op<"read"> {
 }
 
 def Tile_WriteOp : Tile_Op<"write"> {
-  let summary = "Writes a fragment to a buffer";
-  let arguments = !con((ins Tile_Fragment:$fragment, Tile_BufferType:$buffer),
-    Tile_Strip);
+  let summary = "Writes a fragment to a buffer, from its column `column` on";
+  let arguments = !con((ins Tile_Fragment:$fragment, Tile_BufferType:$buffer,
+    DefaultValuedOptionalAttr<Tile_Count, "0">:$column), Tile_Strip);
   let assemblyFormat = [{
     $fragment `,` $buffer attr-dict `:` type($fragment) `,`
     qualified(type($buffer))
@@ -305,26 +306,27 @@ def Tile_GatherOp : Tile_Op<"gather", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Tile_ReduceScatterOp : Tile_RowsOp<"reduce_scatter"> {
-  let summary = "Merges a cluster's normalised parts, and stores a band";
+def Tile_ReduceScatterOp : Tile_RowsOp<"reduce_scatter",
+    [AllTypesMatch<["max", "sum"]>]> {
+  let summary = "Merges a cluster's partial results, and stores a band";
   let description = [{
     The cluster has `count` blocks, at least 2, and this is number `partition`.
     Every warp of the cluster must run this op, or exit. It stages the part in
     the memory of the channels, which the block must be done with for good.
   }];
-  let arguments = !con((ins Tile_Fragment:$part, Tile_Fragment:$part_lse,
-    I32:$partition, I32:$count), Tile_Rows, (ins Optional<Tile_Sequence>:$lse),
-    Tile_Strip);
+  let arguments = !con((ins Tile_Fragment:$part, Tile_Fragment:$max,
+    Tile_Fragment:$sum, I32:$partition, I32:$count), Tile_Rows,
+    (ins Optional<Tile_Sequence>:$lse), Tile_Strip);
   let assemblyFormat = [{
-    $part `,` $part_lse `partition` $partition `of` $count `into`
+    $part `,` $max `,` $sum `partition` $partition `of` $count `into`
     $sequence `[` $row `]` (`lse` $lse^)? attr-dict `:` type($part) `,`
-    type($part_lse)
+    type($max)
   }];
   let extraClassDeclaration = [{
-    /// Returns the shared memory that the part and its LSE take.
+    /// Returns the shared memory that the part, its maxima and its sums take.
     int64_t getStagingBytes() {
       return 4 * (getPart().getType().getNumElements() +
-                  getPartLse().getType().getNumElements());
+                  2 * getMax().getType().getNumElements());
     }
   }];
 }
