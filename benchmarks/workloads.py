@@ -27,6 +27,7 @@ TYPES = {
 TUNED, FIELD = (Path(__file__).with_name(name) for name in ("workloads.json", "field.json"))
 # Brings seven standard deviations to the largest FP8 number.
 FP8_SCALE, FP8_LARGEST = 1 / 64, 448
+LOWEST_BF16 = -255 * 2.0**120
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,8 +138,7 @@ class Workload:
         visible = np.tri(*lengths, dtype=bool)[None, None]
         if self.as_tensor == "bool":
             return visible
-        lowest = ml_dtypes.finfo(ml_dtypes.bfloat16).min
-        return np.where(visible, np.zeros_like(lowest), lowest)
+        return np.where(visible, 0, LOWEST_BF16).astype(ml_dtypes.bfloat16)
 
     @property
     def flops(self) -> int:

@@ -321,12 +321,12 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError() << "schedule has rescale_threshold = "
                        << schedule.getRescaleThreshold()
                        << ", but FP8 products allow at most 8";
+  if (failed(verifySplits(target, schedule, problem, emitError)) ||
+      failed(target.verify(schedule, problem, emitError)))
+    return failure();
   if (isFp8(problem.input) && resources.sumsFp8Roughly && !schedule.getFlush())
     return emitError() << target.getName()
                        << " sums FP8 products with too few bits for a long "
                           "row, so a schedule for them needs flush = true";
-  if (failed(verifySplits(target, schedule, problem, emitError)) ||
-      failed(target.verify(schedule, problem, emitError)))
-    return failure();
   return verifySharedMemory(target, schedule, problem, emitError);
 }

@@ -162,8 +162,10 @@ def test_a_faint_tail_keeps_its_weight(device, q_len, kv_len, peak, place, split
     options = {"scale": 1, "splits": splits, "out_dtype": F32, "with_lse": False}
     out, _ = device.check(q, k, v, **options)
     tail = (kv_len - 1) / (kv_len - 1 + math.exp(peak))
-    np.testing.assert_allclose(out[..., 0], 1, rtol=0.03)
-    np.testing.assert_allclose(out[..., 1], tail, rtol=0.04)
+    # The tail's weights are all rounded alike, and those in the step of the peak may be lost.
+    error = 1 / 16 + 256 / kv_len
+    np.testing.assert_allclose(out[..., 0], 1, atol=tail * error + 1e-3)
+    np.testing.assert_allclose(out[..., 1], tail, rtol=error)
 
 
 def test_scores_that_fall_without_end_stay_finite(device):

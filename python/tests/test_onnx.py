@@ -64,18 +64,18 @@ def test_the_node_tests(place):
             counts[opset, "refused"] += 1
             continue
         try:
-            check_case(case, place, case.rtol)
-            counts[opset, "passed"] += 1
+            if place is on_gpu and inputs[0].dtype == F16:
+                # The fast kernels round each weight to f16. With no negative value that moves an
+                # output by at most half an epsilon of itself, and once rounded by one step.
+                assert inputs[2].min() >= 0
+                check_case(case, place, case.rtol + float(np.finfo(F16).eps))
+                check_case(case, place, case.rtol, schedule=NAIVE)
+            else:
+                check_case(case, place, case.rtol)
         except AssertionError as error:
-            if place is not on_gpu or inputs[0].dtype != F16:
-                error.add_note(case.name)
-                raise
-            # The tolerance is about one step of f16, and the fast kernels round the weights
-            # to f16 at another point than the reference does.
-            check_case(case, place, 2 * case.rtol)
-            check_case(case, place, case.rtol, schedule=NAIVE)
-            print(f"{case.name} needs the naive schedule, or twice its tolerance")
-            counts[opset, "passed with the naive schedule"] += 1
+            error.add_note(case.name)
+            raise
+        counts[opset, "passed"] += 1
     print(f"onnx {onnx.__version__}, by opset: {sorted(counts.items())}")
     assert counts[23, "passed"] + counts[24, "passed"] >= 60
 

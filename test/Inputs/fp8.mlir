@@ -4,6 +4,6 @@
 !o = tensor<?x?x1x64xbf16>
 func.func @fp8(%q: !q, %k: !kv, %v: !kv, %o: !o) -> !o {
   %r = fa.attention ins(%q, %k, %v : !q, !kv, !kv) outs(%o : !o)
-      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, staging = 0>)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, flush = true, staging = 0>)
   return %r : !o
 }

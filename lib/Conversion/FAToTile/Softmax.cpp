@@ -120,6 +120,10 @@ private:
   /// A row that has seen no key yet must not compute -inf - -inf.
   Value makeFinite(Value max) { return zeroWhere(b, max, kMinusInfinity, max); }
 
+  Value isEmpty() {
+    return compare(b, arith::CmpFPredicate::OEQ, old.max, kMinusInfinity);
+  }
+
   /// This holds of -inf too.
   Value isHuge(Value max) {
     return exceeds(math::AbsFOp::create(b, max), kHugeScore);
@@ -172,6 +176,8 @@ private:
     Value finite = makeFinite(max);
     Value factor = math::Exp2Op::create(
         b, times(b, subtract(old.max, finite), log2e), kApproximate);
+    // A row's first keys find nothing to rescale. In a peeled step that folds.
+    factor = choose(isEmpty(), old.factor, factor);
     Base base = {
         max,
         arith::MulFOp::create(b, old.sum, spread(b, factor, old.sum), kFuse),
@@ -253,10 +259,7 @@ private:
   /// has no room for that margin, and shows by itself when it has run out.
   SmallVector<Value> speculate() {
     auto [weights, sum] = weigh(old);
-    Int fails =
-        any(op.getUnbounded() ? Value(compare(b, arith::CmpFPredicate::OEQ,
-                                              old.max, kMinusInfinity))
-                              : isHuge(old.max));
+    Int fails = any(op.getUnbounded() ? isEmpty() : isHuge(old.max));
     Value isFaint;
     if (inFp8) {
       isFaint = isBelow(sum, getLeastWeight());

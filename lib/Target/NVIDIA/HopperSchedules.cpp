@@ -44,6 +44,8 @@ static ScheduleAttr fit(ScheduleFields fields, const Problem &problem) {
       fields.keys = 32;
     else if (fields.convertedStages > 1)
       fields.convertedStages = 1;
+    else if (lacksMemory && fields.staging)
+      fields.staging = 0;
     else
       return schedule;
   }

@@ -267,10 +267,10 @@ func.func @f(%tile: tensor<8x8xf32>) {
 
 // -----
 
-func.func @f(%o: tensor<8x8xf32>, %l: tensor<8xf32>) {
+func.func @f(%o: tensor<8x8xf32>, %l: !fa.row_stats<8>) {
   // expected-error @below {{expects 64 elements, but has 32}}
   %r:2 = fa.join_bands %o, %l
-      : (tensor<8x8xf32>, tensor<8xf32>) -> (tensor<4x8xf32>, tensor<4xf32>)
+      : (tensor<8x8xf32>, !fa.row_stats<8>) -> (tensor<4x8xf32>, !fa.row_stats<4>)
   return
 }
 
@@ -310,5 +310,26 @@ func.func @f(%i: i32) {
 func.func @f(%o: tensor<8x65537xf32>, %factor: tensor<8xf32>) {
   // expected-error @below {{must be 2D static tensor (sizes 1 to 65536)}}
   %r = "fa.rescale"(%o, %factor) : (tensor<8x65537xf32>, tensor<8xf32>) -> tensor<8x65537xf32>
+  return
+}
+
+// -----
+
+func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<8>, %i: i32) {
+  %t = fa.argument "out" : tensor<?x?x1x8xf32>
+  %s = fa.sequence %t[%i, %i] : tensor<?x?x1x8xf32>
+  // expected-error @below {{expects one LSE, or in the workspace a slot for the maxima and one for the sums}}
+  fa.splitk_reduce_scatter %o, %stats partition %i of %i into %s[%i] lse %s, %s
+      : tensor<8x8xf32>, !fa.row_stats<8>
+  return
+}
+
+// -----
+
+func.func @f(%i: i32) {
+  %t = fa.argument "v" : tensor<?x?x1x8xf16>
+  %marks = fa.argument "marks" : tensor<?x?x?xi32>
+  // expected-error @below {{expects marks and their list together, with pages}}
+  %s = fa.sequence %t[%i, %i] marks(%marks[%i] : tensor<?x?x?xi32>) : tensor<?x?x1x8xf16>
   return
 }

@@ -3,7 +3,7 @@
 !o = tensor<2x?x4x64xf16>
 !l = tensor<2x4x?xf32>
 func.func @f(%o: !o, %l: !l) {
-  // expected-error @below {{expected from 1 to 32 parts, an LSE for each, and two outs or none}}
+  // expected-error @below {{expects an LSE for each part}}
   %r:2 = fa.lse_combine ins(%o, %o : !o, !o) lses(%l : !l) outs(%o, %l : !o, !l)
   return
 }
@@ -13,7 +13,7 @@ func.func @f(%o: !o, %l: !l) {
 !o = tensor<2x?x4x64xf16>
 !l = tensor<2x4x?xf32>
 func.func @f(%o: !o, %l: !l) {
-  // expected-error @below {{expected from 1 to 32 parts, an LSE for each, and two outs or none}}
+  // expected-error @below {{expected from 1 to 32 parts, and two outs or none}}
   %r:2 = fa.lse_combine ins(%o : !o) lses(%l : !l) outs(%o : !o)
   return
 }
@@ -94,5 +94,15 @@ func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<8>) {
 func.func @f(%o: !o, %lse: !lse) {
   // expected-error @below {{has 'outs', so its parts are whole and normalised}}
   %r:2 = fa.lse_combine ins(%o : !o) lses(%lse : !lse) outs(%o, %lse : !o, !lse) {slices = 2}
+  return
+}
+
+// -----
+
+func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<8>) {
+  // expected-error @+2 {{failed to infer returned types}}
+  // expected-error @below {{are incompatible with return type(s)}}
+  %r:2 = fa.lse_combine ins(%o : tensor<8x8xf32>) lses(%stats : !fa.row_stats<8>)
+      {slices = 2} -> !fa.row_stats<8>
   return
 }

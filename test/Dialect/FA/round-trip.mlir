@@ -85,14 +85,14 @@ func.func @both_regions(%x: !t, %m: tensor<?x?xi1>, %c: tensor<f32>) -> !t {
 // CHECK-LABEL: @modify
 //       CHECK: fa.modify %arg0 {
 //       CHECK: } : tensor<8x8xf32>
-//       CHECK: fa.join_bands %{{.*}}, %arg1 : (tensor<8x8xf32>, tensor<8xf32>) -> (tensor<4x16xf32>, tensor<4xf32>)
-func.func @modify(%tile: tensor<8x8xf32>, %lse: tensor<8xf32>) {
+//       CHECK: fa.join_bands %{{.*}}, %arg1 : (tensor<8x8xf32>, !fa.row_stats<8>) -> (tensor<4x16xf32>, !fa.row_stats<4>)
+func.func @modify(%tile: tensor<8x8xf32>, %stats: !fa.row_stats<8>) {
   %same = fa.modify %tile {
   ^bb0(%x: f32, %row: i32, %column: i32):
     fa.yield %x : f32
   } : tensor<8x8xf32>
-  %r:2 = fa.join_bands %same, %lse
-      : (tensor<8x8xf32>, tensor<8xf32>) -> (tensor<4x16xf32>, tensor<4xf32>)
+  %r:2 = fa.join_bands %same, %stats
+      : (tensor<8x8xf32>, !fa.row_stats<8>) -> (tensor<4x16xf32>, !fa.row_stats<4>)
   return
 }
 
@@ -163,8 +163,13 @@ func.func @combine(%o0: !t, %o1: !t, %l0: !lse, %l1: !lse) -> !t {
 
 // CHECK-LABEL: @combine_tiles
 //       CHECK: fa.lse_combine ins(%arg0 : tensor<4x8xf32>) lses(%arg1 : tensor<4xf32>){{$}}
+//  CHECK-NEXT: %[[STATS:.*]] = fa.make_stats %arg1, %arg1 : tensor<4xf32>
+//  CHECK-NEXT: lses(%[[STATS]] : !fa.row_stats<4>) {slices = 2 : i64} -> !fa.row_stats<2>
 func.func @combine_tiles(%o: tensor<4x8xf32>, %l: tensor<4xf32>) {
   %r:2 = fa.lse_combine ins(%o : tensor<4x8xf32>) lses(%l : tensor<4xf32>)
+  %stats = fa.make_stats %l, %l : tensor<4xf32>
+  %s:2 = fa.lse_combine ins(%o : tensor<4x8xf32>) lses(%stats : !fa.row_stats<4>)
+      {slices = 2} -> !fa.row_stats<2>
   return
 }
 

@@ -188,8 +188,8 @@ func.func @f(%x: !f, %y: !v) {
 func.func @f(%x: !f, %i: i32) {
   %t = fa.argument "out" : tensor<?x?x1x32xf32>
   %s = fa.sequence %t[%i, %i] : tensor<?x?x1x32xf32>
-  // expected-error @below {{expects a part of f32, and an LSE for each of its rows}}
-  fa_tile.reduce_scatter %x, %x partition %i of %i into %s[%i] : !f, !f
+  // expected-error @below {{expects a part of f32, and a maximum and a sum for each of its rows}}
+  fa_tile.reduce_scatter %x, %x, %x partition %i of %i into %s[%i] : !f, !f
   return
 }
 

@@ -333,7 +333,7 @@ LogicalResult LseCombineOp::inferTypes(std::optional<Location> loc,
   if (parts.empty() || parts.size() > kMaxParts ||
       (!inits.empty() && inits.size() != 2))
     return emitOptionalError(loc, "expected from 1 to ", kMaxParts,
-                             " parts, an LSE for each, and two outs or none");
+                             " parts, and two outs or none");
   if (!inits.empty()) {
     llvm::copy_if(inits, std::back_inserter(types), llvm::IsaPred<TensorType>);
     return success();
