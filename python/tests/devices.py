@@ -79,12 +79,14 @@ def split_schedule(reduce, heads=2, slices=4):
     small = portable(queries=16, keys=16, groups=1, heads=heads, reduce="workspace")
     amd = fields | {"order": "hardware", "reduce": reduce.replace("cluster", "workspace")}
     amd |= {"queries": 64 // slices, "mma_rows": 16, "stages": 1}
+    hopper = fields | {"overlap": False, "reduce": reduce}
     return {
         **dict.fromkeys((*APPLE, VULKAN), small),
         **cooperative(heads=heads, reduce="workspace"),
         MI300: lockstep(**amd),
         MI355: lockstep(**amd | {"keys": 128}),
-        HOPPER: schedule(queries=64 // slices, **fields, overlap=False, reduce=reduce),
+        HOPPER: schedule(queries=64 // slices, **hopper),
+        (HOPPER, FP8): schedule(queries=64 // slices, **hopper, flush=True),
         BLACKWELL: schedule(queries=128 // slices, **fields, stages=1, reduce=reduce),
     }
 

@@ -1,7 +1,6 @@
 """PyTorch tensors, on the host and on a GPU."""
 
 import importlib
-import re
 import subprocess
 import sys
 import types
@@ -109,13 +108,9 @@ def test_smollm_example():
 
 
 @pytest.mark.slow
-def test_smollm_in_fp8_misses_only_the_lse_and_by_little():
-    """FP8 tensor cores sum the first product with few bits, which shows in the LSE."""
+def test_smollm_in_fp8():
     command = [sys.executable, ROOT / "examples/smollm.py", "--tokens=300", "--types=fp8"]
-    text = subprocess.run(command, text=True, capture_output=True, check=False).stdout
-    [(layers, lse)] = re.findall(r"O alone is in (\d+) layers, .* LSE is at (\d+)%", text)
-    assert int(layers) == 30
-    assert int(lse) <= 150
+    assert "30 of 30 layers" in subprocess.check_output(command, text=True)
 
 
 @pytest.mark.gpu

@@ -147,23 +147,21 @@ private:
                   arith::MaxNumFOp::create(b, peak, lowest), old.max);
   }
 
-  /// Takes huge maxima out of their rows' scores, which is exact where it
-  /// matters. The other rows keep their bits.
-  void subtractHugeMaxima(Base &base) {
-    Value max = base.origin, huge = isHuge(max);
-    Value zero = buildFloat(b, max.getType(), 0),
+  /// Returns the scores with huge maxima taken out of their rows, which is
+  /// exact where it matters. The other rows keep their bits.
+  Value subtractHuge(Value max) {
+    Value huge = isHuge(max), zero = buildFloat(b, max.getType(), 0),
           one = buildFloat(b, max.getType(), 1);
-    base.origin = choose(huge, zero, max);
     auto shift = [&]() -> SmallVector<Value> {
       Value factor = choose(huge, splat(b, op.getScale(), max), one);
       Value inverse = arith::DivFOp::create(b, one, factor, kApproximate);
-      Value scores = base.scores;
+      Value scores = old.scores;
       scores = arith::MulFOp::create(b, scores, spread(b, factor, scores));
       scores = subtract(scores, spread(b, choose(huge, max, zero), scores));
       return {arith::MulFOp::create(
           b, scores, spread(b, choose(huge, inverse, one), scores))};
     };
-    base.scores = buildIf(b, any(huge), base.scores, shift).getResult(0);
+    return buildIf(b, any(huge), old.scores, shift).getResult(0);
   }
 
   /// `isFaint` says where a thread's FP8 weights would be too small.
@@ -173,18 +171,19 @@ private:
     // A row's bits must not depend on whether another made the warp come here.
     Value grows = exceeds(subtract(max, old.max), threshold * ln2);
     max = inFp8 ? followPeak(max, grows, isFaint) : choose(grows, max, old.max);
-    Value finite = makeFinite(max);
+    Value finite = makeFinite(max), scores = old.scores, origin = finite;
+    if (!op.getUnbounded()) {
+      scores = subtractHuge(finite);
+      origin = choose(isHuge(max), buildFloat(b, max.getType(), 0), max);
+    }
     Value factor = math::Exp2Op::create(
-        b, times(b, subtract(old.max, finite), log2e), kApproximate);
+        b, times(b, subtract(old.max, max), log2e), kApproximate);
     // A row's first keys find nothing to rescale. In a peeled step that folds.
     factor = choose(isEmpty(), old.factor, factor);
-    Base base = {
+    return {
         max,
         arith::MulFOp::create(b, old.sum, spread(b, factor, old.sum), kFuse),
-        factor, old.scores, finite};
-    if (!op.getUnbounded())
-      subtractHugeMaxima(base);
-    return base;
+        factor, scores, origin};
   }
 
   /// Most steps find in each thread that nothing changes, and spare the
