@@ -90,18 +90,26 @@ private:
     return reduceRows(b, Combiner::Max, old.scores, /*inThread=*/true);
   }
 
+  /// Returns the least of what a row's threads each hold.
+  Value getLeast(Value own) {
+    return times(b, reduceRows(b, Combiner::Max, times(b, own, -1)), -1);
+  }
+
   Value scale(Value scores) {
     if (matchPattern(op.getScale(), m_OneFloat()))
       return scores;
     return arith::MulFOp::create(b, scores, splat(b, op.getScale(), scores));
   }
 
+  /// Returns how far below a step's peak the maximum of FP8 weights is set.
+  double getRoom() const { return (kFp8Top - threshold) * ln2; }
+
   /// Returns the running maximum that a maximum of the scores calls for.
   Value scaleMax(Value max, bool mayBeHuge) {
     max = scale(max);
     if (!inFp8)
       return max;
-    double room = (kFp8Top - threshold) * ln2;
+    double room = getRoom();
     Value lowered = subtract(max, buildFloat(b, max.getType(), room));
     if (!mayBeHuge)
       return lowered;
@@ -136,13 +144,8 @@ private:
                           math::Log2Op::create(b, sum, kApproximate));
     Value lowest = subtract(old.max, times(b, room, ln2));
     Value falls = compare(b, arith::CmpFPredicate::OGT, peak, kMinusInfinity);
-    if (isFaint) {
-      Type flags = old.sum.getType();
-      Value flag =
-          choose(isFaint, buildFloat(b, flags, 1), buildFloat(b, flags, 0));
-      falls = arith::AndIOp::create(
-          b, falls, exceeds(reduceRows(b, Combiner::Max, flag), 0));
-    }
+    if (isFaint)
+      falls = arith::AndIOp::create(b, falls, isFaint);
     return choose(arith::OrIOp::create(b, grows, falls),
                   arith::MaxNumFOp::create(b, peak, lowest), old.max);
   }
@@ -164,7 +167,7 @@ private:
     return buildIf(b, any(huge), old.scores, shift).getResult(0);
   }
 
-  /// `isFaint` says where a thread's FP8 weights would be too small.
+  /// `isFaint` says of which rows a thread's FP8 weights would be too small.
   Base rebase(Value ownMax, Value isFaint) {
     Value max =
         scaleMax(reduceRows(b, Combiner::Max, ownMax), /*mayBeHuge=*/true);
@@ -189,23 +192,25 @@ private:
   /// Most steps find in each thread that nothing changes, and spare the
   /// exchanges between lanes.
   Base rebaseIfNeeded() {
-    Value ownMax = getOwnMax(), isFaint;
-    Value growth = subtract(scaleMax(ownMax, op.getUnbounded()),
-                            spread(b, old.max, ownMax));
-    Value changes = exceeds(growth, threshold * ln2);
-    auto include = [&](Value condition) {
-      changes = arith::OrIOp::create(b, changes, condition);
+    auto getGrowth = [&](Value max) {
+      return subtract(scaleMax(max, op.getUnbounded()),
+                      spread(b, old.max, max));
     };
-    if (inFp8) {
-      isFaint = isBelow(growth, std::log(getLeastWeight()) -
-                                    (kFp8Top - threshold) * ln2);
-      include(isFaint);
-    }
+    auto isFaint = [&](Value max) {
+      return isBelow(getGrowth(max), std::log(getLeastWeight()) - getRoom());
+    };
+    Value ownMax = getOwnMax();
+    Int changes(b, exceeds(getGrowth(ownMax), threshold * ln2));
+    if (inFp8)
+      changes = changes | isFaint(ownMax);
     if (!op.getUnbounded())
-      include(isHuge(spread(b, old.max, ownMax)));
-    ValueRange next = buildIf(b, any(changes), old.flatten(), [&] {
-                        return rebase(ownMax, isFaint).flatten();
-                      }).getResults();
+      changes = changes | isHuge(spread(b, old.max, ownMax));
+    auto change = [&] {
+      return rebase(ownMax, inFp8 ? isFaint(getLeast(ownMax)) : Value())
+          .flatten();
+    };
+    ValueRange next =
+        buildIf(b, any(changes), old.flatten(), change).getResults();
     return {next[0], next[1], next[2], next[3], next[4]};
   }
 
@@ -259,18 +264,19 @@ private:
   SmallVector<Value> speculate() {
     auto [weights, sum] = weigh(old);
     Int fails = any(op.getUnbounded() ? isEmpty() : isHuge(old.max));
-    Value isFaint;
     if (inFp8) {
-      isFaint = isBelow(sum, getLeastWeight());
-      fails = fails | any(isFaint);
+      fails = fails | any(isBelow(sum, getLeastWeight()));
       fails = fails | Value(tile::SaturatedOp::create(b, weights));
     } else {
       fails = fails | any(compare(b, arith::CmpFPredicate::UGT, sum,
                                   std::exp2(threshold)));
     }
-    return buildIf(b, fails, finish(old, {weights, sum}),
-                   [&] { return finish(rebase(getOwnMax(), isFaint)); })
-        .getResults();
+    auto redo = [&] {
+      Value isFaint =
+          inFp8 ? isBelow(getLeast(sum), getLeastWeight()) : Value();
+      return finish(rebase(getOwnMax(), isFaint));
+    };
+    return buildIf(b, fails, finish(old, {weights, sum}), redo).getResults();
   }
 
   IRBuilder &b;
