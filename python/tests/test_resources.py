@@ -49,6 +49,8 @@ VARIANTS = {
     "alibi": (128, 128, "", {"alibi_slopes": PER_HEAD}),
     "bias": (128, 128, "", {"bias": np.zeros((1, 1, 0, 0), BF16)}),
     "fp8": (128, 128, "qkv", {"q_scale": PER_HEAD, "k_scale": 1.0, "v_scale": 1.0}),
+    "fp8 with a scale": (128, 128, "qkv", {"mask": None, "scale": 0.3}),
+    "fp8 with an lse": (128, 128, "qkv", {"return_lse": True}),
     "fp8 cache": (128, 128, "kv", {"k_scale": 1.0, "v_scale": 1.0}),
     "shallow fp8 cache": (64, 64, "kv", {"k_scale": 1.0, "v_scale": 1.0}),
     "192 and 128": (192, 128, "", {}),

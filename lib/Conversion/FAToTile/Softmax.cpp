@@ -153,18 +153,15 @@ private:
   /// Returns the scores with huge maxima taken out of their rows, which is
   /// exact where it matters. The other rows keep their bits.
   Value subtractHuge(Value max) {
-    Value huge = isHuge(max), zero = buildFloat(b, max.getType(), 0),
-          one = buildFloat(b, max.getType(), 1);
     auto shift = [&]() -> SmallVector<Value> {
-      Value factor = choose(huge, splat(b, op.getScale(), max), one);
-      Value inverse = arith::DivFOp::create(b, one, factor, kApproximate);
-      Value scores = old.scores;
-      scores = arith::MulFOp::create(b, scores, spread(b, factor, scores));
-      scores = subtract(scores, spread(b, choose(huge, max, zero), scores));
-      return {arith::MulFOp::create(
-          b, scores, spread(b, choose(huge, inverse, one), scores))};
+      Value inverse = arith::DivFOp::create(b, buildFloat(b, b.getF32Type(), 1),
+                                            op.getScale(), kApproximate);
+      Value below = subtract(scale(old.scores), spread(b, max, old.scores));
+      return {choose(isHuge(spread(b, max, below)),
+                     arith::MulFOp::create(b, below, splat(b, inverse, below)),
+                     old.scores)};
     };
-    return buildIf(b, any(huge), old.scores, shift).getResult(0);
+    return buildIf(b, any(isHuge(max)), old.scores, shift).getResult(0);
   }
 
   /// `isFaint` says of which rows a thread's FP8 weights would be too small.
