@@ -47,6 +47,11 @@ def _empty_rows(q: Array, v: Array, count: int) -> tuple[Array, Array]:
     )
 
 
+def _multiply(rows: Array, shared: Array) -> Array:
+    """Returns `rows @ shared`, without the copy of `shared` for each head that PyTorch makes."""
+    return (rows.reshape(len(rows), 1, -1, rows.shape[-1]) @ shared).reshape(*rows.shape[:-1], -1)
+
+
 class _Sequences(NamedTuple):
     """A run of sequences of equal lengths, as dense operands."""
 
@@ -170,7 +175,7 @@ class Problem:
             )
         )
         scale = float(self._options.get("scale", 1 / math.sqrt(q.shape[-1])))
-        scores = self._modify(q @ k.swapaxes(-1, -2) * scale, grid)
+        scores = self._modify(_multiply(q, k.swapaxes(-1, -2)) * scale, grid)
         if "mask" in self._options:
             visible = self._upload(self._evaluator.visible(self._options["mask"], grid))
             scores = xp.where(visible, scores, -math.inf)
@@ -188,7 +193,7 @@ class Problem:
         top = xp.where(top == -math.inf, 0, top)
         share = xp.exp(peak - top)
         total = total * share + xp.exp(sink - top)
-        out = xp.where(total == 0, 0, weights @ v * share / total)
+        out = xp.where(total == 0, 0, _multiply(weights, v) * share / total)
         return out, (top + xp.log(total))[..., 0]
 
     def _round(self, weights: Array) -> Array:
