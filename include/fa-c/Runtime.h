@@ -93,8 +93,9 @@ const FaEntryInfo *faBundleGetEntry(const FaBundle *bundle, size_t index);
 
 typedef struct FaDevice FaDevice;
 
-/// Opens an NVIDIA GPU. Kernels run in the calling thread's current context if
-/// that is on this GPU, and otherwise in its primary context.
+/// Opens an NVIDIA GPU. Kernels run in the launching thread's current context
+/// if that is on this GPU. Otherwise they run in the context that is current on
+/// it now, or with none in its primary context, which the device retains.
 FaStatus faDeviceCreateCUDA(int ordinal, FaDevice **device);
 
 /// Opens an AMD GPU, through the copy of HIP that the process has loaded, or

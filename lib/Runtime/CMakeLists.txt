@@ -7,6 +7,7 @@ find_path(FA_SPIRV_INCLUDE_DIR spirv/unified1/spirv.hpp11 REQUIRED
 fa_add_library(FARuntime
   Bindings.cpp
   BundleFile.cpp
+  CUDAContexts.cpp
   CUDADriver.cpp
   CUDALibrary.cpp
   Executable.cpp

@@ -6,67 +6,63 @@
 
 #include "fa/Runtime/GPUDriver.h"
 
-#include "CUDALibrary.h"
+#include "CUDAContexts.h"
 #include "Errors.h"
 
 #include "fa/Runtime/ElementType.h"
 
 #include <algorithm>
 #include <atomic>
+#include <map>
+#include <mutex>
 
 using namespace fa_mlir::runtime;
 using vendor::RelaxedCaptureScope;
+using ContextScope = cuda::Contexts::Scope;
 
 namespace {
-/// Makes a context current for a while, unless it already is. A failure here
-/// shows in the call that needed the context.
-class ContextScope {
-public:
-  ContextScope(const cuda::Library &api, cuda::Context context) : api(api) {
-    cuda::Context current = nullptr;
-    api.cuCtxGetCurrent(&current);
-    pushed =
-        current != context && api.cuCtxPushCurrent(context) == cuda::kSuccess;
-  }
-  ContextScope(const ContextScope &) = delete;
-  ~ContextScope() {
-    cuda::Context popped = nullptr;
-    if (pushed)
-      api.cuCtxPopCurrent(&popped);
-  }
-
-private:
-  const cuda::Library &api;
-  bool pushed;
-};
-
+/// A kernel belongs to a context, so it is loaded into each that launches it.
 class CUDAKernel final : public Kernel {
 public:
-  CUDAKernel(const cuda::Library &api, cuda::Context context, std::string name)
-      : api(api), context(context), name(std::move(name)) {}
+  /// The driver gets `forms` in order, until it takes one.
+  CUDAKernel(const cuda::Contexts &contexts, std::string name,
+             std::vector<Code> forms, uint32_t sharedBytes, bool hasClusters)
+      : api(contexts.api), contexts(contexts), name(std::move(name)),
+        forms(std::move(forms)), sharedBytes(sharedBytes),
+        hasClusters(hasClusters) {}
   ~CUDAKernel() override;
 
-  Status load(const Code &code, uint32_t sharedBytes, bool hasClusters);
+  Status load();
   Status launch(const LaunchConfig &config) override;
   /// The largest cluster of such blocks that the GPU runs, or 0 on a failure.
-  unsigned findMaxClusterSize(uint32_t threads, uint32_t sharedBytes) const;
+  unsigned findMaxClusterSize(uint32_t threads);
 
 private:
-  Status checkCluster(const cuda::LaunchConfig &config, uint32_t blocks);
+  struct Loaded {
+    cuda::ModuleHandle module = nullptr;
+    cuda::Function function = nullptr;
+    /// Bit `n` is set once clusters of `n` blocks are known to fit.
+    std::atomic<uint64_t> fittingClusters = 0;
+  };
+
+  Result<cuda::ModuleHandle> loadModule() const;
+  Result<Loaded *> getLoaded(const ContextScope &scope);
+  Status checkCluster(Loaded &kernel, const cuda::LaunchConfig &config,
+                      uint32_t blocks) const;
 
   const cuda::Library &api;
-  cuda::Context context;
+  const cuda::Contexts &contexts;
   std::string name;
-  cuda::ModuleHandle module = nullptr;
-  cuda::Function function = nullptr;
-  /// Bit `n` is set once clusters of `n` blocks are known to fit.
-  std::atomic<uint64_t> fittingClusters = 0;
+  std::vector<Code> forms;
+  uint32_t sharedBytes;
+  bool hasClusters;
+  std::mutex loading;
+  std::map<cuda::ContextId, Loaded> loaded;
 };
 
 class CUDADriver final : public GPUDriver {
 public:
-  explicit CUDADriver(const cuda::Library &api) : api(api) {}
-  ~CUDADriver() override;
+  explicit CUDADriver(const cuda::Library &api) : api(api), contexts(api) {}
 
   Status attach(int ordinal);
 
@@ -82,13 +78,11 @@ public:
   Result<double> time(const std::function<Status()> &enqueue) override;
 
 private:
-  Status attachContext();
   unsigned findMaxClusterSize(uint32_t sharedBytes);
 
   const cuda::Library &api;
-  cuda::Device device = 0;
-  cuda::Context context = nullptr;
-  bool retained = false, isBlackwell = false;
+  cuda::Contexts contexts;
+  bool isBlackwell = false;
   int processors = 0;
   unsigned maxClusterSize = 1;
   /// Stays loaded, since unloading waits for the GPU.
@@ -101,26 +95,47 @@ private:
 //===----------------------------------------------------------------------===//
 
 CUDAKernel::~CUDAKernel() {
-  if (!module)
-    return;
-  ContextScope scope(api, context);
-  RelaxedCaptureScope relaxed(api);
-  api.cuModuleUnload(module);
+  for (const auto &[context, kernel] : loaded)
+    contexts.unload(kernel.module, context);
 }
 
-Status CUDAKernel::load(const Code &code, uint32_t sharedBytes,
-                        bool hasClusters) {
-  ContextScope scope(api, context);
-  RelaxedCaptureScope relaxed(api);
+/// A driver refuses a cubin of a later major release of CUDA, but may still
+/// compile its PTX.
+Result<cuda::ModuleHandle> CUDAKernel::loadModule() const {
+  std::string refusals;
+  for (const Code &code : forms) {
+    char log[4096] = "";
+    int options[] = {cuda::kJitErrorLog, cuda::kJitErrorLogBytes};
+    void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
+    cuda::ModuleHandle module = nullptr;
+    // PTX must end in a null character, which `c_str` supplies.
+    cuda::Code result = api.cuModuleLoadDataEx(
+        &module, code.bytes.c_str(), std::size(options), options, values);
+    if (result == cuda::kSuccess)
+      return module;
+    std::string action =
+        concat("load kernel '", name, "' from its ",
+               code.format == Code::Format::Cubin ? "cubin" : "PTX");
+    refusals +=
+        concat(refusals.empty() ? "" : "\n",
+               api.describe(result, action).message, *log ? "\n" : "", log);
+  }
+  return deviceError(refusals);
+}
 
-  char log[4096] = "";
-  int options[] = {cuda::kJitErrorLog, cuda::kJitErrorLogBytes};
-  void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
-  // PTX must end in a null character, which `c_str` supplies.
-  cuda::Code result = api.cuModuleLoadDataEx(
-      &module, code.bytes.c_str(), std::size(options), options, values);
-  if (result == cuda::kSuccess)
-    result = api.cuModuleGetFunction(&function, module, name.c_str());
+Result<CUDAKernel::Loaded *> CUDAKernel::getLoaded(const ContextScope &scope) {
+  if (!scope.status)
+    return scope.status.error();
+  std::scoped_lock lock(loading);
+  if (auto found = loaded.find(scope.id); found != loaded.end())
+    return &found->second;
+
+  RelaxedCaptureScope relaxed(api);
+  Result<cuda::ModuleHandle> module = loadModule();
+  if (!module)
+    return module.error();
+  cuda::Function function = nullptr;
+  cuda::Code result = api.cuModuleGetFunction(&function, *module, name.c_str());
   auto set = [&](int attribute, int value) {
     if (result == cuda::kSuccess)
       result = api.cuFuncSetAttribute(function, attribute, value);
@@ -130,37 +145,48 @@ Status CUDAKernel::load(const Code &code, uint32_t sharedBytes,
   set(cuda::kFunctionSharedCarveOut, cuda::kCarveOutMaxShared);
   if (hasClusters)
     set(cuda::kFunctionAllowsLargeClusters, 1);
-  if (result == cuda::kSuccess)
-    return {};
-  return deviceError(
-      api.describe(result, concat("load kernel '", name, "'")).message,
-      *log ? "\n" : "", log);
+  if (result != cuda::kSuccess) {
+    api.cuModuleUnload(*module);
+    return api.describe(result, concat("load kernel '", name, "'"));
+  }
+  Loaded &kernel = loaded[scope.id];
+  kernel.module = *module;
+  kernel.function = function;
+  return &kernel;
 }
 
-unsigned CUDAKernel::findMaxClusterSize(uint32_t threads,
-                                        uint32_t sharedBytes) const {
-  ContextScope scope(api, context);
+Status CUDAKernel::load() {
+  Result<Loaded *> kernel = getLoaded(ContextScope(contexts));
+  return kernel ? Status() : kernel.error();
+}
+
+unsigned CUDAKernel::findMaxClusterSize(uint32_t threads) {
+  ContextScope scope(contexts);
+  Result<Loaded *> kernel = getLoaded(scope);
+  if (!kernel)
+    return 0;
   RelaxedCaptureScope relaxed(api);
   cuda::LaunchConfig config = {{1024, 1, 1}, {threads, 1, 1}, sharedBytes};
   int blocks = 0;
-  cuda::Code result =
-      api.cuOccupancyMaxPotentialClusterSize(&blocks, function, &config);
+  cuda::Code result = api.cuOccupancyMaxPotentialClusterSize(
+      &blocks, (*kernel)->function, &config);
   return result == cuda::kSuccess ? blocks : 0;
 }
 
 /// Asks the driver once for each size, and before the launch, whose failure
 /// would invalidate a graph that is being captured.
-Status CUDAKernel::checkCluster(const cuda::LaunchConfig &config,
-                                uint32_t blocks) {
+Status CUDAKernel::checkCluster(Loaded &kernel,
+                                const cuda::LaunchConfig &config,
+                                uint32_t blocks) const {
   uint64_t bit = blocks < 64 ? uint64_t(1) << blocks : 0;
-  if (fittingClusters.load(std::memory_order_relaxed) & bit)
+  if (kernel.fittingClusters.load(std::memory_order_relaxed) & bit)
     return {};
   RelaxedCaptureScope relaxed(api);
   int clusters = 0;
   cuda::Code result =
-      api.cuOccupancyMaxActiveClusters(&clusters, function, &config);
+      api.cuOccupancyMaxActiveClusters(&clusters, kernel.function, &config);
   if (result == cuda::kSuccess && clusters > 0) {
-    fittingClusters.fetch_or(bit, std::memory_order_relaxed);
+    kernel.fittingClusters.fetch_or(bit, std::memory_order_relaxed);
     return {};
   }
   std::string action = concat("schedule kernel '", name, "' in clusters of ",
@@ -189,12 +215,15 @@ Status CUDAKernel::launch(const LaunchConfig &config) {
                                stream,
                                count ? attributes : nullptr,
                                count};
-  ContextScope scope(api, context);
+  ContextScope scope(contexts);
+  Result<Loaded *> kernel = getLoaded(scope);
+  if (!kernel)
+    return kernel.error();
   if (hasCluster)
-    if (Status status = checkCluster(native, clusterBlocks); !status)
+    if (Status status = checkCluster(**kernel, native, clusterBlocks); !status)
       return status;
-  if (cuda::Code result =
-          api.cuLaunchKernelEx(&native, function, parameters.data(), nullptr))
+  if (cuda::Code result = api.cuLaunchKernelEx(&native, (*kernel)->function,
+                                               parameters.data(), nullptr))
     return api.describe(result,
                         concat("launch kernel '", name, "' on ", grid[0], 'x',
                                grid[1], 'x', grid[2], " blocks"));
@@ -203,18 +232,19 @@ Status CUDAKernel::launch(const LaunchConfig &config) {
 
 Result<std::unique_ptr<Kernel>> CUDADriver::load(const Module &module,
                                                  const Launch &launch) {
-  for (Code::Format format : {Code::Format::Cubin, Code::Format::PTX}) {
-    auto code = std::ranges::find(module.forms, format, &Code::format);
-    if (code == module.forms.end())
-      continue;
-    auto kernel = std::make_unique<CUDAKernel>(api, context, launch.kernel);
-    if (Status status =
-            kernel->load(*code, launch.sharedBytes, maxClusterSize > 1);
-        !status)
-      return status.error();
-    return std::unique_ptr<Kernel>(std::move(kernel));
-  }
-  return unsupported("kernel '", launch.kernel, "' has no cubin and no PTX");
+  std::vector<Code> forms;
+  for (Code::Format format : {Code::Format::Cubin, Code::Format::PTX})
+    if (auto code = std::ranges::find(module.forms, format, &Code::format);
+        code != module.forms.end())
+      forms.push_back(*code);
+  if (forms.empty())
+    return unsupported("kernel '", launch.kernel, "' has no cubin and no PTX");
+  auto kernel =
+      std::make_unique<CUDAKernel>(contexts, launch.kernel, std::move(forms),
+                                   launch.sharedBytes, maxClusterSize > 1);
+  if (Status status = kernel->load(); !status)
+    return status.error();
+  return std::unique_ptr<Kernel>(std::move(kernel));
 }
 
 //===----------------------------------------------------------------------===//
@@ -296,7 +326,9 @@ Status CUDADriver::encode(const TensorMapDescription &description,
   if (!swizzle)
     return swizzle.error();
   constexpr uint32_t kEveryElement[] = {1, 1, 1, 1, 1};
-  ContextScope scope(api, context);
+  ContextScope scope(contexts);
+  if (!scope.status)
+    return scope.status.error();
   if (cuda::Code result = api.cuTensorMapEncodeTiled(
           &map, getMapType(type), rank, reinterpret_cast<void *>(address),
           sizes.data(), byteStrides.data(), box.data(), kEveryElement,
@@ -326,6 +358,7 @@ Result<std::unique_ptr<GPUDriver>> GPUDriver::openCUDA(int ordinal) {
 }
 
 Status CUDADriver::attach(int ordinal) {
+  cuda::Device device = 0;
   char model[256] = "";
   int major = 0, minor = 0, hasClusters = 0, sharedBytes = 0;
   cuda::Code result = api.cuDeviceGet(&device, ordinal);
@@ -346,7 +379,7 @@ Status CUDADriver::attach(int ordinal) {
   target = concat("sm_", major, minor, major >= 9 ? "a" : "");
   isBlackwell = major == 10;
 
-  Status status = attachContext();
+  Status status = contexts.attach(device);
   if (status && hasClusters)
     maxClusterSize = findMaxClusterSize(sharedBytes);
   return status;
@@ -360,53 +393,38 @@ unsigned CUDADriver::findMaxClusterSize(uint32_t sharedBytes) {
   Code empty = {Code::Format::PTX, ".version 7.8\n.target sm_90\n"
                                    ".address_size 64\n"
                                    ".visible .entry probe() { ret; }\n"};
-  probe = std::make_unique<CUDAKernel>(api, context, "probe");
-  unsigned size = probe->load(empty, sharedBytes, /*hasClusters=*/true)
-                      ? probe->findMaxClusterSize(/*threads=*/128, sharedBytes)
-                      : 0;
+  probe = std::make_unique<CUDAKernel>(contexts, "probe", std::vector{empty},
+                                       sharedBytes, /*hasClusters=*/true);
+  unsigned size = probe->findMaxClusterSize(/*threads=*/128);
   return size ? size : kPortableSize;
 }
 
-Status CUDADriver::attachContext() {
-  // Without a context `cuCtxGetDevice` fails, which compute-sanitizer reports.
-  cuda::Context current = nullptr;
-  cuda::Device owner = 0;
-  if (api.cuCtxGetCurrent(&current) == cuda::kSuccess && current &&
-      api.cuCtxGetDevice(&owner) == cuda::kSuccess && owner == device) {
-    context = current;
-    return {};
-  }
-  cuda::Code result = api.cuDevicePrimaryCtxRetain(&context, device);
-  retained = result == cuda::kSuccess;
-  return api.check(result, "get the primary context");
-}
-
-CUDADriver::~CUDADriver() {
-  probe.reset();
-  if (retained)
-    api.cuDevicePrimaryCtxRelease(device);
-}
-
 Status CUDADriver::synchronize() const {
-  ContextScope scope(api, context);
+  ContextScope scope(contexts);
+  if (!scope.status)
+    return scope.status.error();
   return api.check(api.cuCtxSynchronize(), "finish the GPU's work");
 }
 
 Result<std::shared_ptr<void>> CUDADriver::allocate(size_t bytes) {
-  ContextScope scope(api, context);
+  ContextScope scope(contexts);
+  if (!scope.status)
+    return scope.status.error();
   cuda::Address address = 0;
   // The driver refuses to allocate nothing.
   if (cuda::Code result = api.cuMemAlloc(&address, std::max<size_t>(bytes, 1)))
     return api.describe(result, concat("allocate ", bytes, " bytes on ", name));
   return std::shared_ptr<void>(reinterpret_cast<void *>(address),
                                [this, address](void *) {
-                                 ContextScope scope(api, context);
-                                 api.cuMemFree(address);
+                                 if (ContextScope scope(contexts); scope.status)
+                                   api.cuMemFree(address);
                                });
 }
 
 Status CUDADriver::copy(void *to, const void *from, size_t bytes, Direction) {
-  ContextScope scope(api, context);
+  ContextScope scope(contexts);
+  if (!scope.status)
+    return scope.status.error();
   cuda::Code result = cuda::kSuccess;
   if (bytes != 0)
     result = api.cuMemcpy(reinterpret_cast<cuda::Address>(to),
@@ -417,6 +435,8 @@ Status CUDADriver::copy(void *to, const void *from, size_t bytes, Direction) {
 }
 
 Result<double> CUDADriver::time(const std::function<Status()> &enqueue) {
-  ContextScope scope(api, context);
+  ContextScope scope(contexts);
+  if (!scope.status)
+    return scope.status.error();
   return api.time(enqueue);
 }

@@ -21,6 +21,8 @@ using vendor::Code, vendor::Function, vendor::kSuccess, vendor::ModuleHandle,
 using Device = int;
 using Address = unsigned long long;
 using Context = struct OpaqueContext *;
+/// Unlike a handle, this is never used for another context.
+using ContextId = unsigned long long;
 
 inline constexpr int kDeviceMultiprocessorCount = 16;
 inline constexpr int kDeviceCapabilityMajor = 75;
@@ -77,6 +79,8 @@ struct LaunchConfig {
   X(cuDeviceGetAttribute, "", int *, int, Device)                              \
   X(cuDevicePrimaryCtxRetain, "", Context *, Device)                           \
   X(cuDevicePrimaryCtxRelease, "_v2", Device)                                  \
+  X(cuDevicePrimaryCtxGetState, "", Device, unsigned *, int *)                 \
+  X(cuCtxGetId, "", Context, ContextId *)                                      \
   X(cuCtxGetCurrent, "", Context *)                                            \
   X(cuCtxGetDevice, "", Device *)                                              \
   X(cuCtxPushCurrent, "_v2", Context)                                          \

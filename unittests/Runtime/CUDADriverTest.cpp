@@ -31,6 +31,17 @@ struct CUDADriverTest : testing::Test {
     return gpu;
   }
 
+  std::unique_ptr<Kernel> load(GPUDriver &gpu) const {
+    return std::move(
+        *gpu.load(bundle.modules[0], bundle.entries[0].plans[1].launches[0]));
+  }
+
+  static Status launchOnce(Kernel &kernel) {
+    int value = 0;
+    void *parameters[] = {&value};
+    return kernel.launch({{1, 1, 1}, {128, 1, 1}, {1, 1, 1}, 64, parameters});
+  }
+
   Bundle bundle = makeBundle();
 };
 } // namespace
@@ -73,10 +84,49 @@ TEST_F(CUDADriverTest, LaunchesThroughTheCAPI) {
   EXPECT_THAT(fakeCUDA.contexts, ElementsAre(1));
 }
 
-TEST_F(CUDADriverTest, UsesTheCurrentContextOfItsGPU) {
+TEST_F(CUDADriverTest, RetainsAPrimaryContextThatIsCurrent) {
   fakeCUDA.contexts = {0};
+  auto gpu = GPUDriver::openCUDA(0);
+  EXPECT_THAT(fakeCUDA.log, Contains("retain").Times(1));
+  EXPECT_THAT(fakeCUDA.log, Not(Contains("release")));
+  gpu->reset();
+  EXPECT_EQ(fakeCUDA.log.back(), "release");
+}
+
+TEST_F(CUDADriverTest, LeavesAnIdlePrimaryContextAlone) {
+  fakeCUDA.contexts = {3};
+  fakeCUDA.isPrimaryActive = false;
   EXPECT_EQ((*GPUDriver::openCUDA(0))->getProcessorCount(), 132U);
   EXPECT_THAT(fakeCUDA.log, Not(Contains("retain")));
+}
+
+TEST_F(CUDADriverTest, LoadsAKernelIntoEachContextThatLaunchesIt) {
+  fakeCUDA.contexts = {3};
+  std::unique_ptr<GPUDriver> gpu = open();
+  std::unique_ptr<Kernel> kernel = load(*gpu);
+  // A thread on another GPU gets the context in which the device was opened.
+  for (int context : {3, 1, 0, 6, 0, 3}) {
+    fakeCUDA.contexts = {context};
+    EXPECT_TRUE(launchOnce(*kernel));
+  }
+  EXPECT_THAT(fakeCUDA.log, Contains("load cu").Times(3));
+  ++fakeCUDA.generation;
+  EXPECT_TRUE(launchOnce(*kernel));
+  EXPECT_THAT(fakeCUDA.log, Contains("load cu").Times(4));
+  kernel.reset();
+  EXPECT_THAT(fakeCUDA.log, Contains("unload").Times(1));
+  EXPECT_THAT(fakeCUDA.log, Not(Contains("unload a stranger")));
+}
+
+TEST_F(CUDADriverTest, OutlivesTheContextInWhichItWasOpened) {
+  fakeCUDA.contexts = {3};
+  std::unique_ptr<GPUDriver> gpu = open();
+  std::unique_ptr<Kernel> kernel = load(*gpu);
+  fakeCUDA.destroyedContexts = std::exchange(fakeCUDA.contexts, {});
+  EXPECT_THAT(launchOnce(*kernel), FailsWith(Device, "has been destroyed"));
+  EXPECT_THAT(gpu->synchronize(), FailsWith(Device, "has been destroyed"));
+  fakeCUDA.contexts = {0};
+  EXPECT_TRUE(launchOnce(*kernel));
 }
 
 TEST_F(CUDADriverTest, OpensWithoutAContextAndWithoutAFailingCall) {
@@ -176,6 +226,17 @@ TEST_F(CUDADriverTest, TakesPTXWhenThereIsNoCubin) {
               FailsWith(Device, "line 1: syntax error"));
   EXPECT_THAT(gpu->load({{{Code::Format::HostObject, ""}}}, launch),
               FailsWith(Unsupported, "no cubin and no PTX"));
+}
+
+TEST_F(CUDADriverTest, TakesPTXWhenTheDriverRefusesTheCubin) {
+  std::unique_ptr<GPUDriver> gpu = open();
+  const Launch &launch = bundle.entries[0].plans[2].launches[0];
+  Code cubin = {Code::Format::Cubin, "too new"};
+  ASSERT_TRUE(gpu->load({{cubin, {Code::Format::PTX, "good"}}}, launch));
+  EXPECT_EQ(fakeCUDA.log.at(0), "load good");
+  auto neither = gpu->load({{cubin, {Code::Format::PTX, "bad"}}}, launch);
+  EXPECT_THAT(neither, FailsWith(Device, "from its cubin: it failed"));
+  EXPECT_THAT(neither, FailsWith(Device, "line 1: syntax error"));
 }
 
 TEST_F(CUDADriverTest, EncodesEveryTypeAndSwizzle) {

@@ -45,6 +45,16 @@ static CUresult give(T *result, U value) {
   return CUDA_SUCCESS;
 }
 
+static intptr_t getId(intptr_t context) {
+  return 100 * (fakeCUDA.generation + 1) + context;
+}
+
+/// The handle of a module or a function is its context's id.
+static bool isInCurrentContext(const void *handle) {
+  return !fakeCUDA.contexts.empty() &&
+         reinterpret_cast<intptr_t>(handle) == getId(fakeCUDA.contexts.back());
+}
+
 extern "C" {
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
@@ -84,7 +94,18 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
   }
 }
 
-// A context's handle is one more than its device's ordinal.
+// A context's handle is one more than its number.
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned *, int *active) {
+  return give(active, fakeCUDA.isPrimaryActive);
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+  intptr_t number = reinterpret_cast<intptr_t>(context) - 1;
+  if (std::ranges::count(fakeCUDA.destroyedContexts, number))
+    return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  return give(id, getId(number));
+}
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   fakeCUDA.log.emplace_back("retain");
@@ -104,7 +125,7 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
 
 CUresult cuCtxGetDevice(CUdevice *device) {
   return fakeCUDA.contexts.empty() ? refuseWithoutContext()
-                                   : give(device, fakeCUDA.contexts.back());
+                                   : give(device, fakeCUDA.contexts.back() % 3);
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
@@ -138,14 +159,20 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
   }
   if (text.starts_with(".version") && !fakeCUDA.compilesPTX)
     return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
-  give(module, &fakeCUDA);
+  if (text == "too new")
+    return CUDA_ERROR_INVALID_IMAGE;
+  if (!fakeCUDA.contexts.empty())
+    give(module, getId(fakeCUDA.contexts.back()));
   return record("load", text);
 }
 
-CUresult cuModuleUnload(CUmodule) { return record("unload"); }
+CUresult cuModuleUnload(CUmodule module) {
+  return record(isInCurrentContext(module) ? "unload" : "unload a stranger");
+}
 
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
-  give(function, &fakeCUDA);
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
+                             const char *name) {
+  give(function, module);
   fakeCUDA.allowsLargeClusters = false;
   return record("find", name);
 }
@@ -216,8 +243,10 @@ CUresult cuTensorMapEncodeTiled(
                                                         : -1);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction,
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
                           void **parameters, void **) {
+  if (!isInCurrentContext(function))
+    return CUDA_ERROR_INVALID_HANDLE;
   unsigned cluster = 0;
   if (config->numAttrs == 1 &&
       config->attrs->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)

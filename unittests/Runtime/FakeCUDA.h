@@ -16,8 +16,13 @@
 struct FakeCUDA {
   /// A line for each call that changes something.
   std::vector<std::string> log;
-  /// The ordinal of each context on the thread's stack.
+  /// The thread's stack. Context `n` is on GPU `n % 3`, and the first three are
+  /// the primary ones.
   std::vector<int> contexts;
+  std::vector<int> destroyedContexts;
+  /// Added to each context's id, as if all had been made anew.
+  int generation = 0;
+  bool isPrimaryActive = true;
   /// How many calls have failed because that stack was empty.
   int callsWithoutContext = 0;
   /// The largest cluster that fits, given the non-portable attribute.

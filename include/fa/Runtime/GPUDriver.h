@@ -18,8 +18,8 @@ namespace fa_mlir::runtime {
 /// It must outlive its kernels and its memory.
 class GPUDriver : public Driver {
 public:
-  /// Works in the calling thread's current context if that is on GPU `ordinal`,
-  /// and otherwise in that GPU's primary context, which frameworks share.
+  /// Each call works in its thread's current context if that is on GPU
+  /// `ordinal`, and otherwise in the one that `faDeviceCreateCUDA` names.
   static Result<std::unique_ptr<GPUDriver>> openCUDA(int ordinal);
 
   /// Works through the process's own copy of HIP, if it has one.
