@@ -23,6 +23,7 @@ fa_add_library(FARuntime
   Vulkan/Buffer.cpp
   Vulkan/Device.cpp
   Vulkan/Instance.cpp
+  Vulkan/LoopWatch.cpp
   Vulkan/PhysicalDevice.cpp
   Vulkan/Pipeline.cpp
   Vulkan/Shader.cpp

@@ -282,15 +282,15 @@ class OnVulkan(_OnHost):
         size = self.driver.matrix_size
         return f"mma_rows = {size}," in schedule if size else "mma_rows" not in schedule
 
-    def launch(self, q, k, v, out, lse, *, max_sms=None, **options):
-        """Leads as many tests as it can to the matrices, with plans that suit any machine."""
+    def launch(self, q, k, v, out, lse, **options):
+        """Leads as many tests as it can to the matrices."""
         size = self.driver.matrix_size
         if size == 8 and all(map(_fits_f16, (q, k, v))):
             q, k, v = map(_as_f16, (q, k, v))
         has_matrices = size and k.dtype in ((F16,) if size == 8 else (F16, BF16))
         if has_matrices and isinstance(options.get("schedule"), dict):
             options["schedule"] = options["schedule"][VULKAN, size]
-        return super().launch(q, k, v, out, lse, max_sms=max_sms or 2, **options)
+        return super().launch(q, k, v, out, lse, **options)
 
 
 class Hardware(Device):

@@ -150,3 +150,18 @@ def test_what_a_device_lacks_is_named():
         fa_mlir.attention(*inputs, target="vulkan", schedule=text)
     with LAVAPIPE[4].use(), pytest.raises(ValueError, match=r"subgroups of 4, .* only for 16, 8"):
         fa_mlir.attention(*inputs, target="vulkan", schedule=text)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "depth", "keys"),
+    [slow_unless(True, F32, 512, 8192), slow_unless(False, F16, 64, 65536)],
+    ids=["naive", "tiled"],
+)
+def test_loops_that_lavapipe_cuts_short_fail_the_call(dtype, depth, keys):
+    q, k, v = normal(1, keys, depth, dtype=dtype)
+    out = np.full_like(q, 7)
+    with LAVAPIPE[8].use():
+        with pytest.raises(NotImplementedError, match=r"after 65,535 trips.*more splits"):
+            fa_mlir.attention(q, k, v, out=out, splits=1, target="vulkan")
+        assert (out == 7).all()
+        OnVulkan(LAVAPIPE[8]).check(q, k, v, splits=16, plan=("naive", "workspace"))

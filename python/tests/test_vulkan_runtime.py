@@ -4,6 +4,7 @@ import concurrent.futures
 import ctypes
 import dataclasses
 import gc
+import json
 import mmap
 import multiprocessing
 import os
@@ -147,6 +148,8 @@ def test_only_the_devices_plans_are_loaded(driver):
         ({"FA_VULKAN_DEVICE": "Radeon"}, 0, "with FA_VULKAN_DEVICE=Radeon; the devices are"),
         ({"FA_VULKAN_DEVICE": "1"}, 0, "with FA_VULKAN_DEVICE=1;"),
         ({"FA_VULKAN_MATRICES": "off"}, 0, "FA_VULKAN_MATRICES is 'off', but must be 0 or 1"),
+        ({"FA_VULKAN_PROCESSORS": "0"}, 0, "FA_VULKAN_PROCESSORS is '0', but must be a number"),
+        ({"FA_VULKAN_PROCESSORS": "8x"}, 0, "FA_VULKAN_PROCESSORS is '8x'"),
         ({"VK_DRIVER_FILES": "none.json"}, 0, "cannot start Vulkan: no Vulkan driver is installed"),
     ],
 )
@@ -160,6 +163,20 @@ def test_a_device_that_cannot_be_opened(driver, variables, ordinal, message):
 def test_a_device_is_chosen_by_number_or_name(driver, choice):
     with mock.patch.dict(os.environ, FA_VULKAN_DEVICE=choice):
         assert open_device().target == "vulkan"
+
+
+def test_the_processors_may_be_given(driver):
+    with mock.patch.dict(os.environ, FA_VULKAN_PROCESSORS="77"):
+        assert evaluate(["device.processors"], device=open_device()) == [77]
+
+
+def test_a_portability_driver_is_found(driver, tmp_path):
+    manifest = json.loads(Path(os.environ["VK_DRIVER_FILES"]).read_text())
+    manifest["file_format_version"] = "1.0.1"
+    manifest["ICD"]["is_portability_driver"] = True
+    (tmp_path / "driver.json").write_text(json.dumps(manifest))
+    with mock.patch.dict(os.environ, VK_DRIVER_FILES=str(tmp_path / "driver.json")):
+        assert evaluate(["1 + 2"], device=open_device()) == [3]
 
 
 @pytest.mark.parametrize("lavapipe", [DRIVERS[1], DRIVERS[-1]])

@@ -192,7 +192,9 @@ class Gpu:
 def _open(_driver):
     from fa_mlir._runtime import Device  # This loads libstdc++.
 
-    return Device("faDeviceCreateVulkan", 0)
+    # Plans then are the same on any machine.
+    with mock.patch.dict(os.environ, FA_VULKAN_PROCESSORS="2"):
+        return Device("faDeviceCreateVulkan", 0)
 
 
 LAVAPIPE = {size: Lavapipe(DEBIAN, size) for size in (4, 8, 16)}

@@ -94,14 +94,20 @@ Result<Buffer> Buffer::createOnDevice(const Device &device, uint64_t bytes,
 Result<Buffer> Buffer::createOnHost(const Device &device, uint64_t bytes) {
   Buffer result;
   result.bytes = bytes;
-  void *data = nullptr;
   Status status = result.allocate(device, /*onDevice=*/false);
   if (status)
-    status = check(device.api.vkMapMemory(device.handle, result.memory.get(), 0,
-                                          VK_WHOLE_SIZE, 0, &data),
-                   concat("map ", bytes, " bytes"));
+    status = result.map(device);
   if (!status)
     return status.error();
-  result.data = static_cast<std::byte *>(data);
   return result;
+}
+
+Status Buffer::map(const Device &device) {
+  void *start = nullptr;
+  Status status = check(device.api.vkMapMemory(device.handle, memory.get(), 0,
+                                               VK_WHOLE_SIZE, 0, &start),
+                        concat("map ", bytes, " bytes"));
+  if (status)
+    data = static_cast<std::byte *>(start) + offset;
+  return status;
 }

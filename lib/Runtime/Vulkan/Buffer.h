@@ -25,6 +25,9 @@ public:
   /// Returns memory through which the host copies to and from the device.
   static Result<Buffer> createOnHost(const Device &device, uint64_t bytes);
 
+  /// Sets `data`. The host must be able to see the memory.
+  Status map(const Device &device);
+
   VkBuffer getHandle() const { return buffer.get(); }
 
   /// The bytes that were asked for start at `offset` in the handle's buffer.

@@ -6,8 +6,15 @@
 
 #include "Device.h"
 
+#include "../Errors.h"
+#include "LoopWatch.h"
+
 using namespace fa_mlir::runtime;
 using namespace fa_mlir::runtime::vulkan;
+
+Device::Device(std::unique_ptr<Instance> opened, PhysicalDevice physical)
+    : instance(std::move(opened)), api(*instance),
+      physical(std::move(physical)) {}
 
 Result<std::unique_ptr<Device>> Device::open(int ordinal) {
   Result<std::unique_ptr<Instance>> instance = Instance::create();
@@ -40,10 +47,17 @@ Result<std::unique_ptr<Device>> Device::open(int ordinal) {
   device->handle = handle;
   device->api.vkGetDeviceQueue(handle, physical->queueFamily, 0,
                                &device->queue);
+  if (physical->isLavapipe) {
+    Result<std::unique_ptr<LoopWatch>> watch = LoopWatch::create(*device);
+    if (!watch)
+      return watch.error();
+    device->loopWatch = std::move(*watch);
+  }
   return device;
 }
 
 Device::~Device() {
+  loopWatch.reset();
   if (handle)
     api.vkDestroyDevice(handle, nullptr);
 }
@@ -62,13 +76,21 @@ Status Device::execute(std::span<const VkCommandBuffer> commands) {
                        .pCommandBuffers = commands.data()};
   std::unique_lock lock(queueMutex);
   VkResult result = api.vkQueueSubmit(queue, 1, &info, done);
-  lock.unlock();
+  // All threads share the watch's flag.
+  if (!loopWatch)
+    lock.unlock();
   if (result == VK_SUCCESS)
     result = api.vkWaitForFences(handle, 1, &done, VK_TRUE, UINT64_MAX);
   if (result != VK_SUCCESS) {
     // The caller is about to free what the commands use.
-    lock.lock();
+    if (!lock)
+      lock.lock();
     api.vkQueueWaitIdle(queue);
   }
+  if (loopWatch && loopWatch->takeFlag() && result == VK_SUCCESS)
+    return unsupported(physical.name,
+                       " ends a kernel's loops after 65,535 trips, and this "
+                       "call needs more; give it more splits, or use a newer "
+                       "lavapipe, such as that of Mesa 26.2");
   return check(result, "run commands on " + physical.name);
 }

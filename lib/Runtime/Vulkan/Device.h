@@ -26,6 +26,8 @@ struct Destroyer {
 template <typename Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Handle>>;
 
+class LoopWatch;
+
 /// A device with one queue. Any number of threads may use it at once.
 class Device {
   std::unique_ptr<Instance> instance;
@@ -54,11 +56,11 @@ public:
   const Instance &api;
   const PhysicalDevice physical;
   VkDevice handle = nullptr;
+  /// Null, except on lavapipe.
+  std::unique_ptr<LoopWatch> loopWatch;
 
 private:
-  Device(std::unique_ptr<Instance> opened, PhysicalDevice physical)
-      : instance(std::move(opened)), api(*instance),
-        physical(std::move(physical)) {}
+  Device(std::unique_ptr<Instance> opened, PhysicalDevice physical);
 
   std::mutex queueMutex;
   VkQueue queue = nullptr;

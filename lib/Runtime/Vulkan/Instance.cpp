@@ -8,10 +8,17 @@
 
 #include "../Errors.h"
 
+#include <algorithm>
 #include <dlfcn.h>
 
 using namespace fa_mlir::runtime;
 using namespace fa_mlir::runtime::vulkan;
+
+#ifdef __APPLE__
+constexpr const char *kLoaderName = "libvulkan.1.dylib";
+#else
+constexpr const char *kLoaderName = "libvulkan.so.1";
+#endif
 
 static std::string describe(VkResult result) {
   switch (result) {
@@ -42,7 +49,7 @@ Status vulkan::check(VkResult result, std::string_view action) {
 
 Result<std::unique_ptr<Instance>> Instance::create() {
   // It is never closed, as drivers leave threads and exit handlers behind.
-  void *loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+  void *loader = dlopen(kLoaderName, RTLD_NOW | RTLD_LOCAL);
   void *symbol = loader ? dlsym(loader, "vkGetInstanceProcAddr") : nullptr;
   if (!symbol)
     return deviceError("cannot load Vulkan: ", dlerror(),
@@ -54,6 +61,22 @@ Result<std::unique_ptr<Instance>> Instance::create() {
                                    .apiVersion = kVersion};
   VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                .pApplicationInfo = &application};
+  // The loader hides drivers that lack parts of Vulkan, such as MoltenVK, from
+  // a program that does not ask for them.
+  const char *portability = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;
+  auto extensions = enumerate<VkExtensionProperties>(
+      "list Vulkan's extensions",
+      reinterpret_cast<PFN_vkEnumerateInstanceExtensionProperties>(
+          lookUp(nullptr, "vkEnumerateInstanceExtensionProperties")),
+      nullptr);
+  if (!extensions)
+    return extensions.error();
+  if (std::ranges::count(*extensions, std::string_view(portability),
+                         &VkExtensionProperties::extensionName)) {
+    info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
+    info.enabledExtensionCount = 1;
+    info.ppEnabledExtensionNames = &portability;
+  }
   auto createInstance = reinterpret_cast<PFN_vkCreateInstance>(
       lookUp(nullptr, "vkCreateInstance"));
   VkInstance handle = nullptr;

@@ -9,6 +9,7 @@
 #include "../Errors.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <thread>
 
@@ -76,6 +77,14 @@ Result<PhysicalDevice> PhysicalDevice::choose(const Instance &api,
   if (!matrices.empty() && matrices != "0" && matrices != "1")
     return invalidArgument("FA_VULKAN_MATRICES is '", matrices,
                            "', but must be 0 or 1");
+  std::string_view count = getVariable("FA_VULKAN_PROCESSORS");
+  uint16_t processors = 0;
+  if (const char *end = count.data() + count.size();
+      !count.empty() &&
+      (std::from_chars(count.data(), end, processors).ptr != end ||
+       !processors))
+    return invalidArgument("FA_VULKAN_PROCESSORS is '", count,
+                           "', but must be a number from 1 to 65535");
   Result<Candidate> found = findDevice(api, ordinal);
   if (!found)
     return found.error();
@@ -89,6 +98,8 @@ Result<PhysicalDevice> PhysicalDevice::choose(const Instance &api,
                        VK_API_VERSION_MINOR(version), ", but 1.3 is needed");
   if (Status status = device.query(api, matrices != "0"); !status)
     return status.error();
+  if (processors)
+    device.processors = processors;
   return device;
 }
 
@@ -285,11 +296,16 @@ Status PhysicalDevice::query(const Instance &api, bool useMatrices) {
   queryProperties(api, all);
 
   // lavapipe 26.2 offers its matrices to subgroups of 16 too, and then crashes.
-  bool matricesWork = !isLavapipe || traits.subgroupSize == 8;
+  // Kernels for subgroups of 8 order their matrices as only lavapipe allows.
+  bool matricesWork = isLavapipe == (traits.subgroupSize == 8);
   if (all.contains(kMatrixExtension) && useMatrices && matricesWork)
     extensions.push_back(kMatrixExtension);
-  if (all.contains(kBFloat16Extension))
-    extensions.push_back(kBFloat16Extension);
+  // A device that has the portability subset must have it enabled. What that
+  // leaves out is for graphics.
+  for (const char *extension :
+       {kBFloat16Extension, "VK_KHR_portability_subset"})
+    if (all.contains(extension))
+      extensions.push_back(extension);
 
   queryFeatures(api);
   if (!useMatrices)

@@ -47,6 +47,7 @@ public:
   unsigned processors = 0;
   /// Whether a pipeline may ask for a size of subgroup.
   bool setsSubgroupSize = false;
+  bool isLavapipe = false;
   uint32_t queueFamily = 0, timestampBits = 0;
   uint64_t maxAllocationBytes = 0;
   VkPhysicalDeviceLimits limits = {};
@@ -69,7 +70,7 @@ private:
   std::map<FloatControl, Support> floatControls;
   std::set<Factor> factors;
   uint32_t maxSubgroups = 0;
-  bool hasOneSubgroupSize = false, isLavapipe = false;
+  bool hasOneSubgroupSize = false;
 };
 
 } // namespace fa_mlir::runtime::vulkan

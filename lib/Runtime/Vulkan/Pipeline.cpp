@@ -9,6 +9,7 @@
 #include "../Errors.h"
 #include "../ParameterBlock.h"
 #include "Batch.h"
+#include "LoopWatch.h"
 
 #include "fa/Runtime/VulkanDriver.h"
 
@@ -140,7 +141,8 @@ Result<std::unique_ptr<Kernel>> vulkan::createPipeline(Device &device,
       std::make_unique<Pipeline>(device, launch.kernel, std::move(*block));
   Status status = device.physical.checkSupport(*shader, launch.kernel);
   if (status)
-    status = pipeline->compile(words);
+    status = pipeline->compile(
+        device.loopWatch ? device.loopWatch->instrument(words) : words);
   if (!status)
     return status.error();
   return std::unique_ptr<Kernel>(std::move(pipeline));
