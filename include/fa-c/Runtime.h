@@ -138,7 +138,7 @@ typedef struct FaCall {
   /// A `CUstream`, `cudaStream_t` or `hipStream_t`. Other devices finish before
   /// they return.
   void *stream;
-  /// The most multiprocessors that a persistent kernel takes, or 0 for all.
+  /// The most multiprocessors that the call takes at once, or 0 for all.
   uint32_t maxProcessors;
 } FaCall;
 

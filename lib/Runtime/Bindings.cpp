@@ -38,6 +38,7 @@ Result<Scope> fa_mlir::runtime::buildScope(const Entry &entry) {
     declare(name);
   declare("device.processors");
   declare("device.cluster_size");
+  declare("device.max_blocks");
   declare("workspace.address");
 
   std::set<std::string_view> names = {"device", "workspace"};
@@ -145,7 +146,10 @@ Status Bindings::bind(const Entry &entry, const Call &call,
   values[numValues++] = call.maxProcessors
                             ? std::min(call.maxProcessors, processors)
                             : processors;
-  values[numValues++] = driver.getMaxClusterSize();
+  int64_t maxBlocks = getMaxBlocks(call, driver);
+  values[numValues++] =
+      std::min<int64_t>(driver.getMaxClusterSize(), maxBlocks);
+  values[numValues++] = maxBlocks;
   values[numValues++] = workspace;
   if (workspace && call.workspaceBytes)
     memory[numRanges++] = {uint64_t(workspace), call.workspaceBytes, true};

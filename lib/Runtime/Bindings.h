@@ -18,6 +18,15 @@ inline constexpr std::array<std::string_view, 4> kTraitNames = {
     "device.matrix_bf16"};
 std::array<int64_t, kTraitNames.size()> getTraitValues(const Driver &driver);
 
+/// Returns how many blocks may run at once. A GPU spreads blocks over all of
+/// its processors, so a call that is to leave some free gets one for each
+/// other.
+inline int64_t getMaxBlocks(const Call &call, const Driver &driver) {
+  bool isCapped =
+      call.maxProcessors && call.maxProcessors < driver.getProcessorCount();
+  return isCapped ? call.maxProcessors : INT64_MAX;
+}
+
 /// Checks an entry's arguments and returns the names that its formulas may use.
 Result<Scope> buildScope(const Entry &entry);
 
@@ -34,7 +43,7 @@ private:
   Status bindTensor(const Argument &argument, const ArgumentValue &value);
 
   // Fixed capacities keep the heap out of a launch.
-  int64_t values[kTraitNames.size() + 3 +
+  int64_t values[kTraitNames.size() + 4 +
                  Call::kMaxArguments * (1 + 2 * ArgumentValue::kMaxRank)];
   MemoryRange memory[1 + Call::kMaxArguments];
   size_t numValues = 0, numRanges = 0;

@@ -15,6 +15,10 @@
 
 using namespace fa_mlir::runtime;
 
+/// As a parameter, lets the grid be launched in parts, and is where each
+/// starts.
+constexpr std::string_view kFirstBlock = "first_block";
+
 static Status parseAll(std::span<const Formula> formulas, const Scope &scope,
                        std::vector<Expression> &expressions) {
   for (const Formula &formula : formulas) {
@@ -70,6 +74,10 @@ Status Launcher::addParameter(const Parameter &parameter, const Entry &entry,
     if (integer->bytes != 4 && integer->bytes != 8)
       return badBundle("an integer parameter has ", integer->bytes,
                        " bytes, not 4 or 8");
+    if (integer->bytes == 4 && integer->value == kFirstBlock) {
+      firstBlock = parameters.size() - 1;
+      return {};
+    }
     return parseAll({&integer->value, 1}, scope, parsed.expressions);
   }
 
@@ -209,5 +217,24 @@ Status Launcher::run(const Call &call, const Bindings &bindings) {
 
   if (Status status = load(); !status)
     return status;
-  return kernel->launch(config);
+  int64_t maxBlocks = getMaxBlocks(call, driver), total = config.grid[0];
+  // Blocks that wait for the kernel before them would take further processors.
+  if (maxBlocks != INT64_MAX)
+    config.start = Start::InOrder;
+  if (!firstBlock || total <= maxBlocks)
+    return kernel->launch(config);
+
+  int64_t cluster = config.cluster[0], round = maxBlocks / cluster * cluster;
+  if (round == 0)
+    return invalidArgument(
+        "kernel '", launch.kernel, "' has clusters of ", cluster,
+        " blocks, but the call may take only ", maxBlocks,
+        " multiprocessors; raise max_sms, or use fewer splits");
+  for (int64_t first = 0; first < total; first += round) {
+    slots[*firstBlock].i32 = static_cast<int32_t>(first);
+    config.grid[0] = static_cast<uint32_t>(std::min(round, total - first));
+    if (Status status = kernel->launch(config); !status)
+      return status;
+  }
+  return {};
 }

@@ -11,6 +11,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 
 namespace fa_mlir::runtime {
 
@@ -63,6 +64,8 @@ private:
   Driver &driver;
   std::vector<Expression> grid, cluster;
   std::vector<ParsedParameter> parameters;
+  /// The parameter that says where a part of the grid starts.
+  std::optional<size_t> firstBlock;
 
   std::mutex loading;
   std::atomic<bool> loaded = false;

@@ -140,7 +140,7 @@ class Kernel:
             lse_out: Where to write the LSE, if the kernel was compiled with `return_lse`.
             workspace: A uint8 array of at least `workspace_size` bytes, aligned to 16.
             stream: A CUDA or HIP stream, or its handle. By default, PyTorch's current stream.
-            max_sms: The most multiprocessors that a persistent kernel may occupy.
+            max_sms: The most multiprocessors that the call may occupy at once.
             check: As for `attention`.
             **options: The offsets, lengths and page table that the kernel was compiled with,
                 and optionally `max_q_len` and `max_kv_len`. Any of `mask`, `score_mod`,

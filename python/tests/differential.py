@@ -152,6 +152,8 @@ class Case:
         if case.hardness == "faint tail":
             q_lens = (min(case.q_lens[0], 40),)
             case = dataclasses.replace(case, q_lens=q_lens, kv_lens=(16384,), kv_heads=1)
+        if case.max_sms and case.splits:  # A cluster needs room for all of its blocks.
+            case = dataclasses.replace(case, max_sms=case.splits)
         if device.target == "cpu" or draw.chance(0.15):
             return case
         return case._with_random_schedule(draw, device)

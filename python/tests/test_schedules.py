@@ -85,7 +85,7 @@ def test_slices_of_the_keys_within_a_block(hopper, fields, reduce):
     splits = None if reduce == "none" else 3
     for seed, (q_len, kv_len) in enumerate([(1, 700), (30, 20), (7, 1)]):
         inputs = normal(q_len, kv_len, heads=6, kv_heads=2)
-        hopper.check(*inputs, mask=CAUSAL, schedule=text, splits=splits, max_sms=2, seed=seed)
+        hopper.check(*inputs, mask=CAUSAL, schedule=text, splits=splits, max_sms=3, seed=seed)
 
 
 @pytest.mark.parametrize(

@@ -161,7 +161,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   expandMath(kernel);
   wrapInRoles(kernel, placement);
   for (WorkLoopOp loop : loops)
-    lowerWorkLoop(loop, schedule.getOrder());
+    lowerWorkLoop(loop, schedule);
 
   MLIRContext *context = kernel.getContext();
   ConversionTarget legal(*context);

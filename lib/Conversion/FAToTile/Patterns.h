@@ -14,7 +14,7 @@
 namespace mlir::fa {
 
 /// Replaces `op` with this block's share of the work.
-void lowerWorkLoop(WorkLoopOp op, WorkOrder order);
+void lowerWorkLoop(WorkLoopOp op, ScheduleAttr schedule);
 
 /// Returns whether a product reads `use` from memory.
 inline bool isFactor(OpOperand &use) {

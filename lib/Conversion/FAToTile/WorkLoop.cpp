@@ -6,6 +6,9 @@
 
 #include "Patterns.h"
 
+#include "fa/Dialect/FA/IR/Parameters.h"
+#include "fa/Dialect/FA/Transforms/Problem.h"
+
 using namespace mlir;
 using namespace mlir::fa;
 
@@ -13,9 +16,15 @@ namespace {
 /// Deals `total` items out among the blocks, in hands of one item or of two.
 class Dealer {
 public:
-  Dealer(IRBuilder &b, Int total, WorkOrder order)
-      : total(total), block(query<gpu::BlockIdOp>(b)),
-        blocks(query<gpu::GridDimOp>(b)), order(order) {}
+  Dealer(IRBuilder &b, Int total, ScheduleAttr schedule)
+      : total(total), block(query<gpu::BlockIdOp>(b)), blocks(total),
+        order(schedule.getOrder()) {
+    // Fewer blocks than items would not do, so such a grid may come in parts.
+    if (takesOneItem(schedule))
+      block = block + buildFormula(b, "first_block");
+    else
+      blocks = query<gpu::GridDimOp>(b);
+  }
 
   /// Returns how many items this block gets.
   Int getCount() const {
@@ -51,12 +60,12 @@ private:
 };
 } // namespace
 
-void fa::lowerWorkLoop(WorkLoopOp op, WorkOrder order) {
+void fa::lowerWorkLoop(WorkLoopOp op, ScheduleAttr schedule) {
   IRBuilder b(op.getLoc(), op);
   Int total = Int::constant(b, 1);
   for (Value bound : op.getBounds())
     total = total * bound;
-  Dealer dealer(b, total, order);
+  Dealer dealer(b, total, schedule);
   buildFor(b, total.like(0), dealer.getCount(), {}, [&](Int index, ValueRange) {
     Int item = dealer.getItem(index), line = item / op.getBounds().back();
     SmallVector<Value> position;
@@ -68,7 +77,7 @@ void fa::lowerWorkLoop(WorkLoopOp op, WorkOrder order) {
     // Last, first, last but one, second: under a triangular mask, any two
     // neighbours add up to about the same work. Where that leaves a middle tile
     // over, every other line goes backwards, so that two such tiles meet.
-    if (order == WorkOrder::Folded) {
+    if (schedule.getOrder() == WorkOrder::Folded) {
       Int tile(b, position.back()), tiles(b, op.getBounds().back());
       tile = ((line & tiles & 1) == 1).select(tiles - 1 - tile, tile);
       Int fromEnd = tiles - 1 - tile / 2;

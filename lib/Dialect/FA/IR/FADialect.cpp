@@ -192,9 +192,11 @@ LogicalResult ScheduleAttr::verify(
   if (sharedValues && (naive || overlap))
     return emitError()
            << "a schedule with shared_values is tiled, and has overlap = false";
-  if (reduce != Reduction::None &&
-      (naive || staging != 0 || order == WorkOrder::Folded))
-    return emitError() << "a schedule that splits the keys is tiled, and has "
+  if (naive && reduce == Reduction::Cluster)
+    return emitError()
+           << "a naive schedule has no clusters; use reduce = workspace";
+  if (reduce != Reduction::None && (staging != 0 || order == WorkOrder::Folded))
+    return emitError() << "a schedule that splits the keys has "
                           "staging = 0 and order = linear or hardware";
   return success();
 }

@@ -46,15 +46,19 @@ static StringRef addKernel(const PlanSite &site, StringRef kind,
 /// Returns the formula for the blocks that share `items` of work.
 static std::string getBlockCount(const Target &target, ScheduleAttr schedule,
                                  const std::string &items) {
-  if (schedule.hasBlockPerTile() ||
-      (schedule.getNaive() && !target.getResources().knowsProcessors))
+  // The runtime launches as many of these at a time as the call allows.
+  if (takesOneItem(schedule))
     return items;
+  std::string most = "device.max_blocks";
   // Tiled blocks fill a processor and stay. Naive blocks are small, and hide
   // latency by their number.
   constexpr int64_t kNaiveResidents = 64;
-  return formatv("min({0}, {1} * device.processors)", items,
-                 schedule.getNaive() ? kNaiveResidents
-                                     : schedule.getResidents());
+  if (!schedule.hasBlockPerTile() &&
+      (!schedule.getNaive() || target.getResources().knowsProcessors))
+    most = formatv(
+        "min({0} * device.processors, {1})",
+        schedule.getNaive() ? kNaiveResidents : schedule.getResidents(), most);
+  return formatv("min({0}, {1})", items, most);
 }
 
 /// Adds the kernel that merges the parts of `op`, and returns it and its
@@ -149,12 +153,24 @@ private:
         getBlockCount(target, schedule, lists.count)};
   }
 
+  /// Returns `schedule`, but if it is naive, with the splits that the op
+  /// forces.
+  ScheduleAttr withSplits(ScheduleAttr schedule) const {
+    if (!schedule.getNaive() || problem.splits <= 1)
+      return schedule;
+    ScheduleFields fields = ScheduleFields::of(schedule);
+    fields.staging = 0;
+    fields.order = WorkOrder::Linear;
+    fields.reduce = Reduction::Workspace;
+    return fields.get(schedule.getContext());
+  }
+
   void addPlan(const Proposal &proposal, StringRef warning = {}) {
-    ScheduleAttr schedule = proposal.schedule;
+    ScheduleAttr schedule = withSplits(proposal.schedule);
     Reduction reduce = schedule.getReduce();
-    StringRef kind = reduce != Reduction::None ? stringifyReduction(reduce)
-                     : schedule.getNaive()     ? "naive"
-                                               : "tiled";
+    StringRef kind = schedule.getNaive()         ? "naive"
+                     : reduce != Reduction::None ? stringifyReduction(reduce)
+                                                 : "tiled";
     Tiling tiling = {schedule, getTileDepths(target, schedule, problem),
                      getSplits(target, schedule, narrow(problem, proposal))};
     tiling.weights = schedule.getNaive() ? Float32Type::get(op.getContext())

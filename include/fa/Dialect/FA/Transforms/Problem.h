@@ -24,6 +24,13 @@ Problem narrow(Problem problem, const Proposal &proposal);
 bool canRun(const Target &target, const Proposal &proposal,
             const Problem &problem);
 
+/// Returns whether a block can take only one work item, because its merges
+/// overwrite its buffers.
+inline bool takesOneItem(ScheduleAttr schedule) {
+  return schedule.getReduce() == Reduction::Cluster ||
+         (schedule.hasBlockPerTile() && schedule.getSlices() > 1);
+}
+
 } // namespace mlir::fa
 
 #endif // FA_DIALECT_FA_TRANSFORMS_PROBLEM_H
