@@ -24,23 +24,89 @@ constexpr int64_t kMaxNesting = 32, kMaxSplits = 128;
 
 // Reading
 
-namespace mlir::fa {
-static bool fromJSON(const json::Value &value, Tuning::Choice &choice,
-                     json::Path path) {
+/// Reports `message`, and returns false. A path keeps only a literal.
+static bool refuse(json::Path path, StringLiteral message) {
+  path.report(message);
+  return false;
+}
+
+/// A misspelt key or word would leave its case unused, with no sign of that.
+static bool hasOnly(const json::Value &value, ArrayRef<StringRef> keys,
+                    json::Path path) {
+  const json::Object *object = value.getAsObject();
+  if (!object)
+    return refuse(path, "expected object");
+  for (const auto &member : *object)
+    if (!llvm::is_contained(keys, StringRef(member.first)))
+      return refuse(path.field(member.first), "unknown key");
+  return true;
+}
+
+/// Checks that `Tuning::describe` could have made `value`.
+static bool checkProblem(const json::Value &value, json::Path path) {
+  if (!hasOnly(value,
+               {"q", "kv", "out", "depth", "value_depth", "group", "queries",
+                "keys", "mask", "scored", "splits"},
+               path))
+    return false;
+  const json::Object &problem = *value.getAsObject();
+  auto isOneOf = [&](StringRef key, ArrayRef<StringRef> words,
+                     StringLiteral message) {
+    return llvm::is_contained(words, problem.getString(key).value_or("")) ||
+           refuse(path.field(key), message);
+  };
+  auto isInput = [&](StringRef key) {
+    return isOneOf(key, {"bf16", "f16", "f32", "f8E4M3FN"},
+                   "expected bf16, f16, f32 or f8E4M3FN");
+  };
+  auto isWithin = [&](StringRef key, int64_t least, int64_t most,
+                      StringLiteral message) {
+    int64_t number = problem.getInteger(key).value_or(-1);
+    return (number >= least && number <= most) ||
+           refuse(path.field(key), message);
+  };
+  auto isDepth = [&](StringRef key) {
+    return isWithin(key, 1, kMaxDepth, "expected a number from 1 to 2048");
+  };
+  return isInput("q") && isInput("kv") &&
+         isOneOf("out", {"bf16", "f16", "f32"}, "expected bf16, f16 or f32") &&
+         isDepth("depth") && isDepth("value_depth") &&
+         isWithin("group", 1, INT64_MAX, "expected a positive number") &&
+         isOneOf("queries", {"dense", "ragged"}, "expected dense or ragged") &&
+         isOneOf("keys", {"dense", "ragged", "paged"},
+                 "expected dense, ragged or paged") &&
+         isOneOf("mask", {"even", "triangular", "banded", "listed"},
+                 "expected even, triangular, banded or listed") &&
+         (problem.getBoolean("scored").has_value() ||
+          refuse(path.field("scored"), "expected boolean")) &&
+         isWithin("splits", 0, kMaxSplits, "expected a number from 0 to 128");
+}
+
+static bool readChoice(const json::Value &value, Tuning::Choice &choice,
+                       json::Path path) {
   json::ObjectMapper object(value, path);
   if (!object || !object.mapOptional("schedule", choice.schedule) ||
       !object.mapOptional("splits", choice.splits))
     return false;
-  if (choice.splits >= 0 && choice.splits <= kMaxSplits)
-    return true;
-  path.field("splits").report("expected a number from 0 to 128");
-  return false;
+  if (choice.splits < 0 || choice.splits > kMaxSplits)
+    return refuse(path.field("splits"), "expected a number from 0 to 128");
+  return !choice.splits || !choice.schedule.empty() ||
+         refuse(path, "expected a schedule beside the splits");
+}
+
+namespace mlir::fa {
+static bool fromJSON(const json::Value &value, Tuning::Choice &choice,
+                     json::Path path) {
+  return hasOnly(value, {"schedule", "splits"}, path) &&
+         readChoice(value, choice, path);
 }
 
 static bool fromJSON(const json::Value &value, Tuning::Trial &trial,
                      json::Path path) {
   json::ObjectMapper object(value, path);
-  return fromJSON(value, trial.choice, path) &&
+  return hasOnly(value, {"schedule", "splits", "failure", "microseconds"},
+                 path) &&
+         readChoice(value, trial.choice, path) &&
          object.mapOptional("failure", trial.failure) &&
          (!trial.failure.empty() ||
           object.map("microseconds", trial.microseconds));
@@ -49,8 +115,8 @@ static bool fromJSON(const json::Value &value, Tuning::Trial &trial,
 static bool fromJSON(const json::Value &value, Tuning::Sizes &sizes,
                      json::Path path) {
   json::ObjectMapper object(value, path);
-  if (!object || !object.map("batch", sizes.batch) ||
-      !object.map("heads", sizes.heads) ||
+  if (!hasOnly(value, {"batch", "heads", "queries", "keys"}, path) ||
+      !object.map("batch", sizes.batch) || !object.map("heads", sizes.heads) ||
       !object.map("queries", sizes.queries) || !object.map("keys", sizes.keys))
     return false;
   if (std::min({sizes.batch, sizes.heads, sizes.queries, sizes.keys}) > 0)
@@ -62,17 +128,25 @@ static bool fromJSON(const json::Value &value, Tuning::Sizes &sizes,
 static bool fromJSON(const json::Value &value, Tuning::Case &tuned,
                      json::Path path) {
   json::ObjectMapper object(value, path);
-  if (!object || !object.map("target", tuned.target) ||
+  if (!hasOnly(value,
+               {"target", "device", "problem", "sizes", "best", "trials"},
+               path) ||
+      !object.map("target", tuned.target) ||
       !object.mapOptional("device", tuned.device) ||
       !object.map("sizes", tuned.sizes) || !object.map("best", tuned.best) ||
       !object.mapOptional("trials", tuned.trials))
     return false;
-  const json::Object *problem = value.getAsObject()->getObject("problem");
-  if (problem)
-    tuned.problem = *problem;
-  else
-    path.field("problem").report("expected object");
-  return problem;
+  if (llvm::none_of(getTargets(), [&](const Target *target) {
+        return target->getName() == tuned.target;
+      }))
+    return refuse(path.field("target"), "expected the name of a GPU target");
+  const json::Value *problem = value.getAsObject()->get("problem");
+  if (!problem)
+    return refuse(path.field("problem"), "missing value");
+  if (!checkProblem(*problem, path.field("problem")))
+    return false;
+  tuned.problem = *problem->getAsObject();
+  return true;
 }
 } // namespace mlir::fa
 
@@ -114,6 +188,7 @@ static llvm::Expected<Tuning> parse(StringRef text) {
   Tuning tuning;
   json::Path::Root root;
   if (!checkFinite(*value, root) ||
+      !hasOnly(*value, {"format", "version", "cases"}, root) ||
       !json::ObjectMapper(*value, root).map("cases", tuning.cases))
     return root.getError();
   return tuning;
