@@ -40,7 +40,6 @@ foreach(library fa_mlir fa_mlir_runtime)
   target_link_options(${library} PRIVATE -fuse-ld=lld
     LINKER:--version-script=${exports},--undefined-version
     LINKER:--gc-sections,--no-undefined,--as-needed
-    LINKER:-z,pack-relative-relocs
     $<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:LINKER:--strip-all>)
   fa_export(${library})
 endforeach()
