@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import shutil
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable
@@ -21,7 +22,9 @@ LEVELS = ("algorithm", "tile", "threads", "llvm", "asm")
 _EMITS = ("bundle", *LEVELS)  # By FaEmit.
 
 # Where nvidia-cuda-nvcc and nvidia-cuda-nvcc-cu12 put the assembler.
-_WHEEL_PTXAS = ("nvidia/cu13/bin/ptxas", "nvidia/cuda_nvcc/bin/ptxas")
+_WHEELS = ("nvidia/cu13/bin", "nvidia/cuda_nvcc/bin")
+_TOOLKIT = "/usr/local/cuda/bin"
+_FIRST_WITH_PTX_86 = (12, 7)
 
 
 class Compilation(NamedTuple):
@@ -36,19 +39,25 @@ def targets() -> tuple[str, ...]:
     return tuple(name.decode() for name in itertools.takewhile(bool, names))
 
 
-def _toolkit_ptxas() -> str | None:
-    """Searches as the compiler would."""
+@functools.cache
+def _is_too_old(ptxas: str, _identity: object) -> bool:
+    try:
+        answer = subprocess.run([ptxas, "--version"], capture_output=True, timeout=60, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return False  # The compiler will say what is wrong with it.
+    release = re.search(rb"release (\d+)\.(\d+)", answer.stdout)
+    return release is not None and tuple(map(int, release.groups())) < _FIRST_WITH_PTX_86
+
+
+def find_ptxas() -> str:
+    """Searches as the compiler would, and then in NVIDIA's wheels."""
+    if "FA_PTXAS" in os.environ:
+        return os.environ["FA_PTXAS"]
     home = [f"{root}/bin"] if (root := os.getenv("CUDA_HOME")) else []
-    search = os.pathsep.join([*home, *os.get_exec_path(), "/usr/local/cuda/bin"])
-    return shutil.which("ptxas", path=search)
-
-
-def wheel_ptxas() -> str | None:
-    """Returns the ptxas of NVIDIA's wheel, unless the compiler's own search settles it."""
-    if "FA_PTXAS" in os.environ or _toolkit_ptxas():
-        return None
-    paths = (Path(root, suffix) for suffix in _WHEEL_PTXAS for root in sys.path)
-    return next((str(path) for path in paths if path.is_file()), None)
+    folders = [*home, *filter(None, os.get_exec_path()), _TOOLKIT]
+    folders += [str(Path(root, suffix)) for suffix in _WHEELS for root in sys.path]
+    found = filter(None, (shutil.which("ptxas", path=folder) for folder in folders))
+    return next((path for path in found if not _is_too_old(path, _cache.identify(path))), "")
 
 
 def read_tuning(path: str | os.PathLike[str]) -> str:
@@ -82,12 +91,10 @@ class Job(NamedTuple):
     def of(
         cls, source: str, target: str, schedule: str | None, emit: str, tuning: str = ""
     ) -> "Job":
-        ptxas = None
-        if target.startswith("sm_"):
-            ptxas = os.getenv("FA_PTXAS", _toolkit_ptxas()) or wheel_ptxas()
+        ptxas = find_ptxas() if target.startswith("sm_") else ""
         # It may be the whole text of a file.
         schedule = (schedule or "").removeprefix("\N{BYTE ORDER MARK}").strip()
-        return cls(source, target, schedule, ptxas or "", tuning, emit)
+        return cls(source, target, schedule, ptxas, tuning, emit)
 
     @property
     def options(self) -> CompileOptions:

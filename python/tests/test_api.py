@@ -223,18 +223,26 @@ def test_threads_share_a_kernel():
         testing.assert_accurate(out, *problem)
 
 
-def test_wheel_ptxas_is_the_last_resort(monkeypatch, tmp_path):
-    ptxas = tmp_path / "nvidia/cu13/bin/ptxas"
-    ptxas.parent.mkdir(parents=True)
-    ptxas.touch()
-    monkeypatch.syspath_prepend(tmp_path)
+def test_ptxas_is_the_first_that_is_new_enough(monkeypatch, tmp_path):
+    def install(folder, release):
+        ptxas = tmp_path / folder / "ptxas"
+        ptxas.parent.mkdir(parents=True)
+        ptxas.write_text(f"#!/bin/sh\necho Cuda compilation tools, release {release}, V{release}.1")
+        ptxas.chmod(0o755)
+        return str(ptxas)
+
     monkeypatch.delenv("FA_PTXAS", raising=False)
-    monkeypatch.setattr("shutil.which", lambda *_, **__: "/toolkit/ptxas")
-    assert _compiler.wheel_ptxas() is None
-    monkeypatch.setattr("shutil.which", lambda *_, **__: None)
-    assert _compiler.wheel_ptxas() == str(ptxas)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PATH", f"{tmp_path}/old:{tmp_path}/new")
+    monkeypatch.setattr(_compiler, "_TOOLKIT", str(tmp_path))
+    monkeypatch.setattr("sys.path", [str(tmp_path)])
+    install("home/bin", "11.8")
+    install("old", "12.6")
+    assert _compiler.find_ptxas() == ""
+    assert install("nvidia/cu13/bin", "13.0") == _compiler.find_ptxas()
+    assert install("new", "12.10") == _compiler.find_ptxas()
     monkeypatch.setenv("FA_PTXAS", "")
-    assert _compiler.wheel_ptxas() is None
+    assert _compiler.find_ptxas() == ""
 
 
 def test_library_is_self_contained():

@@ -13,6 +13,7 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/Regex.h"
+#include "llvm/Support/VersionTuple.h"
 
 #include <csignal>
 #include <cstring>
@@ -23,17 +24,28 @@ using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::nvidia;
 
-/// Returns the path of ptxas, or an empty one to leave the job to the driver.
-static std::string findPtxas() {
-  if (std::optional<std::string> path = llvm::sys::Process::GetEnv("FA_PTXAS"))
-    return *path;
-  std::optional<std::string> home = llvm::sys::Process::GetEnv("CUDA_HOME");
-  if (home && llvm::sys::fs::can_execute(*home + "/bin/ptxas"))
-    return *home + "/bin/ptxas";
-  if (llvm::ErrorOr<std::string> path = llvm::sys::findProgramByName("ptxas"))
-    return *path;
-  constexpr StringLiteral kToolkit = "/usr/local/cuda/bin/ptxas";
-  return llvm::sys::fs::can_execute(kToolkit) ? kToolkit.str() : "";
+/// Returns each ptxas to try, in order. With none, the driver does the job.
+static SmallVector<std::string> findPtxas() {
+  using llvm::sys::Process;
+  SmallVector<std::string> found;
+  if (std::optional<std::string> path = Process::GetEnv("FA_PTXAS")) {
+    if (!path->empty())
+      found.push_back(*path);
+    return found;
+  }
+  auto lookIn = [&](const Twine &folder) {
+    if (std::string path = (folder + "/ptxas").str();
+        llvm::sys::fs::can_execute(path))
+      found.push_back(path);
+  };
+  if (std::optional<std::string> home = Process::GetEnv("CUDA_HOME"))
+    lookIn(*home + "/bin");
+  std::string folders = Process::GetEnv("PATH").value_or("");
+  for (StringRef folder : llvm::split(folders, ':'))
+    if (!folder.empty())
+      lookIn(folder);
+  lookIn("/usr/local/cuda/bin");
+  return found;
 }
 
 /// Runs `command` with its output in `log`. LLVM's wait would take the
@@ -42,6 +54,11 @@ static LogicalResult run(ArrayRef<StringRef> command, StringRef log,
                          std::string &problem) {
   using namespace std::chrono;
   constexpr minutes kLimit(10);
+  // A redirection does not empty its file.
+  if (llvm::Error error = writeFile(log, "")) {
+    problem = toString(std::move(error));
+    return failure();
+  }
   pid_t child = llvm::sys::ExecuteNoWait(command.front(), command, std::nullopt,
                                          {StringRef(), log, log}, 0, &problem)
                     .Pid;
@@ -69,13 +86,27 @@ static StringRef findNumber(StringRef log, StringRef pattern) {
   return llvm::Regex(pattern).match(log, &groups) ? groups[1] : "?";
 }
 
+/// Returns the release of `program` if that is older than our PTX.
+static std::optional<llvm::VersionTuple> getOldRelease(StringRef program) {
+  constexpr llvm::VersionTuple kFirstWithPtx86(12, 7);
+  TemporaryFile log("log");
+  std::string problem;
+  llvm::VersionTuple release;
+  if (log.error || failed(run({program, "--version"}, log.path, problem)) ||
+      release.tryParse(findNumber(log.read(), "release ([0-9]+\\.[0-9]+)")) ||
+      release >= kFirstWithPtx86)
+    return std::nullopt;
+  return release;
+}
+
 LogicalResult nvidia::assemble(Location loc, StringRef ptx, const Chip &chip,
                                StringRef ptxas, Binary &binary) {
-  std::string program = ptxas.empty() ? findPtxas() : ptxas.str();
-  if (program.empty()) {
-    binary.report = "no ptxas: the driver will compile the PTX";
+  bool isNamed = !ptxas.empty() || llvm::sys::Process::GetEnv("FA_PTXAS");
+  SmallVector<std::string> programs =
+      ptxas.empty() ? findPtxas() : SmallVector<std::string>{ptxas.str()};
+  binary.report = "no ptxas: the driver will compile the PTX";
+  if (programs.empty())
     return success();
-  }
 
   TemporaryFile source("ptx"), cubin("cubin"), logFile("log");
   for (const TemporaryFile *file : {&source, &cubin, &logFile})
@@ -85,13 +116,31 @@ LogicalResult nvidia::assemble(Location loc, StringRef ptx, const Chip &chip,
   if (llvm::Error error = writeFile(source.path, ptx))
     return emitError(loc, "cannot write PTX: ") << toString(std::move(error));
 
-  std::string problem;
-  LogicalResult status = run(
-      {program, "-v", "--gpu-name", chip.name, source.path, "-o", cubin.path},
-      logFile.path, problem);
+  // Only one that fails is asked its age, which spares the others a process.
+  bool isAssembled = false;
+  for (const std::string &program : programs) {
+    std::string problem;
+    isAssembled = succeeded(run(
+        {program, "-v", "--gpu-name", chip.name, source.path, "-o", cubin.path},
+        logFile.path, problem));
+    if (isAssembled)
+      break;
+    std::optional<llvm::VersionTuple> release = getOldRelease(program);
+    if (!release)
+      return emitError(loc, "'")
+             << program << "' failed: " << problem << logFile.read();
+    std::string age =
+        llvm::formatv("'{0}' is of CUDA {1}, but 12.7 or later is needed",
+                      program, release->getAsString());
+    if (isNamed)
+      return emitError(loc, age)
+             << "; name another ptxas, or set FA_PTXAS to nothing to leave "
+                "the job to the driver";
+    binary.report = age + ": the driver will compile the PTX";
+  }
+  if (!isAssembled)
+    return success();
   std::string log = logFile.read();
-  if (failed(status))
-    return emitError(loc, "'") << program << "' failed: " << problem << log;
 
   // ptxas only mentions it when it serialises the products or ignores
   // setmaxnreg, though that takes the kernel's speed.
