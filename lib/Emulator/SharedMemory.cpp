@@ -110,8 +110,8 @@ void SharedMemory::checkOrder(std::span<const Thread> issuers, uint32_t cell,
     return;
 
   bool remote = earlier.rank != access.rank;
-  bool needsFence = access.asynchronous && !earlier.asynchronous &&
-                    earlier.kind != Kind::Read;
+  bool needsFence =
+      access.asynchronous && !earlier.asynchronous && !earlier.feedsProduct;
   for (size_t first = 0; first < issuers.size(); first += waveSize) {
     auto wave = issuers.subspan(
         first, std::min<size_t>(waveSize, issuers.size() - first));
@@ -127,8 +127,11 @@ void SharedMemory::checkOrder(std::span<const Thread> issuers, uint32_t cell,
           return remote ? lane.block->cluster.followsThroughFence(lane, earlier)
                         : lane.followsThroughFence(earlier.end);
         }))
-      failConflict(wave.front(), cell, earlier, access,
-                   "no proxy fence shows that write to asynchronous work");
+      failConflict(
+          wave.front(), cell, earlier, access,
+          earlier.kind == Kind::Read
+              ? "no proxy fence keeps asynchronous work behind that read"
+              : "no proxy fence shows that write to asynchronous work");
   }
 
   // Data that is copied in unswizzled may have been swizzled beforehand.
