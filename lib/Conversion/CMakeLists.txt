@@ -7,6 +7,7 @@ fa_add_library(FAConversion
   FAToLinalg/Sequence.cpp
   FAToTile/FAToTile.cpp
   FAToTile/Functions.cpp
+  FAToTile/Math.cpp
   FAToTile/Partials.cpp
   FAToTile/Placement.cpp
   FAToTile/Products.cpp

@@ -5,42 +5,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "Patterns.h"
-#include "RowMath.h"
 
-#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
-
-#include <numbers>
 
 using namespace mlir;
 using namespace mlir::fa;
-
-void fa::expandMath(gpu::GPUFuncOp kernel) {
-  RewritePatternSet patterns(kernel.getContext());
-  populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
-    return llvm::is_contained({"math.tanh", "math.erf", "math.sin", "math.cos"},
-                              name);
-  });
-  walkAndApplyPatterns(kernel, std::move(patterns));
-
-  kernel.walk([](Operation *op) {
-    IRBuilder b(op->getLoc(), op);
-    Value expanded;
-    if (auto exp = dyn_cast<math::ExpOp>(op))
-      expanded = math::Exp2Op::create(
-          b, times(b, exp.getOperand(), std::numbers::log2e));
-    else if (auto log = dyn_cast<math::LogOp>(op))
-      expanded = times(b, math::Log2Op::create(b, log.getOperand()),
-                       std::numbers::ln2);
-    if (expanded)
-      return IRRewriter(b).replaceOp(op, expanded);
-    // Correctly rounded, these are calls, which a product in flight forbids.
-    if (isa<arith::DivFOp, math::SqrtOp, math::RsqrtOp>(op))
-      op->setAttr(cast<arith::ArithFastMathInterface>(op).getFastMathAttrName(),
-                  arith::FastMathFlagsAttr::get(b.getContext(), kApproximate));
-  });
-}
 
 namespace {
 /// Evaluates a region for all elements of a tile at once. What depends only on
