@@ -11,6 +11,8 @@
 #include "fa/Runtime/ElementType.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <set>
 
 using namespace fa_mlir::runtime;
@@ -50,6 +52,10 @@ Result<Scope> fa_mlir::runtime::buildScope(const Entry &entry) {
     if (shape.size() > maxRank)
       return badBundle("'", name, "' has rank ", shape.size(),
                        ", but the limit is ", maxRank);
+    if (isScalar && type == ElementType::F32) {
+      declare(name, ".finite");
+      declare(name, ".positive");
+    }
     if (isScalar)
       continue;
     declare(name, ".address");
@@ -128,8 +134,16 @@ Status Bindings::bindTensor(const Argument &argument,
   return {};
 }
 
+void Bindings::bindFloat(const void *data) {
+  float number = 1;
+  if (data)
+    std::memcpy(&number, data, sizeof(number));
+  values[numValues++] = std::isfinite(number);
+  values[numValues++] = number >= std::numeric_limits<float>::min();
+}
+
 Status Bindings::bind(const Entry &entry, const Call &call,
-                      const Driver &driver) {
+                      const Driver &driver, bool readsScalars) {
   if (call.arguments.size() != entry.arguments.size()) {
     std::string names;
     for (const Argument &argument : entry.arguments)
@@ -159,6 +173,8 @@ Status Bindings::bind(const Entry &entry, const Call &call,
     Status status = checkTypeAndShape(argument, call.arguments[i]);
     if (status && argument.kind != Argument::Kind::Scalar)
       status = bindTensor(argument, call.arguments[i]);
+    else if (status && argument.type == ElementType::F32)
+      bindFloat(readsScalars ? call.arguments[i].data : nullptr);
     if (!status)
       return status;
   }

@@ -33,14 +33,17 @@ Result<Scope> buildScope(const Entry &entry);
 /// The values of those names in one call, and the memory that it may touch.
 class Bindings {
 public:
-  /// Checks `call` against an entry that `buildScope` has accepted.
-  Status bind(const Entry &entry, const Call &call, const Driver &driver);
+  /// Checks `call` against an entry that `buildScope` has accepted. Scalars
+  /// that are not read pass every test.
+  Status bind(const Entry &entry, const Call &call, const Driver &driver,
+              bool readsScalars);
 
   std::span<const int64_t> getValues() const { return {values, numValues}; }
   std::span<const MemoryRange> getMemory() const { return {memory, numRanges}; }
 
 private:
   Status bindTensor(const Argument &argument, const ArgumentValue &value);
+  void bindFloat(const void *data);
 
   // Fixed capacities keep the heap out of a launch.
   int64_t values[kTraitNames.size() + 4 +

@@ -64,7 +64,8 @@ private:
   Status compileOnce(size_t index);
   Status checkRequirements(const Bindings &bindings) const;
   Status checkMemory(const Call &call, const Selection &selection) const;
-  Result<Selection> select(const Call &call, Bindings &bindings) const;
+  Result<Selection> select(const Call &call, Bindings &bindings,
+                           bool readsScalars) const;
 
   const Bundle &bundle;
   const Entry &entry;
@@ -171,9 +172,9 @@ Status ParsedEntry::checkRequirements(const Bindings &bindings) const {
   return {};
 }
 
-Result<Selection> ParsedEntry::select(const Call &call,
-                                      Bindings &bindings) const {
-  Status status = bindings.bind(entry, call, driver);
+Result<Selection> ParsedEntry::select(const Call &call, Bindings &bindings,
+                                      bool readsScalars) const {
+  Status status = bindings.bind(entry, call, driver, readsScalars);
   if (status)
     status = checkRequirements(bindings);
   if (!status)
@@ -207,7 +208,7 @@ Result<Selection> ParsedEntry::select(const Call &call,
 
 Result<Selection> ParsedEntry::select(const Call &call) const {
   Bindings bindings;
-  return select(call, bindings);
+  return select(call, bindings, /*readsScalars=*/false);
 }
 
 /// These checks are not part of `select`, which callers use before they have
@@ -232,7 +233,7 @@ Status ParsedEntry::checkMemory(const Call &call,
 
 Result<Selection> ParsedEntry::launch(const Call &call) {
   Bindings bindings;
-  Result<Selection> selection = select(call, bindings);
+  Result<Selection> selection = select(call, bindings, /*readsScalars=*/true);
   if (!selection)
     return selection;
   if (Status status = checkMemory(call, *selection); !status)

@@ -256,9 +256,29 @@ static LogicalResult verifyMaskOperands(AttentionOp op) {
       succeeded(verify(DenseAttr(), "dense_mask", op.getDenseMask())));
 }
 
+/// Checks the scales and the cap that are constants. A call checks the others.
+static LogicalResult verifyNumbers(AttentionOp op) {
+  for (const NamedOperand &operand : op.getNamedOperands()) {
+    APFloat number(0.F);
+    if (!operand.value.getType().isF32() ||
+        !matchPattern(operand.value, m_ConstantFloat(&number)))
+      continue;
+    if (!number.isFinite())
+      return op.emitOpError("has a ")
+             << operand.name << " of " << number.convertToDouble()
+             << ", but it must be finite";
+    if (operand.name == "softcap" &&
+        (number.isNegative() || !number.isNormal()))
+      return op.emitOpError("has a softcap of ")
+             << number.convertToDouble()
+             << ", but it must be positive and normal; leave it out for no cap";
+  }
+  return success();
+}
+
 LogicalResult AttentionOp::verify() {
   if (failed(verifyOneForm(*this)) || failed(verifyStorage(*this)) ||
-      failed(verifyMaskOperands(*this)))
+      failed(verifyMaskOperands(*this)) || failed(verifyNumbers(*this)))
     return failure();
   SmallVector<NamedOperand> all = getNamedOperands();
   for (const NamedOperand &operand :

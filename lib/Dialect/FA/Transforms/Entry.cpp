@@ -54,6 +54,58 @@ static void requireAtMost(ImplicitLocOpBuilder &b, const Twine &what,
 /// Work items are counted in an i32, with room for one more round.
 constexpr int64_t kMaxItems = int64_t{1} << 30;
 
+static void requireNumbers(ImplicitLocOpBuilder &b, AttentionOp op) {
+  for (const NamedOperand &argument : getEntryArguments(op)) {
+    const std::string &name = argument.name;
+    if (!argument.value.getType().isF32() ||
+        StringRef(name).starts_with("capture"))
+      continue;
+    require(b, name + ".finite", name + " must be finite");
+    if (name == "softcap")
+      require(b, "softcap.positive",
+              "softcap must be positive and normal; for no cap, compile the op "
+              "without one");
+  }
+}
+
+/// A tensor that is too small would be read as zeros. The host knows the
+/// lengths only where all sequences have the same.
+static void requireSpans(ImplicitLocOpBuilder &b, AttentionOp op) {
+  SmallVector<NamedOperand> operands = op.getNamedOperands();
+  const NamedOperand &q = operands[0], &k = operands[1];
+  auto getLength = [](const NamedOperand &operand, bool isKnown) {
+    return isKnown ? OperandSize{operand, operand.getDims().row}.getFormula()
+                   : "";
+  };
+  bool hasKeyLength = !op.getKvOffsets() && !op.getKvLengths();
+  const std::pair<StringRef, std::string> axes[] = {
+      {"sequences", getBatchSize(op).getFormula()},
+      {"heads", OperandSize{q, q.getDims().head}.getFormula()},
+      {"queries", getLength(q, !op.getQOffsets() && !op.getQLengths())},
+      {"keys", getLength(k, hasKeyLength)}};
+  for (const NamedOperand &operand : operands) {
+    auto span = [&](unsigned dim, StringRef what, StringRef count,
+                    bool broadcasts) {
+      std::string size = OperandSize{operand, dim}.getFormula();
+      if (!count.empty())
+        require(b,
+                formatv("{0} >= {1}{2}", size, count,
+                        broadcasts ? " || " + size + " == 1" : ""),
+                formatv("{0} has size {{{1}} in dimension {2}, but must span "
+                        "the {{{3}} {4}{5}",
+                        operand.name, size, dim, count, what,
+                        broadcasts ? " or be 1" : ""));
+    };
+    if (operand.name == "bias" || operand.name == "dense_mask")
+      for (auto [dim, axis] : llvm::enumerate(
+               ArrayRef(axes).take_back(operand.getType().getRank())))
+        span(dim, axis.first, axis.second, /*broadcasts=*/true);
+    if (operand.name == "documents")
+      span(operand.getType().getRank() - 1, "keys",
+           getLength(k, !op.getKvLengths()), /*broadcasts=*/false);
+  }
+}
+
 static void buildRequirements(ImplicitLocOpBuilder &b, AttentionOp op) {
   SmallVector<NamedOperand> operands = op.getNamedOperands();
   const NamedOperand &q = operands[0], &k = operands[1];
@@ -79,6 +131,8 @@ static void buildRequirements(ImplicitLocOpBuilder &b, AttentionOp op) {
   }
   requireAtMost(b, "the rows of q over all heads number", rows,
                 kMaxItems / static_cast<int64_t>(op.getSplits().value_or(1)));
+  requireNumbers(b, op);
+  requireSpans(b, op);
 }
 
 static void buildRequirements(ImplicitLocOpBuilder &b,

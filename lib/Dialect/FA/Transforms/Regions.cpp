@@ -149,6 +149,8 @@ static Value buildStandardScore(IRBuilder &b, AttentionOp op, Value score,
   constexpr auto kFuse = arith::FastMathFlags::contract;
   Type f32 = b.getF32Type();
   if (Value cap = op.getSoftcap()) {
+    // A score divided by a larger cap could be subnormal, and so flushed.
+    cap = arith::MinimumFOp::create(b, cap, buildFloat(b, f32, 0x1p100));
     Value inverse = arith::DivFOp::create(b, buildFloat(b, f32, 1), cap);
     score = math::TanhOp::create(b, arith::MulFOp::create(b, score, inverse));
     score = arith::MulFOp::create(b, score, cap);
