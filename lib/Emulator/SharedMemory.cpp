@@ -110,8 +110,7 @@ void SharedMemory::checkOrder(std::span<const Thread> issuers, uint32_t cell,
     return;
 
   bool remote = earlier.rank != access.rank;
-  bool needsFence =
-      access.asynchronous && !earlier.asynchronous && !earlier.feedsProduct;
+  bool needsFence = access.asynchronous && !earlier.asynchronous;
   for (size_t first = 0; first < issuers.size(); first += waveSize) {
     auto wave = issuers.subspan(
         first, std::min<size_t>(waveSize, issuers.size() - first));

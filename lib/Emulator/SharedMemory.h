@@ -38,9 +38,6 @@ struct Access {
   Kind kind;
   /// Made by a copy engine or a tensor core rather than by the thread.
   bool asynchronous = false;
-  /// A read for the thread's own product, which waits for it. Asynchronous work
-  /// that follows it needs no proxy fence.
-  bool feedsProduct = false;
   /// The span of the swizzle that an asynchronous access applies, or 0.
   uint8_t swizzleBytes = 0;
   /// Which bytes of its cell a recorded access covers.

@@ -64,11 +64,11 @@ static void moveMatrix(std::span<Thread> warp, std::span<Thread> rowLanes,
   for (const Thread &lane : rowLanes) {
     uint32_t row = readAddress(lane, address);
     checkAlignment(lane, row, kRowBytes);
-    Access access =
-        Access::by(lane, loads ? Access::Kind::Read : Access::Kind::Write);
-    access.feedsProduct = loads;
-    rows[lane.lane % 8] = reinterpret_cast<uint16_t *>(
-        lane.block->shared.access(warp, row, kRowBytes, access));
+    rows[lane.lane % 8] =
+        reinterpret_cast<uint16_t *>(lane.block->shared.access(
+            warp, row, kRowBytes,
+            Access::by(lane,
+                       loads ? Access::Kind::Read : Access::Kind::Write)));
   }
   for (const Thread &lane : warp) {
     auto element = [&](unsigned half) -> uint16_t & {

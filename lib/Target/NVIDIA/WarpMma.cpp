@@ -87,7 +87,9 @@ Value nvidia::buildWarpMma(IRBuilder &b, tile::MmaOp op,
       }
     }
   }
-  // One lane will release the buffers for all.
+  // One lane will release the buffers for all. ptxas moves the last products
+  // behind that release, so nothing else would keep TMA behind their loads.
+  getHopper().getCopyEngine()->publishStores(b);
   getPtxEmitter().syncWarp(b);
   return vector::FromElementsOp::create(
       b, VectorType::get(std::ssize(sums), b.getF32Type()), sums);
