@@ -123,15 +123,27 @@ Intervals::Intervals(IRBuilder &b, Region &region, const Place &place,
   if (score)
     set(region.getArgument(0), Interval::of({b, score}));
 
+  // A rule for arithmetic is dozens of ops, and a long chain of them bounds
+  // little.
+  constexpr int64_t kMaxChain = 32;
+  DenseMap<Value, int64_t> chains;
   for (Operation &op : region.front().without_terminator()) {
     Value value = op.getResult(0);
-    if (auto index = dyn_cast<IndexOp>(op))
+    if (auto index = dyn_cast<IndexOp>(op)) {
       set(value, getPosition(index.getKind(), place));
-    else if (llvm::all_of(op.getOperands(),
-                          [&](Value v) { return isPoint(v); }))
+    } else if (llvm::all_of(op.getOperands(),
+                            [&](Value v) { return isPoint(v); })) {
       lasts.map(value, b.clone(op, firsts)->getResult(0));
-    else if (value.getType().isInteger())
-      set(value, hasRule(&op) ? bound(&op) : getEverything(b, value.getType()));
+    } else if (value.getType().isInteger()) {
+      int64_t chain = 0;
+      if (!value.getType().isInteger(1))
+        for (Value operand : op.getOperands())
+          chain = std::max(chain, chains.lookup(operand) + 1);
+      chains[value] = chain;
+      set(value, hasRule(&op) && chain <= kMaxChain
+                     ? bound(&op)
+                     : getEverything(b, value.getType()));
+    }
   }
 }
 

@@ -25,6 +25,7 @@ fa_add_library(FAConversion
   TileToThreads/Gather.cpp
   TileToThreads/Lockstep.cpp
   TileToThreads/Memory.cpp
+  TileToThreads/Modify.cpp
   TileToThreads/Opaque.cpp
   TileToThreads/Prefetch.cpp
   TileToThreads/Reads.cpp

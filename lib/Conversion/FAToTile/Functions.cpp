@@ -6,6 +6,8 @@
 
 #include "Patterns.h"
 
+#include "fa/Analysis/Intervals.h"
+
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -33,6 +35,60 @@ public:
     for (Operation &op : region.front().without_terminator())
       evaluate(&op);
     return get(region.front().back().getOperand(0), kBoth);
+  }
+
+  /// Returns whether `region` is too long to copy for each of a thread's
+  /// elements: the back ends' time grows faster than their input, and fastest
+  /// on chains of integer arithmetic.
+  bool isLong(Region &region) {
+    constexpr int64_t kMaxCost = 128, kIntegerCost = 2, kDivisionCost = 16;
+    ValueRange position = region.getArguments().take_back(2);
+    variation[region.getArgument(0)] = kBoth;
+    for (unsigned axis : {kRowAxis, kColumnAxis})
+      variation[position[axis]] = 1U << axis;
+    int64_t elements = layout.registers.getCount(), total = 0,
+            columns = layout.reduce(kRowAxis).registers.getCount();
+    for (Operation &op : region.front().without_terminator()) {
+      Axes axes = getAxes(&op);
+      for (Value result : op.getResults())
+        variation[result] = axes;
+      int64_t cost =
+          isDivision(&op) ? kDivisionCost
+          : llvm::any_of(op.getResultTypes(), llvm::IsaPred<IntegerType>)
+              ? kIntegerCost
+              : 1;
+      if (axes & 1U << kColumnAxis)
+        total += cost * (axes == kBoth ? elements : columns);
+    }
+    return total > kMaxCost * elements;
+  }
+
+  /// Leaves a region that `isLong` to a loop over each thread's elements. Such
+  /// a mask yields the scores that it leaves.
+  Value keepWhole(Region &region) {
+    auto modified = ModifyOp::create(b, tile);
+    Block *body =
+        b.createBlock(&modified.getRegion(), {},
+                      {b.getF32Type(), b.getI32Type(), b.getI32Type()},
+                      SmallVector<Location>(3, b.getLoc()));
+    values.map(region.getArguments(),
+               body->getArguments().take_back(region.getNumArguments()));
+    for (Operation &op : region.front().without_terminator()) {
+      if (getAxes(&op))
+        b.setInsertionPointToEnd(body);
+      else
+        b.setInsertionPoint(modified);
+      b.clone(op, values);
+    }
+    b.setInsertionPointToEnd(body);
+    Value result = values.lookupOrDefault(region.front().back().getOperand(0));
+    if (result.getType().isInteger(1))
+      result = arith::SelectOp::create(
+          b, result, body->getArgument(0),
+          buildFloat(b, b.getF32Type(), kMinusInfinity));
+    fa::YieldOp::create(b, result);
+    b.setInsertionPointAfter(modified);
+    return modified;
   }
 
 private:
@@ -67,10 +123,15 @@ private:
                                      getLevelAxis(variation.lookup(original)));
   }
 
-  void evaluate(Operation *op) {
+  Axes getAxes(Operation *op) const {
     Axes axes = 0;
     for (Value operand : op->getOperands())
       axes |= variation.lookup(operand);
+    return axes;
+  }
+
+  void evaluate(Operation *op) {
+    Axes axes = getAxes(op);
     if (!axes) {
       b.clone(*op, values);
       return;
@@ -102,14 +163,19 @@ private:
 static Value lowerMask(IRBuilder &b, const Placement &, MaskOp op,
                        Operands<MaskOp> operands) {
   Value scores = only(operands.getScores());
-  Value visible = TileFunction(b, scores).evaluate(op.getRegion());
+  TileFunction function(b, scores);
+  if (function.isLong(op.getRegion()))
+    return function.keepWhole(op.getRegion());
+  Value visible = function.evaluate(op.getRegion());
   return arith::SelectOp::create(
       b, visible, scores, buildFloat(b, scores.getType(), kMinusInfinity));
 }
 
 static Value lowerModify(IRBuilder &b, const Placement &, ModifyOp op,
                          Operands<ModifyOp> operands) {
-  return TileFunction(b, only(operands.getTile())).evaluate(op.getRegion());
+  TileFunction function(b, only(operands.getTile()));
+  return function.isLong(op.getRegion()) ? function.keepWhole(op.getRegion())
+                                         : function.evaluate(op.getRegion());
 }
 
 void fa::populateFunctionPatterns(RewritePatternSet &patterns,

@@ -85,6 +85,7 @@ void lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps);
 
 void populateConvertPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateReadPatterns(RewritePatternSet &patterns, const Thread &thread);
+void populateModifyPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateDotPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateOpaquePatterns(RewritePatternSet &patterns,
                             TypeConverter &converter, const Thread &thread);

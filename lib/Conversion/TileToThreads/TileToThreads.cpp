@@ -239,6 +239,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   populateFragmentPatterns(patterns, converter, thread);
   populateMemoryPatterns(patterns, thread);
   populateReadPatterns(patterns, thread);
+  populateModifyPatterns(patterns, thread);
   populateConvertPatterns(patterns, thread);
   populateDotPatterns(patterns, thread);
   populateOpaquePatterns(patterns, converter, thread);

@@ -33,7 +33,7 @@ static bool hasPlaces(RolesOp roles) {
 static LogicalResult verifyStep(Operation *op, RolesOp roles) {
   if (op == roles)
     return success();
-  if (op->getNumRegions() != 0 && !isa<scf::ForOp, scf::IfOp>(op))
+  if (op->getNumRegions() != 0 && !isa<scf::ForOp, scf::IfOp, ModifyOp>(op))
     return op->emitOpError("cannot be pipelined; use 'scf.for' and 'scf.if'");
   if (PlaceAttr place = getPlace(op);
       place && place.getRole() >= std::ssize(roles.getWarps()))

@@ -7,6 +7,7 @@
 #include "Pipeline.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace mlir::fa;
@@ -58,6 +59,9 @@ private:
     for (Value operand :
          op->getOperands().drop_back(loop ? loop.getNumResults() : 0))
       need(operand);
+    if (auto function = dyn_cast<ModifyOp>(op))
+      visitUsedValuesDefinedAbove(function->getRegions(),
+                                  [&](OpOperand *use) { need(use->get()); });
   }
 
   void need(Value value) {
