@@ -9,6 +9,7 @@
 #include "fa/Support/Text.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 
 using namespace mlir;
@@ -40,6 +41,38 @@ const MemoryBuffer *fa::addSource(std::unique_ptr<MemoryBuffer> file,
   return added;
 }
 
+/// Returns whether anything in `module` is nested past the limit. It goes down
+/// a level at a time, and so needs no stack.
+static bool isTooDeep(ModuleOp module) {
+  SetVector<Attribute> attributes;
+  SetVector<Type> types;
+  module.walk([&](Operation *op) {
+    attributes.insert(LocationAttr(op->getLoc()));
+    attributes.insert(op->getAttrDictionary());
+    types.insert_range(op->getResultTypes());
+    for (Region &region : op->getRegions())
+      for (Block &block : region)
+        for (BlockArgument argument : block.getArguments()) {
+          attributes.insert(LocationAttr(argument.getLoc()));
+          types.insert(argument.getType());
+        }
+  });
+  for (size_t depth = 0; !attributes.empty() || !types.empty(); ++depth) {
+    if (depth > fa::kMaxAttributeDepth)
+      return true;
+    auto descend = [&](auto level) {
+      for (auto each : level)
+        each.walkImmediateSubElements(
+            [&](Attribute inner) { attributes.insert(inner); },
+            [&](Type inner) { types.insert(inner); });
+    };
+    auto outerTypes = types.takeVector();
+    descend(attributes.takeVector());
+    descend(outerTypes);
+  }
+  return false;
+}
+
 OwningOpRef<ModuleOp> fa::parse(std::unique_ptr<MemoryBuffer> file,
                                 llvm::SourceMgr &sources,
                                 MLIRContext *context) {
@@ -51,6 +84,18 @@ OwningOpRef<ModuleOp> fa::parse(std::unique_ptr<MemoryBuffer> file,
   const MemoryBuffer *added = addSource(std::move(file), sources, context);
   if (!added)
     return nullptr;
-  return parseSourceString<ModuleOp>(added->getBuffer(), context,
-                                     added->getBufferIdentifier());
+  StringRef name = added->getBufferIdentifier();
+  OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
+      added->getBuffer(), ParserConfig(context, /*verifyAfterParse=*/false),
+      name);
+  if (module && isBytecode(*added) && isTooDeep(*module)) {
+    emitError(UnknownLoc::get(context), name)
+        << " has locations, attributes or types that are nested past the "
+           "limit of "
+        << kMaxAttributeDepth << " levels";
+    return nullptr;
+  }
+  if (!module || failed(verify(*module)))
+    return nullptr;
+  return module;
 }

@@ -11,6 +11,9 @@
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 
+#include <csignal>
+#include <sys/resource.h>
+
 using namespace llvm;
 namespace fs = llvm::sys::fs;
 
@@ -102,6 +105,10 @@ static std::error_code writeInto(StringRef path, StringRef bytes,
 /// LLVM's `writeToOutput` would take over the process's signals, and takes a
 /// '%' anywhere in the path for a wildcard.
 static std::error_code replace(StringRef path, StringRef bytes) {
+  // A write past this limit would end the process, and leave the draft behind.
+  if (rlimit limit = {};
+      getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes.size() > limit.rlim_cur)
+    return std::make_error_code(std::errc::file_too_large);
   SmallString<128> draft = sys::path::parent_path(path);
   sys::path::append(draft, ".fa-" + Twine(sys::Process::getProcessId()) + "-" +
                                Twine(sys::Process::GetRandomNumber()));
@@ -150,4 +157,9 @@ Error mlir::fa::checkOutputs(ArrayRef<std::string> outputs,
                                  "' would replace the input '" + input + "'");
   }
   return Error::success();
+}
+
+void mlir::fa::surviveFileSizeLimit() {
+  // Child processes would inherit SIG_IGN, and might not notice a failed write.
+  std::signal(SIGXFSZ, [](int) {});
 }

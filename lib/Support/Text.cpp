@@ -6,6 +6,9 @@
 
 #include "fa/Support/Text.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+
 using llvm::StringRef;
 
 /// Returns what follows the string that `text` starts inside.
@@ -41,15 +44,51 @@ static const char *findInCode(StringRef text,
   return nullptr;
 }
 
-const char *mlir::fa::findTooDeep(StringRef text, size_t limit) {
+/// Updates the closing brackets that are `awaited` with the next character.
+static void followBrackets(std::string &awaited, char next) {
   constexpr StringRef kOpening = "([{<", kClosing = ")]}>";
+  if (size_t kind = kOpening.find(next); kind != StringRef::npos)
+    awaited += kClosing[kind];
+  else if (awaited.ends_with(next))
+    awaited.pop_back();
+}
+
+const char *mlir::fa::findTooDeep(StringRef text, size_t limit) {
   std::string awaited;
   return findInCode(text, [&](StringRef rest) {
-    if (size_t kind = kOpening.find(rest.front()); kind != StringRef::npos)
-      awaited += kClosing[kind];
-    else if (awaited.ends_with(rest.front()))
-      awaited.pop_back();
+    followBrackets(awaited, rest.front());
     return awaited.size() > limit;
+  });
+}
+
+/// Returns the first use of an alias that, written out, would nest brackets
+/// deeper than `limit`. An alias is charged with all text up to the next one.
+static const char *findTooDeepAlias(StringRef text, size_t limit) {
+  llvm::StringMap<size_t> depths;
+  std::string awaited;
+  StringRef defined;
+  size_t deepest = 0;
+  return findInCode(text, [&](StringRef rest) {
+    followBrackets(awaited, rest.front());
+    deepest = std::max(deepest, awaited.size());
+    if (rest.front() != '#' && rest.front() != '!')
+      return false;
+    StringRef name = rest.take_front(rest.find_if_not(
+        [](char c) {
+          return llvm::isAlnum(c) || StringRef("_$.-").contains(c);
+        },
+        /*From=*/1));
+    if (awaited.empty() &&
+        skipBlanks(rest.drop_front(name.size())).starts_with("=")) {
+      defined = name;
+      deepest = 0;
+    } else {
+      deepest =
+          std::max(deepest, awaited.size() +
+                                (name == defined ? 0 : depths.lookup(name)));
+    }
+    depths[defined] = deepest;
+    return deepest > limit;
   });
 }
 
@@ -58,6 +97,10 @@ std::optional<mlir::fa::Hazard> mlir::fa::findHazard(StringRef text) {
   if (const char *place = findTooDeep(text, kMaxNesting))
     return Hazard{place, "brackets are nested past the limit of " +
                              std::to_string(kMaxNesting) + " levels"};
+
+  if (const char *place = findTooDeepAlias(text, kMaxAttributeDepth))
+    return Hazard{place, "aliases are nested past the limit of " +
+                             std::to_string(kMaxAttributeDepth) + " levels"};
 
   // For `%name#N`, the parser allocates room for all results up to N.
   auto isLargeNumber = [](StringRef rest) {

@@ -252,3 +252,5 @@ def test_library_is_self_contained():
     exported = run("nm", "--dynamic", "--defined-only", "--just-symbols").split()
     assert set(exported) == {*_library._SIGNATURES, "faBundleGetEntry", "faRunEmbedded"}
     assert not [name for name in ("libLLVM", "libMLIR", "libcuda") if name in run("ldd")]
+    # Packed relocations need glibc 2.36, whichever one the library was built with.
+    assert "RELR" not in run("readelf", "--dynamic")

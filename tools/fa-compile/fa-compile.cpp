@@ -165,6 +165,7 @@ static LogicalResult run(ModuleOp module, const Flags &flags) {
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  mlir::fa::surviveFileSizeLimit();
   Flags flags;
   cl::HideUnrelatedOptions(flags.category);
   cl::ParseCommandLineOptions(argc, argv, "fa-mlir compiler\n");

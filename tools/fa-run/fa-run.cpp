@@ -390,6 +390,7 @@ static Status run(const Flags &flags) {
 
 int main(int argc, char **argv) {
   InitLLVM init(argc, argv);
+  mlir::fa::surviveFileSizeLimit();
   Flags flags;
   cl::HideUnrelatedOptions({&flags.kernel, &flags.data, &flags.action});
   cl::ParseCommandLineOptions(argc, argv, "Runs an attention kernel\n");

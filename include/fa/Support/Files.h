@@ -28,6 +28,10 @@ llvm::Error writeFile(llvm::StringRef path, llvm::StringRef bytes);
 llvm::Error checkOutputs(llvm::ArrayRef<std::string> outputs,
                          llvm::ArrayRef<std::string> inputs);
 
+/// Makes a write past `ulimit -f` fail, where it would end the process. This is
+/// for tools, after `InitLLVM`: a library leaves signals alone.
+void surviveFileSizeLimit();
+
 /// A file that is removed with this object. `error` says if there is none.
 struct TemporaryFile {
   explicit TemporaryFile(llvm::StringRef suffix)

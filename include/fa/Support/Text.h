@@ -15,6 +15,10 @@ namespace mlir::fa {
 
 constexpr llvm::StringLiteral kByteOrderMark = "\xEF\xBB\xBF";
 
+/// How deep locations, attributes and types may lie within each other. Upstream
+/// walks and prints them by recursion.
+constexpr size_t kMaxAttributeDepth = 4096;
+
 /// Returns the first bracket of MLIR or JSON that is nested deeper than
 /// `limit`, or null. Upstream's parsers of both recurse until the stack ends.
 const char *findTooDeep(llvm::StringRef text, size_t limit);
