@@ -16,6 +16,7 @@
 #include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -168,6 +169,39 @@ std::string fa::writeBitcode(const llvm::Module &module) {
   return bitcode;
 }
 
+/// Returns whether `module` has long chains of integer arithmetic, which only a
+/// user's function makes.
+static bool hasLongChains(llvm::Module &module) {
+  constexpr int64_t kMaxSum = 5000;
+  for (llvm::Function &function : module)
+    for (llvm::BasicBlock &block : function) {
+      DenseMap<llvm::Value *, int64_t> lengths;
+      int64_t sum = 0;
+      for (llvm::Instruction &instruction : block) {
+        if (!instruction.getType()->isIntegerTy() ||
+            isa<llvm::CallInst>(instruction))
+          continue;
+        int64_t length = 0;
+        for (llvm::Value *operand : instruction.operands())
+          length = std::max(length, lengths.lookup(operand) + 1);
+        lengths[&instruction] = length;
+        if ((sum += length) > kMaxSum)
+          return true;
+      }
+    }
+  return false;
+}
+
+namespace {
+/// Leaves out the passes whose time is cubic in the length of such a chain.
+struct ChainGate final : llvm::OptPassGate {
+  bool shouldRunPass(StringRef pass, StringRef) const override {
+    return pass != "slsr" && pass != "nary-reassociate";
+  }
+  bool isEnabled() const override { return true; }
+};
+} // namespace
+
 FailureOr<std::string> fa::writeAssembly(Location loc, llvm::Module &module,
                                          llvm::TargetMachine &machine) {
   SmallString<0> text;
@@ -176,6 +210,9 @@ FailureOr<std::string> fa::writeAssembly(Location loc, llvm::Module &module,
   if (machine.addPassesToEmitFile(codegen, stream, nullptr,
                                   llvm::CodeGenFileType::AssemblyFile))
     return emitError(loc, "LLVM cannot write assembly");
+  static ChainGate gate;
+  if (hasLongChains(module))
+    module.getContext().setOptPassGate(gate);
   codegen.run(module);
   return std::string(text);
 }

@@ -105,7 +105,10 @@ def run(case, target):
 
     entry = read_entry(kernel._program.compile_all_plans().output, "code-object")
     names = {
-        "device": SimpleNamespace(processors=PROCESSORS[target], cluster_size=1),
+        "device": SimpleNamespace(
+            processors=PROCESSORS[target], cluster_size=1, max_blocks=2**63 - 1
+        ),
+        "first_block": 0,
         "workspace": SimpleNamespace(address=workspace.ctypes.data),
     }
     for argument, view in zip(entry["arguments"], make_call.call_args.args[0], strict=True):
@@ -161,6 +164,20 @@ def test_launches_agree_with_the_code_objects_metadata(with_fake, target, case, 
         assert int(got["threads"]) == metadata["max_flat_workgroup_size"]
         assert int(got["shared"]) == asked["shared_bytes"] <= LDS_BYTES[target]
         assert metadata["group_segment_fixed_size"] == 0
+
+
+def count_blocks(case, max_sms):
+    inputs, out, options = make_problem(case, lambda array: OnAMD(array, ORDINALS["gfx950"]))
+    kernel = fa_mlir.compile(*inputs, **options)
+    workspace = OnAMD(np.empty(1 << 20, np.uint8), ORDINALS["gfx950"])
+    kernel(*inputs, out=out, workspace=workspace, max_sms=max_sms)
+    return [int(launch["blocks"]) for launch in take_launches()]
+
+
+@pytest.mark.parametrize("case", ["split keys", slow_unless(False, "listed mask")])
+def test_no_launch_has_more_blocks_than_max_sms(with_fake, case):
+    assert min(with_fake(count_blocks, case, None)) > 3
+    assert max(with_fake(count_blocks, case, 3)) == 3
 
 
 def run_pytorch_for_rocm():

@@ -134,6 +134,40 @@ TEST_F(ExecutableTest, CopiesAnIntegerScalar) {
   EXPECT_EQ(driver.launches.at(0).parameters[1], uint32_t(size));
 }
 
+TEST_F(ExecutableTest, ChecksFloatsOnlyAtALaunch) {
+  entry.requirements = {{"alpha.finite", "not finite"},
+                        {"alpha.positive", "not positive"}};
+  ASSERT_TRUE(launch());
+  arguments.alpha = 0;
+  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "not positive"));
+  arguments.alpha = std::numeric_limits<float>::infinity();
+  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "not finite"));
+  arguments.values[2].data = at(4);
+  EXPECT_TRUE(executable->select(arguments.call));
+}
+
+TEST_F(ExecutableTest, LaunchesAGridInPartsUnderALimit) {
+  Launch &only = entry.plans[1].launches[0];
+  only.grid[0] = "6";
+  only.cluster[0] = "2";
+  only.parameters = {IntegerParameter{4, "first_block"}};
+  auto getParts = [&](unsigned limit) {
+    arguments.call.maxProcessors = limit;
+    driver.launches.clear();
+    EXPECT_TRUE(launch());
+    std::vector<uint32_t> startsAndSizes;
+    for (const auto &part : driver.launches)
+      startsAndSizes.insert(startsAndSizes.end(),
+                            {part.parameters[0], part.grid[0]});
+    return startsAndSizes;
+  };
+  EXPECT_THAT(getParts(3), ElementsAre(0, 2, 2, 2, 4, 2));
+  EXPECT_THAT(getParts(0), ElementsAre(0, 6));
+  EXPECT_THAT(getParts(driver.getProcessorCount()), ElementsAre(0, 6));
+  arguments.call.maxProcessors = 1;
+  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "raise max_sms"));
+}
+
 TEST_F(ExecutableTest, LaunchesNothingForEmptyTensors) {
   arguments.x = arguments.y = {nullptr, ElementType::F16, 2, {0, 8}, {0, 0}};
   EXPECT_EQ(launch()->plan->name, "empty");

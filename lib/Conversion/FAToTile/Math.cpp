@@ -38,7 +38,10 @@ struct MathBuilder : IRBuilder {
 
   Value number(double value) { return buildFloat(*this, f32, value); }
   Int integer(Type type, int64_t value) {
-    return {*this, createScalarOrSplatConstant(*this, getLoc(), type, value)};
+    // The overload that takes an `int64_t` leaves a negative `i32` too wide.
+    APInt bits = APInt(64, value).trunc(
+        getElementTypeOrSelf(type).getIntOrFloatBitWidth());
+    return {*this, createScalarOrSplatConstant(*this, getLoc(), type, bits)};
   }
   /// Builds an op whose second operand is a constant.
   template <typename Op>
