@@ -17,8 +17,8 @@ def test_decode_in_parts_gives_the_same_bits(device, splits):
 
 
 def test_few_blocks_share_a_ragged_batch_on_pages(device):
-    operands, indices = store(sequences((150, 1, 140), (200, 90, 140)), "ragged", "paged")
-    device.check(*operands, **indices, mask=CAUSAL, max_sms=2, splits=1)
+    stored = store(sequences((150, 1, 140), (200, 90, 140)), "ragged", "paged")
+    stored.check(device, mask=CAUSAL, max_sms=2, splits=1)
 
 
 def test_splits_that_no_cluster_has_room_for(hopper):

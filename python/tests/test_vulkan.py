@@ -154,7 +154,7 @@ def test_what_a_device_lacks_is_named():
 
 @pytest.mark.parametrize(
     ("dtype", "depth", "keys"),
-    [slow_unless(True, F32, 512, 8192), slow_unless(False, F16, 64, 65536)],
+    [slow_unless(True, F32, 512, 16384), slow_unless(False, F16, 64, 65536)],
     ids=["naive", "tiled"],
 )
 def test_loops_that_lavapipe_cuts_short_fail_the_call(dtype, depth, keys):

@@ -5,12 +5,12 @@
 // DEFINE: %{check} = 2>&1 | FileCheck %s --check-prefix
 // RUN: %{run} --entry bias --heads 3 --q-len 50 --kv-len 8
 // RUN: not %{run} --entry bias --heads 6 --q-len 8 %{check} HEADS
-// RUN: not %{run} --entry bias --heads 3 --q-len 9 %{check} KEYS
+// RUN: not %{run} --entry bias --heads 3 --q-len 9 --kv-len 9 %{check} KEYS
 // HEADS: error: bias has size 3 in dimension 0, but must span the 6 heads or be 1
 // KEYS: error: bias has size 8 in dimension 2, but must span the 9 keys or be 1
 // RUN: not %{run} --entry dense --q-len 9 --kv-len 8 %{check} QUERIES
 // QUERIES: error: dense_mask has size 8 in dimension 0, but must span the 9 queries or be 1
-// RUN: not %{run} --entry documents --q-len 9 %{check} DOCUMENTS
+// RUN: not %{run} --entry documents --q-len 9 --kv-len 9 %{check} DOCUMENTS
 // DOCUMENTS: error: documents has size 8 in dimension 0, but must span the 9 keys
 
 !t = tensor<?x?x?x16xf32>

@@ -136,7 +136,8 @@ private:
 } // namespace
 
 Result<std::unique_ptr<LoopWatch>> LoopWatch::create(const Device &device) {
-  constexpr uint32_t kContents[kWordCount] = {2, 2, 0};
+  // Two would not do: the driver may count the next trip before it starts it.
+  constexpr uint32_t kContents[kWordCount] = {4, 4, 0};
   Result<Buffer> buffer = Buffer::createOnDevice(device, sizeof(kContents));
   if (!buffer)
     return buffer.error();

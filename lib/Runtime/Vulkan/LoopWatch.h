@@ -13,7 +13,7 @@ namespace fa_mlir::runtime::vulkan {
 
 /// Older lavapipes give all of an invocation's loops 65,535 trips together
 /// (Mesa's LP_MAX_TGSI_LOOP_ITERATIONS). From then on each loop ends after one
-/// trip, and nothing is reported. So kernels get a last loop of two trips, and
+/// trip, and nothing is reported. So kernels get a last loop of four trips, and
 /// raise a flag if it makes fewer.
 class LoopWatch {
 public:
