@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import ml_dtypes  # noqa: F401 (it registers bfloat16 with NumPy)
 import numpy as np
 
-from fa_mlir import _dlpack
+from fa_mlir import _dlpack, _tensors
 from fa_mlir._view import DTYPES, FLOAT_TYPES, FP8, MPS, Gpu, View, short_name
 
 Array: TypeAlias = Any
@@ -62,22 +62,29 @@ def torch_gpu(ordinal: int) -> Gpu:
     return Gpu("HIP" if sys.modules["torch"].version.hip else "CUDA", ordinal)
 
 
-def _view_torch(name: str, tensor: Any) -> View:
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        raise NotImplementedError(
-            f"'{name}' requires a gradient, but there is only a forward pass; "
-            "detach it or use torch.no_grad()"
-        )
+def _view_torch(name: str, tensor: Any, stream: int, *, written: bool) -> View:
+    _tensors.refuse_tracing()
+    _tensors.check_strided(name, tensor)
+    _tensors.refuse_gradient(name, tensor)
     if not (tensor.is_cuda or tensor.is_cpu or tensor.is_mps):
         raise NotImplementedError(
             f"'{name}' is on {tensor.device}; tensors must be on cpu, cuda or mps"
         )
+    if _tensors.is_lazy(tensor):
+        if written:
+            raise ValueError(
+                f"'{name}' is written, but is a lazily negated or zero tensor; pass a plain one"
+            )
+        with _on_stream(tensor, stream):
+            tensor = tensor.clone(memory_format=sys.modules["torch"].contiguous_format)
     gpu = torch_gpu(tensor.get_device()) if tensor.is_cuda else None if tensor.is_cpu else MPS
     dtype = _dtype_name(tensor.dtype)
     return View(tensor.data_ptr(), dtype, tensor.shape, tensor.stride(), gpu, tensor)
 
 
 def _view_numpy(name: str, array: Any, *, written: bool) -> View:
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"'{name}' is a MaskedArray, whose mask no kernel reads; use filled()")
     if written and not array.flags.writeable:
         raise ValueError(f"'{name}' is read-only")
     if not array.flags.aligned:
@@ -89,7 +96,7 @@ def _view_numpy(name: str, array: Any, *, written: bool) -> View:
 def view(name: str, array: Array, stream: int = 0, *, written: bool = False) -> View:
     """Borrows the argument called `name` for work on `stream`."""
     if is_torch(array):
-        return _view_torch(name, array)
+        return _view_torch(name, array, stream, written=written)
     if isinstance(array, np.ndarray):
         return _view_numpy(name, array, written=written)
     if hasattr(array, "__dlpack__"):
@@ -126,6 +133,8 @@ def to_numpy(array: Array) -> Any:
             # It may have been written on a stream other than the current one.
             torch.cuda.synchronize(array.device)
         host, dtype = array.detach().cpu(), _dtype_name(array.dtype)
+        if _tensors.is_lazy(host):
+            host = host.clone()
         if dtype in ("bf16", FP8):
             bits = host.view(torch.int16 if dtype == "bf16" else torch.uint8)
             return bits.numpy().view(DTYPES[dtype].long_name)

@@ -11,6 +11,7 @@ from fa_mlir._operands import (
     check_device,
     check_matches,
     lse_shape,
+    note_writes,
     output_type,
     view_floats,
 )
@@ -61,7 +62,13 @@ def lse_combine(
         Output("lse_out", lse_out, lse_shape(shape), "f32").allocate(first, stream),
     )
     views += [output.view(first, stream, "outs[0]") for output in outputs]
-    executable.launch(_runtime.make_call(views, stream, 0))
+    try:
+        executable.launch(_runtime.make_call(views, stream, 0))
+    except ValueError as error:
+        names = {f"o{n}": f"outs[{n}]" for n in range(len(outs))}
+        names |= {f"lse{n}": f"lses[{n}]" for n in range(len(outs))}
+        raise _runtime.renamed(error, names) from None
+    note_writes(out, lse_out)
     return outputs[0].array, outputs[1].array
 
 

@@ -12,7 +12,7 @@ from fa_mlir._arrays import Array
 from fa_mlir._description import Description
 from fa_mlir._errors import check_integer, warn_of_performance
 from fa_mlir._library import Call, PlanInfo
-from fa_mlir._operands import Inputs, Output, check_device, lse_shape
+from fa_mlir._operands import Inputs, Output, check_device, lse_shape, note_writes
 from fa_mlir._program import get_program
 from fa_mlir._runtime import Emulator, Executable
 from fa_mlir._storage import Storage
@@ -210,7 +210,14 @@ class Kernel:
         if workspace is not None:
             scratch = _arrays.view("workspace", workspace, stream, written=True)
             _attach_workspace(call, scratch, q)
-        if warning := executable.launch(call).warning:
+        try:
+            warning = executable.launch(call).warning
+        except ValueError as error:
+            captures = inputs.extras[len(inputs.variant.operands) :]
+            names = {f"capture{n}": each.name for n, each in enumerate(captures)}
+            raise _runtime.renamed(error, names) from None
+        note_writes(out, lse_out)
+        if warning:
             warn_of_performance(warning.decode())
         # Metal binds tensors, where the other devices take addresses.
         is_repeatable = q.gpu != MPS and not (checks_entries and inputs.indices)

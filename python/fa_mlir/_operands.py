@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fa_mlir import _arrays, _storage
+from fa_mlir import _arrays, _storage, _tensors
 from fa_mlir._arrays import Array
 from fa_mlir._variant import Variant
 from fa_mlir._view import FLOAT_TYPES, FP8, INDEX_TYPES, View, contiguous_strides, describe_device
@@ -126,6 +126,11 @@ class Output(NamedTuple):
             return self
         array = _arrays.empty(self.name, like, self.shape, self.dtype, stream)
         return Output(self.name, array, self.shape, self.dtype)
+
+
+def note_writes(*arrays: Array | None) -> None:
+    for array in filter(_arrays.is_torch, arrays):
+        _tensors.note_write(array)
 
 
 def check_matches(name: str, view: View, shape: Sequence[int], dtype: str) -> None:

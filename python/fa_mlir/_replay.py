@@ -8,10 +8,11 @@ import contextvars
 import ctypes
 import functools
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from fa_mlir import _arrays, _errors, _runtime
+from fa_mlir import _arrays, _errors, _runtime, _tensors
 from fa_mlir._library import Call, PlanInfo, check, library
 from fa_mlir._mask import Mask
 from fa_mlir._view import View
@@ -22,7 +23,7 @@ _Result = TypeVar("_Result")
 _MAX_SIGNATURES = 1024
 _INVALID_ARGUMENT = 1  # An FaStatus.
 _RESULTS = ("out", "lse_out")
-_PLAIN_TYPES = frozenset((type(None), bool, int, float, str, _runtime.Emulator))
+_PLAIN_TYPES = frozenset((type(None), bool, int, str, _runtime.Emulator))
 
 
 class Launch(NamedTuple):
@@ -97,6 +98,7 @@ class _Recording:
         for name, allocate in self._results:
             if allocate is None:
                 results.append(options[name])
+                _tensors.note_write(options[name])
             else:
                 results.append(result := allocate(like))
                 addresses.append(result.data_ptr())
@@ -134,7 +136,12 @@ def _record(
     made = [result.data_ptr() for result, is_new in named if is_new]
     viewed = [None if _runtime.is_scalar(view) else view.address for view in launch.views]
     addresses = given + made
-    if not set(made) <= set(viewed) <= {None, *addresses}:
+    # Each tensor must account for one view. One that has none was copied, or read as a number. A
+    # view that has none is of a copy, or of an array that a kernel keeps.
+    used = Counter(address for address in viewed if address is not None)
+    if options.get("workspace") is not None:
+        used[options["workspace"].data_ptr()] += 1
+    if used != Counter(addresses):
         return None
     workspace_bytes = launch.call.workspace_bytes
     # A recording allocates only on the current stream.
@@ -153,8 +160,10 @@ def _sign(values: Iterable[Any], torch: Any, signature: list[Any], addresses: li
         kind = type(value)
         if kind in _PLAIN_TYPES:
             signature += kind, value
+        elif kind is float:
+            signature += kind, value or str(value)  # The two zeros are equal.
         elif kind is tensor or kind is torch.nn.Parameter:
-            if value.requires_grad and torch.is_grad_enabled():
+            if (value.requires_grad and torch.is_grad_enabled()) or value.is_neg():
                 return False
             try:
                 signature += value.shape, value.stride(), value.dtype, value.device
@@ -197,6 +206,8 @@ def replayed(
             # Dynamo cannot follow ctypes, so it is to break its graph here.
             results = torch.compiler.disable(call)(*arguments, **options)
             return results
+        if _tensors.is_watched():
+            return function(*arguments, **options)
         signature: list[Any] = [*options]
         addresses: list[int] = []
         values = (*arguments, *options.values())

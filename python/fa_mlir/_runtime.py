@@ -3,9 +3,10 @@
 import ctypes
 import dataclasses
 import functools
+import re
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fa_mlir._errors import check_integer
 from fa_mlir._library import Call, LazyOptions, PlanInfo, check, library
@@ -107,6 +108,13 @@ class Executable(_Owner):
         plan = PlanInfo()
         check(library().faExecutableLaunch(self.handle, call, plan))
         return plan
+
+
+def renamed(error: ValueError, names: Mapping[str, str]) -> ValueError:
+    """Returns an error of the runtime's with Python's names for the arguments of a bundle."""
+    names = {"lse": "lse_out", **names}
+    error.args = (re.sub(r"'(\w+)'", lambda x: f"'{names.get(x[1], x[1])}'", str(error)),)
+    return error
 
 
 def scalar(value: float) -> View:

@@ -8,10 +8,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 import fa_mlir
-from fa_mlir import _replay, masks
+from fa_mlir import _replay, _tensors, masks
 from fa_mlir._operands import lse_shape
 from fa_mlir._program import choose_target
 from fa_mlir._storage import INDICES
@@ -20,19 +19,21 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 _library = torch.library.Library("fa_mlir", "DEF")
-_library.define(
-    """attention(
-        Tensor q, Tensor k, Tensor v, *,
-        bool causal=False, SymInt? window_left=None, SymInt? window_right=None, Tensor? mask=None,
-        str align="bottom_right", float? scale=None, float? softcap=None, Tensor? bias=None,
-        Tensor? alibi_slopes=None, Tensor? sinks=None, Tensor? q_offsets=None,
-        Tensor? kv_offsets=None, Tensor? page_table=None, Tensor? q_lengths=None,
-        Tensor? kv_lengths=None, Tensor? kv_starts=None, Tensor? q_scale=None,
-        Tensor? k_scale=None, Tensor? v_scale=None, int? splits=None, bool batch_invariant=False,
-        bool return_lse=False, bool head_major=False
-    ) -> (Tensor, Tensor)""",
-    tags=torch.Tag.pt2_compliant_tag,
-)
+_ARGUMENTS = """
+    Tensor q, Tensor k, Tensor v, *,
+    bool causal=False, SymInt? window_left=None, SymInt? window_right=None, Tensor? mask=None,
+    str align="bottom_right", float? scale=None, float? softcap=None, Tensor? bias=None,
+    Tensor? alibi_slopes=None, Tensor? sinks=None, Tensor? q_offsets=None,
+    Tensor? kv_offsets=None, Tensor? page_table=None, Tensor? q_lengths=None,
+    Tensor? kv_lengths=None, Tensor? kv_starts=None, Tensor? q_scale=None,
+    Tensor? k_scale=None, Tensor? v_scale=None, int? splits=None, bool batch_invariant=False,
+    bool return_lse=False, bool head_major=False
+"""
+for _schema in (
+    f"attention({_ARGUMENTS}) -> (Tensor, Tensor)",
+    f"_after_checks(Tensor value, {_ARGUMENTS}) -> Tensor",
+):
+    _library.define(_schema, tags=torch.Tag.pt2_compliant_tag)
 
 _host_target = contextvars.ContextVar[str | None]("host_target", default=None)
 
@@ -75,6 +76,9 @@ def _run(
     head_major: bool = False,
     **options: Any,
 ) -> tuple[Tensor, Tensor]:
+    for name, value in {"q": q, "k": k, "v": v, "mask": mask, **options}.items():
+        if isinstance(value, Tensor):
+            _tensors.check_strided(name, value)
     visible = _band(causal, window_left, window_right)
     if mask is not None:
         visible = masks.dense(mask) if visible is None else visible & masks.dense(mask)
@@ -112,14 +116,8 @@ attention = torch.ops.fa_mlir.attention.default
 
 def refuse_gradients(**arguments: Any) -> None:
     for name, value in arguments.items():
-        if isinstance(value, Tensor) and (
-            (value.requires_grad and torch.is_grad_enabled())
-            or (_in_forward_mode() and forward_ad.unpack_dual(value).tangent is not None)
-        ):
-            raise NotImplementedError(
-                f"'{name}' requires a gradient, but there is only a forward pass; "
-                "detach it or use torch.no_grad()"
-            )
+        if isinstance(value, Tensor):
+            _tensors.refuse_gradient(name, value)
 
 
 def refuse_dropout(name: str, probability: float) -> None:
@@ -139,18 +137,10 @@ def autocast(*tensors: Any) -> tuple[Any, ...]:
     return tuple(x.to(dtype) if x is not None and x.dtype in floats else x for x in tensors)
 
 
-def _in_forward_mode() -> bool:
-    return bool(forward_ad._current_level >= 0)  # noqa: SLF001
-
-
 def _is_watched() -> object:
-    state = torch._C  # noqa: SLF001
     return (
         torch.compiler.is_dynamo_compiling()
-        or state._len_torch_dispatch_stack()  # noqa: SLF001
-        or state._is_any_autocast_enabled()  # noqa: SLF001
-        or state._is_tracing()  # noqa: SLF001
-        or _in_forward_mode()
+        or torch._C._is_any_autocast_enabled()  # noqa: SLF001
         or _host_target.get()
     )
 
@@ -158,3 +148,29 @@ def _is_watched() -> object:
 def replayed(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Lets warm calls of a function go around PyTorch's dispatcher, when nothing there watches."""
     return _replay.replayed(function, _is_watched)
+
+
+@replayed
+def _check(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
+    results = _run(q, k, v, **options)
+    return results if options.get("return_lse") else results[0]
+
+
+def _copy_after_checks(value: Tensor, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+    # With no query rows, a call is checked like any other and launches nothing.
+    _check(q[:, :0], k, v, **options)
+    return value.clone()
+
+
+_library.impl("_after_checks", _copy_after_checks, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "fa_mlir::_after_checks", lambda value, *_, **__: torch.empty_like(value), lib=_library
+)
+
+
+def after_checks(value: Tensor, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+    """Returns a copy of `value`, unless the operator would refuse the rest, with a dense `q`.
+
+    A write that depends on the result stays behind the checks in a compiled graph too.
+    """
+    return torch.ops.fa_mlir._after_checks.default(value, q, k, v, **options)  # noqa: SLF001

@@ -1,5 +1,7 @@
 """`torch.nn.functional.scaled_dot_product_attention`."""
 
+import sys
+
 import torch
 from torch import Tensor
 
@@ -25,18 +27,21 @@ def scaled_dot_product_attention(
         key: `[..., kv_heads, kv_len, depth]`.
         value: `[..., kv_heads, kv_len, v_depth]`.
         attn_mask: Bools that are true for the visible keys, or floats to add to the scores. It
-            broadcasts to `[..., heads, q_len, kv_len]`.
+            broadcasts to `[..., heads, q_len, kv_len]`. It may also be a `CausalBias`.
         dropout_p: Must be 0.
         is_causal: Shows query `i` the keys up to `i`, whatever the two lengths are.
         scale: By default `1 / sqrt(depth)`.
         enable_gqa: Lets `kv_heads` be any divisor of `heads`.
     """
     _op.refuse_dropout("dropout_p", dropout_p)
-    _op.refuse_gradients(query=query, key=key, value=value, attn_mask=attn_mask)
     if is_causal and attn_mask is not None:
         raise ValueError("'attn_mask' cannot be used with 'is_causal'")
     for name, tensor in (("query", query), ("key", key), ("value", value)):
         _check_layout(name, tensor)
+    align = "top_left"
+    if attn_mask is not None and _is_causal_bias(attn_mask):
+        attn_mask, is_causal, align = None, True, _alignment(attn_mask, query, key)
+    _op.refuse_gradients(query=query, key=key, value=value, attn_mask=attn_mask)
     query, key, value, attn_mask = _op.autocast(query, key, value, attn_mask)
 
     rank = max(query.ndim, key.ndim, value.ndim)
@@ -53,7 +58,7 @@ def scaled_dot_product_attention(
         causal=bool(is_causal),
         mask=attn_mask if is_bool else None,
         bias=None if is_bool else attn_mask,
-        align="top_left",
+        align=align,
         scale=scale,
         # As in PyTorch, the output's heads and rows are in the order of the query's.
         head_major=rank != 4 or query.is_contiguous() or bool(q.stride(1) > q.stride(2)),
@@ -62,11 +67,33 @@ def scaled_dot_product_attention(
     return out if rank == 4 else out.view((*batch, *out.shape[1:])[-rank:])
 
 
+def _is_causal_bias(mask: Tensor) -> bool:
+    # Importing the module would import Dynamo, which takes seconds.
+    module = sys.modules.get("torch.nn.attention.bias")
+    return module is not None and isinstance(mask, module.CausalBias)
+
+
+def _alignment(bias: Tensor, query: Tensor, key: Tensor) -> str:
+    """Takes a `CausalBias`, which stands for a mask and whose memory is uninitialised."""
+    sizes = bias.seq_len_q, bias.seq_len_kv
+    # PyTorch takes these for `is_causal`, whatever the lengths of the call.
+    if bias.variant.name == "UPPER_LEFT" or sizes[0] == sizes[1]:
+        return "top_left"
+    if sizes != (query.shape[-2], key.shape[-2]):
+        raise ValueError(
+            f"'attn_mask' is for {sizes[0]} queries and {sizes[1]} keys, "
+            f"but there are {query.shape[-2]} and {key.shape[-2]}"
+        )
+    return "bottom_right"
+
+
 def _check_layout(name: str, tensor: Tensor) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"'{name}' is a {type(tensor).__name__}, but must be a tensor")
     if tensor.is_nested:
         raise NotImplementedError(f"'{name}' is nested; flash_attn_varlen_func takes such batches")
+    if tensor.layout != torch.strided:
+        raise TypeError(f"'{name}' is {tensor.layout}, but must be strided; use to_dense()")
     if tensor.ndim < 2:
         raise ValueError(
             f"'{name}' has shape {tuple(tensor.shape)}, but must be [..., length, depth]"
