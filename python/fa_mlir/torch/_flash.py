@@ -9,6 +9,25 @@ from torch import Tensor
 from fa_mlir.torch import _kv_cache, _op
 
 
+def _variant(
+    scale: float | None,
+    causal: bool,
+    left: int,
+    right: int,
+    softcap: float,
+    alibi_slopes: Tensor | None,
+) -> dict[str, Any]:
+    """Returns the operator's arguments for FlashAttention's."""
+    return {
+        "causal": bool(causal),
+        "window_left": left if left >= 0 else None,
+        "window_right": right if right >= 0 else None,
+        "scale": scale,
+        "softcap": None if softcap <= 0 else softcap,
+        "alibi_slopes": alibi_slopes,
+    }
+
+
 @_op.replayed
 def _attend(
     q: Tensor,
@@ -24,19 +43,8 @@ def _attend(
     **options: Any,
 ) -> Any:
     _op.refuse_gradients(q=q, k=k, v=v, alibi_slopes=alibi_slopes)
-    out, lse = _op.attention(
-        q,
-        k,
-        v,
-        causal=bool(causal),
-        window_left=left if left >= 0 else None,
-        window_right=right if right >= 0 else None,
-        scale=scale,
-        softcap=softcap if softcap > 0 else None,
-        alibi_slopes=alibi_slopes,
-        return_lse=bool(return_lse),
-        **options,
-    )
+    options |= _variant(scale, causal, left, right, softcap, alibi_slopes)
+    out, lse = _op.attention(q, k, v, return_lse=bool(return_lse), **options)
     return (out, lse) if return_lse else out
 
 
@@ -145,6 +153,9 @@ def flash_attn_with_kvcache(
 ) -> Any:
     """Like `flash_attn_func`, on a cache to which it first appends `k` and `v` in place.
 
+    In a call that appends, a sequence whose `cache_seqlens`, `cache_batch_idx` or first page is
+    negative is padding: it writes nothing and sees no key. A call that raises writes nothing.
+
     Args:
         q: `[batch, q_len, heads, depth]`.
         k_cache: `[sequences, capacity, kv_heads, depth]`, or with a `block_table`
@@ -174,21 +185,27 @@ def flash_attn_with_kvcache(
     )
     if (rotary_cos is None) != (rotary_sin is None):
         raise ValueError("'rotary_cos' and 'rotary_sin' must be given together")
-    if k is not None or v is not None:
-        _op.refuse_gradients(q=q, k=k, v=v, k_cache=k_cache, v_cache=v_cache)
-        slots = cache.find_slots(k, v)
-        if rotary_cos is not None:
-            _op.refuse_gradients(rotary_cos=rotary_cos, rotary_sin=rotary_sin)
-            rotary = rotary_cos, rotary_sin, rotary_interleaved
-            is_banded = causal or max(window_size) >= 0
-            q = _kv_cache.rotate(q, cache.next_slots(q.shape[1] if is_banded else 1), *rotary)
-            k = _kv_cache.rotate(k, slots, *rotary)
-        cache.append(k, v, slots)
-    elif rotary_cos is not None:
-        raise ValueError("'rotary_cos' needs 'k' and 'v'")
-    keys, values, storage = cache.operands()
     left, right = window_size
     variant = softmax_scale, causal, left, right, softcap, alibi_slopes
     splits = num_splits if num_splits > 0 else None
+    if k is not None or v is not None:
+        _op.refuse_gradients(
+            q=q, k=k, v=v, k_cache=k_cache, v_cache=v_cache, alibi_slopes=alibi_slopes
+        )
+        first_slots, fits = cache.reserve(k, v)
+        if rotary_cos is not None:
+            _op.refuse_gradients(rotary_cos=rotary_cos, rotary_sin=rotary_sin)
+            rotary = rotary_cos, rotary_sin, rotary_interleaved
+            is_banded = causal or left >= 0 or right >= 0
+            q = _kv_cache.rotate(q, first_slots, *rotary, advances=is_banded)
+            k = _kv_cache.rotate(k, first_slots, *rotary, advances=True)
+        keys, values, storage = cache.operands()
+        options = {**_variant(*variant), "return_lse": bool(return_softmax_lse), "splits": splits}
+        fits = _op.after_checks(fits, q, keys, values, **options, **storage)
+        cache.append(k, v, first_slots, fits, keys, values)
+    elif rotary_cos is not None:
+        raise ValueError("'rotary_cos' needs 'k' and 'v'")
+    else:
+        keys, values, storage = cache.operands()
     results = _attend(q, keys, values, *variant, return_softmax_lse, splits=splits, **storage)
     return _with_lse(*results) if return_softmax_lse else results
