@@ -1,13 +1,14 @@
 """Importing this gives Hugging Face's Transformers the `attn_implementation` "fa_mlir"."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import sys
+from typing import Any, NoReturn
 
 import torch
 import transformers
 from torch import Tensor
-from transformers import masking_utils
 
+from fa_mlir._transformers_mask import ModelMask, make_mask
 from fa_mlir.torch import _op
 
 __all__: list[str] = []
@@ -17,132 +18,11 @@ _NAME = "fa_mlir"
 _REFUSED = ("block_indices", "cache", "head_mask", "indices", "output_attentions", "sinks")
 
 
-class _Mask:
-    """What a model's layers get in the place of a tensor of `[batch, 1, q_len, kv_len]`.
-
-    Attributes:
-        shape: That tensor's.
-        band: The operator's arguments that hide keys by their distance.
-        visible: Bools for what else is hidden, or None.
-        lengths: `[batch]`, the slots up to the last query's own, or None for all.
-        span: The operator's arguments that may stand for both of those, or None.
-    """
-
-    ndim = 4
-
-    def __init__(self, request: dict[str, Any]) -> None:
-        self._request = request
-        self.shape = request["batch_size"], 1, request["q_length"], request["kv_length"]
-        self.band: dict[str, Any] = {}
-        self.visible: Tensor | None = None
-        self.lengths: Tensor | None = None
-        self.span: dict[str, Tensor] | None = None
-
-    def contiguous(self) -> "_Mask":
-        return self
-
-    # A model that computes with its mask gets the one that "eager" has.
-
-    def _additive(self) -> Tensor:
-        return masking_utils.eager_mask(**self._request)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._additive(), name)
-
-    def __getitem__(self, index: Any) -> Tensor:
-        return self._additive()[index]
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
-    ) -> Any:
-        arguments, options = torch.utils._pytree.tree_map_only(  # noqa: SLF001
-            cls, cls._additive, (arguments, options or {})
-        )
-        return function(*arguments, **options)
-
-
-def _find_band(request: dict[str, Any], may_skip: dict[str, bool]) -> dict[str, Any] | None:
-    """Returns the operator's arguments for the mask function, if it is one that we know."""
-    function, size = request["mask_function"], request.get("local_size")
-    if function is masking_utils.causal_mask_function:
-        return {"causal": True}
-    if function is masking_utils.bidirectional_mask_function:
-        return {}
-    # A window's function is a closure. It may be skipped only if nothing has been laid over it.
-    config = request.get("config")
-    if size is None or size == getattr(config, "attention_chunk_size", None):
-        return None
-    if may_skip["causal"]:
-        return {"causal": True, "window_left": size - 1}
-    return {"window_left": size, "window_right": size} if may_skip["bidirectional"] else None
-
-
-def _make_mask(
-    *,
-    allow_is_causal_skip: bool = False,
-    allow_is_bidirectional_skip: bool = False,
-    **request: Any,
-) -> _Mask | Tensor | None:
-    """Takes the arguments of `masking_utils.sdpa_mask`, once for all the layers of a kind."""
-    padding = request.get("attention_mask")
-    # With a static cache, `generate` makes the mask and the model then asks again.
-    if isinstance(padding, _Mask):
-        return padding
-    # A static cache advances its offset in place, perhaps before a layer reads the request.
-    if isinstance(request.get("q_offset"), Tensor):
-        request["q_offset"] = request["q_offset"].clone()
-    may_skip = {"causal": allow_is_causal_skip, "bidirectional": allow_is_bidirectional_skip}
-    band, mask = _find_band(request, may_skip), _Mask(request)
-    batch, _, q_length, kv_length = mask.shape
-    kv_offset = request.get("kv_offset", 0)
-    if band is not None and q_length > 1 and not any(may_skip.values()):
-        # The model says that it needs a tensor.
-        return masking_utils.eager_mask(**request)
-    if band == {} and padding is None and allow_is_bidirectional_skip:
-        return None
-
-    # A band lines the last query up with the last key, so the keys must end at its slot.
-    end = request.get("q_offset", 0) + q_length - kv_offset if band else kv_length
-    is_cut = isinstance(end, Tensor) or end != kv_length
-    if band is None or (is_cut and not _may_cut(band, end, kv_length)):
-        mask.visible = masking_utils.sdpa_mask(allow_is_causal_skip=False, **request)
-        return mask
-    mask.band = band
-    if is_cut:
-        mask.lengths = torch.zeros(batch, dtype=torch.int64, device=request["device"]) + end
-    if padding is not None:
-        padding = masking_utils.prepare_padding_mask(padding, kv_length, kv_offset)
-        _add_padding(mask, padding[:, kv_offset : kv_offset + kv_length].expand(batch, -1))
-    return mask
-
-
-def _may_cut(band: dict[str, Any], end: int | Tensor, kv_length: int) -> bool:
-    return "causal" in band and (isinstance(end, Tensor) or 0 <= end <= kv_length)
-
-
-def _add_padding(mask: _Mask, keys: Tensor) -> None:
-    """Takes `[batch, kv_len]` bools, and turns them into a span if each sequence has one run."""
-    mask.visible = keys[:, None, None]
-    # Finding that out waits for the GPU, which no graph can.
-    if torch.compiler.is_compiling() or (keys.is_cuda and torch.cuda.is_current_stream_capturing()):
-        return
-    slots = torch.arange(keys.shape[1], device=keys.device)
-    if mask.lengths is not None:
-        keys = keys & (slots < mask.lengths[:, None])
-    lengths = keys.sum(1)
-    if mask.band:
-        starts = (keys.shape[1] if mask.lengths is None else mask.lengths) - lengths
-    else:
-        starts = (keys.cumsum(1) == 0).sum(1)
-    run = (slots >= starts[:, None]) & (slots < (starts + lengths)[:, None])
-    is_run, is_whole = torch.stack([(keys == run).all(), keys.all()]).tolist()
-    if is_whole and mask.lengths is None:
-        mask.visible = None
-    elif is_run:
-        mask.span = {"kv_starts": starts, "kv_lengths": lengths}
+def _refuse(owner: object, what: str) -> NoReturn:
+    raise NotImplementedError(
+        f"{type(owner).__name__} {what}, which attn_implementation='{_NAME}' does not take; "
+        "use 'eager'"
+    )
 
 
 def _attention(
@@ -150,54 +30,80 @@ def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: _Mask | Tensor | None,
+    attention_mask: ModelMask | Tensor | None,
     dropout: float = 0.0,
     scaling: float | None = None,
     is_causal: bool | None = None,
     softcap: float | None = None,
     s_aux: Tensor | None = None,
     position_bias: Tensor | None = None,
+    cu_seq_lens_q: Tensor | None = None,
+    cu_seq_lens_k: Tensor | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Takes `[batch, heads, length, depth]`, and returns `[batch, length, heads, depth]`."""
     _op.refuse_dropout("dropout", dropout)
-    # Without a mask, the offsets alone would keep packed sequences apart.
-    for name in (*_REFUSED, "cu_seq_lens_q") if attention_mask is None else _REFUSED:
+    for name in _REFUSED:
         if others.get(name) is not None and others[name] is not False:
-            raise NotImplementedError(
-                f"{type(module).__name__} passes '{name}', which attn_implementation='{_NAME}' "
-                "does not take; use 'eager'"
-            )
+            _refuse(module, f"passes '{name}'")
+    mask, is_packed = attention_mask, cu_seq_lens_q is not None or cu_seq_lens_k is not None
+    if isinstance(mask, ModelMask) and (mask.tensor is not None or not _fits(mask, query, key)):
+        # Some layers crop or extend their mask, but only if it is a tensor.
+        if mask.shape[3] < key.shape[2] or mask.shape[2] not in (1, query.shape[2]):
+            _refuse(module, "has other queries or more keys than its mask")
+        mask = mask.additive()[..., : key.shape[2]]
+
     options: dict[str, Any] = {"bias": position_bias}
-    if isinstance(attention_mask, _Mask):
-        options |= _unpack(attention_mask, query, key, position_bias is not None)
-    elif attention_mask is None:
+    if isinstance(mask, ModelMask):
+        # A bias and the packed sequences count from the first slot, so they rule out starts.
+        options |= _unpack(mask, key, may_start=position_bias is None and not is_packed)
+    elif mask is None:
         # As for "sdpa": several queries are the sequence's first, and a single one is its last.
-        if is_causal is None:
-            is_causal = getattr(module, "is_causal", True)
-        if is_causal and query.shape[2] > 1:
+        if query.shape[2] > 1 and _is_causal(module, is_causal, query, key):
             options |= {"causal": True, "align": "top_left"}
-    elif attention_mask.dtype == torch.bool:
-        options["mask"] = attention_mask
+    elif not isinstance(mask, Tensor):
+        _refuse(module, f"passes a {type(mask).__name__} as its mask")
+    elif mask.dtype == torch.bool:
+        options["mask"] = mask
     else:
-        options["bias"] = (
-            attention_mask if position_bias is None else position_bias + attention_mask
-        )
+        options["bias"] = mask if position_bias is None else position_bias + mask
+
+    if is_packed:
+        # A model hands its keywords to all its parts. Those that make no mask, such as an image's
+        # encoder, may have other tokens than the offsets are for.
+        if mask is None or cu_seq_lens_q is None or cu_seq_lens_k is None:
+            _refuse(module, "passes 'cu_seq_lens_q' or 'cu_seq_lens_k' without the other or a mask")
+        if query.shape[2] != key.shape[2]:
+            _refuse(module, "passes 'cu_seq_lens_q' with more or fewer keys than queries")
+        options = _pack(options, key, cu_seq_lens_q, cu_seq_lens_k)
     out = _attend(query, key, value, scale=scaling, softcap=softcap or None, sinks=s_aux, **options)
     return out, None
 
 
-def _unpack(mask: _Mask, query: Tensor, key: Tensor, has_bias: bool) -> dict[str, Any]:
-    is_shaped = mask.band or mask.visible is not None
-    if is_shaped and (
-        key.shape[2] != mask.shape[3] or (mask.band and query.shape[2] != mask.shape[2])
-    ):
-        raise ValueError(
-            f"the mask is for {mask.shape[2]} queries and {mask.shape[3]} keys, "
-            f"but the layer has {query.shape[2]} and {key.shape[2]}"
-        )
-    # A bias is read from a sequence's first key, so it rules out starts.
-    if mask.span is not None and not has_bias:
+def _is_causal(module: Any, stated: bool | None, query: Tensor, key: Tensor) -> bool:
+    """Returns what a layer means by passing no mask."""
+    kind = type(module)
+    if not any(each.__module__.startswith("transformers.models.") for each in kind.__mro__):
+        # It may count on the default of "sdpa".
+        return bool(getattr(module, "is_causal", True) if stated is None else stated)
+    # Transformers' models make a mask for causal attention, so the flag matters only to a layer
+    # that is called on its own. It is also set in some cross-attention, and in one encoder.
+    if query.shape[2] != key.shape[2]:
+        return False
+    if kind.__name__ == "BridgeTowerSelfAttention" and not module.config.is_decoder:
+        return False
+    return bool(getattr(module, "is_causal", False) if stated is None else stated)
+
+
+def _fits(mask: ModelMask, query: Tensor, key: Tensor) -> bool:
+    """Returns whether the layer has the lengths that the mask's short form relies on."""
+    if mask.band:
+        return bool(query.shape[2] == mask.shape[2] and key.shape[2] == mask.shape[3])
+    return mask.visible is None or bool(key.shape[2] == mask.shape[3])
+
+
+def _unpack(mask: ModelMask, key: Tensor, *, may_start: bool) -> dict[str, Any]:
+    if mask.span is not None and may_start:
         options = {**mask.band, **mask.span}
     else:
         options = {**mask.band, "mask": mask.visible, "kv_lengths": mask.lengths}
@@ -207,6 +113,22 @@ def _unpack(mask: _Mask, query: Tensor, key: Tensor, has_bias: bool) -> dict[str
     return options
 
 
+def _pack(options: dict[str, Any], key: Tensor, *starts: Tensor) -> dict[str, Any]:
+    """Keeps apart the sequences whose queries and keys have these `starts` in the flat batch."""
+    batch, _, length, _ = key.shape
+    starts = tuple(x.to(key.device) for x in starts)
+    if batch == 1 and not any(isinstance(x, Tensor) for x in options.values()):
+        # Any tokens before the first sequence or after the last get one of their own.
+        q_offsets, kv_offsets = (
+            torch.cat((x.new_zeros(1), x, x.new_full((1,), length))) for x in starts
+        )
+        return options | {"q_offsets": q_offsets, "kv_offsets": kv_offsets}
+    tokens = torch.arange(batch * length, device=key.device).view(batch, 1, length)
+    rows, columns = (torch.searchsorted(x.long(), tokens, right=True) for x in starts)
+    visible = rows[..., None] == columns[..., None, :]
+    return options | {"mask": visible if options.get("mask") is None else visible & options["mask"]}
+
+
 @_op.replayed
 def _attend(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
     _op.refuse_gradients(query=query, key=key, value=value, **options)
@@ -214,8 +136,40 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor
     # Learned queries may have a batch of one.
     batch = max(query.shape[0], key.shape[0])
     q, k, v = (x.expand(batch, -1, -1, -1).transpose(1, 2) for x in operands)
+    if "q_offsets" in options:
+        return _op.attention(q[0], k[0], v[0], **options)[0][None]
     return _op.attention(q, k, v, **options)[0]
 
 
+def _explain_fixed_attention() -> None:
+    """Replaces the `KeyError` of a model that picks its layers from a table of its own.
+
+    Transformers has no hook for that, but each model calls this method before it makes a layer.
+    """
+    choose = transformers.PreTrainedModel.get_correct_attn_implementation
+
+    @functools.wraps(choose)
+    def choose_and_explain(model: Any, *arguments: Any, **options: Any) -> Any:
+        chosen = choose(model, *arguments, **options)
+        for kind in type(model).__mro__ if chosen == _NAME else ():
+            for name, table in getattr(sys.modules.get(kind.__module__), "__dict__", {}).items():
+                if name.endswith("ATTENTION_CLASSES") and isinstance(table, dict):
+                    table[_NAME] = _refusing_layer(type(model).__name__)
+        return chosen
+
+    transformers.PreTrainedModel.get_correct_attn_implementation = choose_and_explain
+
+
+def _refusing_layer(model: str) -> Any:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"{model} has only its own attention layers, and none for "
+            f"attn_implementation='{_NAME}'; use 'eager'"
+        )
+
+    return refuse
+
+
 transformers.AttentionInterface.register(_NAME, _attention)
-transformers.AttentionMaskInterface.register(_NAME, _make_mask)
+transformers.AttentionMaskInterface.register(_NAME, make_mask)
+_explain_fixed_attention()

@@ -169,6 +169,66 @@ def test_encoders_with_any_padding(device, name, calls):
     assert any(("bias" if name == "t5" else "kv_starts") in call for call in calls)
 
 
+@each_device
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+def test_packed_sequences_see_only_themselves(device, name, calls):
+    model = tiny(name, device, **({"sliding_window": 5} if name == "mistral" else {})).eval()
+    ours, ids = variant(model, "fa_mlir"), tokens(device, "#" * 20)["input_ids"]
+    expected = torch.cat([model(part).logits for part in ids.split([8, 12], 1)], 1)
+    offsets = torch.tensor([0, 8, 20], dtype=torch.int32, device=device)
+    packed = {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
+    packed["position_ids"] = torch.cat([torch.arange(8), torch.arange(12)])[None].to(device)
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    for run in (ours, compiled):
+        for options in ({}, {"attention_mask": torch.ones_like(ids)}, {"use_cache": False}):
+            assert_close(run(ids, **packed, **options).logits, expected)
+    assert any("q_offsets" in call for call in calls)
+
+    # The offsets count through the rows of a batch.
+    both = torch.cat([offsets, offsets[1:] + 20])
+    rows = packed | {"cu_seq_lens_q": both, "cu_seq_lens_k": both}
+    assert_close(ours(ids.repeat(2, 1), **rows).logits, expected.repeat(2, 1, 1))
+    cache = ours(ids).past_key_values
+    with pytest.raises(NotImplementedError, match="'cu_seq_lens_q' with more or fewer keys"):
+        ours(ids, past_key_values=cache, **packed)
+
+
+@pytest.mark.slow
+def test_a_mask_is_eagers_to_a_model_that_computes_with_it():
+    from transformers.masking_utils import create_causal_mask
+
+    model, inputs = tiny("llama", "cpu").eval(), tokens("cpu", "#####", "###..")
+    ours = variant(model, "fa_mlir")
+
+    def make(each):
+        return create_causal_mask(each.config, torch.zeros(2, 5, 1), inputs["attention_mask"], None)
+
+    for compute in (
+        lambda x: x == 0.0,
+        lambda x: 1.0 - x / 2,
+        lambda x: -x > torch.ones(5),
+        lambda x: torch.ones(5) + x[:, 0].exp(),
+        lambda x: torch.tensor([len(x), x.dim(), x.size(-1)]),
+    ):
+        assert torch.equal(compute(make(ours)), compute(make(model)))
+
+    results = []
+    for each in (ours, model):
+        mask = make(each)
+        mask[..., 1] = -torch.inf
+        results.append(each(inputs["input_ids"], attention_mask=mask).logits)
+    assert_close(*results)
+
+
+@pytest.mark.slow
+def test_a_layer_without_a_mask_is_causal_if_it_says_so():
+    attend = transformers.AttentionInterface()["fa_mlir"]
+    inputs, layer = torch.randn(3, 1, 5, 4, 16), tiny("llama", "cpu").model.layers[0].self_attn
+    for module in (layer, torch.nn.Module()):
+        out, _ = attend(module, *inputs.transpose(2, 3), None)
+        testing.assert_accurate(out, *inputs, mask=fa_mlir.masks.causal())
+
+
 @pytest.mark.slow
 def test_a_model_with_its_own_attention_still_gets_its_mask():
     config = transformers.BloomConfig(vocab_size=99, hidden_size=32, n_layer=1, n_head=2)
@@ -210,6 +270,8 @@ def test_what_is_not_done_raises():
     inputs = tokens("cpu", "###")
     with pytest.raises(NotImplementedError, match="LlamaAttention passes 'output_attentions'"):
         model(**inputs, output_attentions=True)
+    with pytest.raises(NotImplementedError, match=r"GPTNeoModel has only its own .* use 'eager'"):
+        transformers.GPTNeoModel(transformers.GPTNeoConfig(attn_implementation="fa_mlir"))
     with torch.enable_grad(), pytest.raises(NotImplementedError, match="requires a gradient"):
         model(**inputs)
     with pytest.raises(NotImplementedError, match=r"'dropout' is 0\.1"):
