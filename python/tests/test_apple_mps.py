@@ -37,7 +37,7 @@ class Library:
         torch = self._torch
         buffers = [torch._C.TensorBase.data_ptr(tensor) for tensor in tensors]
         storages = [torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()) for x in tensors]
-        memory = [storage.numpy() for storage in storages]
+        memory = list({x.numpy().ctypes.data: x.numpy() for x in storages}.values())
         launch(threads // group_size, group_size, buffers, scalars, memory)
 
 

@@ -319,7 +319,7 @@ def test_a_damaged_module_is_refused(driver):
 @pytest.mark.parametrize("blocks", [65535, 2 * 65535 + 3])
 def test_each_block_of_a_long_grid_runs_once(driver, blocks):
     x, counts = np.arange(blocks + 1, dtype=F32)[:, None], np.ones((blocks + 1, 1), F32)
-    run(load_axpy(), x, counts, counts[:-1], 1.0)
+    run(load_axpy(axpy(*"xzz")), x, x, counts[:-1], 1.0)
     assert (counts[:-1] == x[:-1] + 1).all()
 
 
@@ -353,11 +353,12 @@ def test_launches_meet_in_the_workspace(driver):
 
 
 def test_threads_share_a_device_and_an_output(driver):
-    (x, y), z, executable = random(2, 30, 64), np.zeros((30, 64), F32), load_axpy()
+    (x, y), z = random(2, 30, 64), np.zeros((30, 64), F32)
+    executable = load_axpy(axpy(*"xzz"))
 
     def add_to_columns(first):
         for _ in range(10):
-            run(executable, x[:, first::8], z[:, first::8], z[:, first::8], 1.0)
+            run(executable, x[:, first::8], x[:, first::8], z[:, first::8], 1.0)
 
     x[:], z[:] = np.round(x * 8), np.round(y * 8)
     expected = z + 10 * x
@@ -391,7 +392,9 @@ def test_the_gaps_of_a_view_are_not_touched(driver):
     z, gap = pages[::2, :64], ctypes.c_void_p(pages[1].ctypes.data)
     z[:] = 1
     assert ctypes.CDLL(None).mprotect(gap, mmap.PAGESIZE, 0) == 0
-    run(load_axpy(), z, z, z, 2.0)
+    x = pages[::2, 64:128]
+    x[:] = 1
+    run(load_axpy(axpy(*"xzz")), x, x, z, 2.0)
     assert (z == 3).all()
 
 
