@@ -184,7 +184,8 @@ def run_pytorch_for_rocm():
     class Tensor(np.ndarray):
         """As much of one as the package reads. On ROCm too, its device is called "cuda"."""
 
-        is_cuda, requires_grad = True, False
+        is_cuda, requires_grad, is_nested, layout = True, False, False, "strided"
+        is_neg = _is_zerotensor = staticmethod(lambda: False)
 
         def get_device(self):
             return 1
@@ -201,7 +202,19 @@ def run_pytorch_for_rocm():
         compiler=SimpleNamespace(is_dynamo_compiling=lambda: False),
         nn=SimpleNamespace(Parameter=None),
         dtype=None,
-        _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: 0x50 + ordinal),
+        strided="strided",
+        autograd=SimpleNamespace(
+            forward_ad=SimpleNamespace(_current_level=-1),
+            graph=SimpleNamespace(increment_version=lambda tensor: None),
+        ),
+        _C=SimpleNamespace(
+            _cuda_getCurrentRawStream=lambda ordinal: 0x50 + ordinal,
+            _len_torch_dispatch_stack=lambda: 0,
+            _is_tracing=lambda: False,
+            _get_dispatch_mode=lambda key: None,
+            _TorchDispatchModeKey=SimpleNamespace(PROXY=None),
+            _functorch=SimpleNamespace(is_functorch_wrapped_tensor=lambda tensor: False),
+        ),
     )
     q, k, v = (x.view(Tensor) for x in normal(1, 0, dtype=F16))
     with mock.patch.dict(sys.modules, torch=torch):
