@@ -45,6 +45,9 @@ static void call(Executable &executable, const Entry &entry, int64_t size) {
   for (const Argument &argument : entry.arguments) {
     ArgumentValue value = {memory, argument.type,
                            static_cast<unsigned>(argument.shape.size())};
+    // Tensors lie apart, as a launch refuses an output that overlaps one.
+    if (argument.kind != Argument::Kind::Scalar)
+      value.data = reinterpret_cast<void *>((values.size() + 1) << 48);
     uint64_t stride = 1;
     for (unsigned dim = value.rank; dim-- > 0; stride *= value.sizes[dim]) {
       int64_t declared = argument.shape[dim];

@@ -263,6 +263,7 @@ TEST_F(ExecutableTest, NamesTheWrongArgument) {
 
 TEST_F(ExecutableTest, RefusesWhatNoKernelCanTake) {
   arguments.x.sizes[0] = arguments.y.sizes[0] = int64_t(1) << 31;
+  arguments.y.data = at(uintptr_t(1) << 40);
   EXPECT_THAT(launch(), FailsWith(Unsupported, "signed 32-bit"));
   executable.reset();
   entry.plans.resize(1);

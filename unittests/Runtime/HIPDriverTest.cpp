@@ -58,7 +58,7 @@ TEST_F(HIPDriverTest, LaunchesThroughTheCAPI) {
 
   float alpha = 1;
   FaArgument arguments[] = {{at(0x1000), FaTypeF16, 2, {0x1234, 8}, {16, 1}},
-                            {at(0x2000), FaTypeF16, 2, {0x1234, 8}, {8, 1}},
+                            {at(0x90000), FaTypeF16, 2, {0x1234, 8}, {8, 1}},
                             {&alpha, FaTypeF32}};
   FaCall call = {arguments, 3, nullptr, 0, at(0x70)};
   ASSERT_FALSE(faExecutableLaunch(executable, &call, nullptr))
