@@ -18,6 +18,7 @@ fa_add_library(FARuntime
   JSON.cpp
   Launcher.cpp
   Manifest.cpp
+  Overlap.cpp
   ParameterBlock.cpp
   Vulkan/Batch.cpp
   Vulkan/Buffer.cpp
