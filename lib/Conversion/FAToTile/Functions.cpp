@@ -14,6 +14,15 @@
 using namespace mlir;
 using namespace mlir::fa;
 
+/// Returns about how many instructions `op` takes, with integers counted twice.
+static int64_t getCost(Operation *op) {
+  if (isDivision(op))
+    return 16;
+  if (op->getNumResults() != 1 || !op->getResultTypes().front().isInteger())
+    return 1;
+  return op->getResultTypes().front().isInteger(64) ? 4 : 2;
+}
+
 namespace {
 /// Evaluates a region for all elements of a tile at once. What depends only on
 /// the row is computed once a row, and likewise for columns; what depends on
@@ -41,7 +50,7 @@ public:
   /// elements: the back ends' time grows faster than their input, and fastest
   /// on chains of integer arithmetic.
   bool isLong(Region &region) {
-    constexpr int64_t kMaxCost = 128, kIntegerCost = 2, kDivisionCost = 16;
+    constexpr int64_t kMaxCost = 128;
     ValueRange position = region.getArguments().take_back(2);
     variation[region.getArgument(0)] = kBoth;
     for (unsigned axis : {kRowAxis, kColumnAxis})
@@ -52,13 +61,8 @@ public:
       Axes axes = getAxes(&op);
       for (Value result : op.getResults())
         variation[result] = axes;
-      int64_t cost =
-          isDivision(&op) ? kDivisionCost
-          : llvm::any_of(op.getResultTypes(), llvm::IsaPred<IntegerType>)
-              ? kIntegerCost
-              : 1;
       if (axes & 1U << kColumnAxis)
-        total += cost * (axes == kBoth ? elements : columns);
+        total += getCost(&op) * (axes == kBoth ? elements : columns);
     }
     return total > kMaxCost * elements;
   }
