@@ -86,7 +86,7 @@ def check(layers: list[dict[str, Any]], types: str) -> bool:
     for index, layer in enumerate(layers):
         arguments = quantise(layer, QUANTISED[types])
         # With FP8 queries, only a call that asks for no LSE multiplies in FP8.
-        options = arguments | {"mask": masks.causal(), "target": "sm_90a"}
+        options: dict[str, Any] = arguments | {"mask": masks.causal(), "target": "sm_90a"}
         kernel = fa_mlir.compile(**options)
         out, (_, lse) = kernel(**arguments), fa_mlir.attention(**options, return_lse=True)
         if (plan := kernel.plan(**arguments, out=out)) != TUNED_PLAN:

@@ -18,7 +18,7 @@ def test_forced_schedules(device, seed):
         {"schedule": split_schedule("workspace", group, slices), "splits": 2},
         {"schedule": NAIVE, "plan": "naive"},
     )
-    device.check(*operands, **options, seed=seed, max_sms=draw.one_of(None, 2))
+    device.check(*operands, **options, seed=seed, max_sms=draw.one_of(None, 3))
 
 
 @pytest.mark.parametrize("seed", [slow_unless(seed < 1002, seed) for seed in range(1000, 1040)])

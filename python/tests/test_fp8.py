@@ -9,12 +9,14 @@ import fa_mlir
 from batches import quantise, sequences, store
 from devices import (
     BF16,
+    BLACKWELL,
     CAUSAL,
     F16,
     F32,
     FP8,
     HOPPER,
     LOCKSTEP,
+    MI355,
     NAIVE,
     Cpu,
     Hardware,
@@ -157,6 +159,8 @@ def test_depths(device, names, depth):
     ],
 )
 def test_a_faint_tail_keeps_its_weight(device, q_len, kv_len, peak, place, splits):
+    if device.target not in (HOPPER, BLACKWELL, MI355):
+        peak = min(peak, 14)  # The others have 16-bit weights, and f16 ends at e^-17.
     q, k, v = faint_tail(q_len, kv_len, peak, place)
     v[:, place, :, 1] = 0
     options = {"scale": 1, "splits": splits, "out_dtype": F32, "with_lse": False}

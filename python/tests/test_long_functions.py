@@ -19,7 +19,7 @@ def scrambled_mask(rounds):
 
 @pytest.mark.parametrize("q_len", [slow_unless(True, 140), slow_unless(False, 2)])
 def test_a_long_mask_and_score_function(backend, q_len):
-    table = random(2, 1021)
+    table = backend.upload(random(2, 1021))
 
     def score_mod(s, b, h, i, j):
         return ops.tanh(s) + ops.capture(table)[h, scramble(j, i, 12)]

@@ -44,6 +44,23 @@ SmallVector<Value> nvidia::loadMatrices(IRBuilder &b, Value buffer,
       transposed ? ".trans" : "", results, ptx.reads(Value(address))));
 }
 
+/// Returns whether TMA may overwrite an operand of `op` once it is released. A
+/// converter's stores need no fence, and a block with one tile loads Q once.
+static bool isRefilledByEngine(tile::MmaOp op) {
+  auto isCopied = [](Value operand) {
+    auto wait = operand.getDefiningOp<tile::WaitOp>();
+    return !tile::isFragment(operand.getType()) &&
+           !(wait && wait.getChannel()
+                         .getDefiningOp<tile::ChannelOp>()
+                         .getConverters());
+  };
+  auto schedule =
+      op->getParentOfType<gpu::GPUFuncOp>()->getAttrOfType<ScheduleAttr>(
+          kScheduleAttrName);
+  return isCopied(op.getRhs()) ||
+         (isCopied(op.getLhs()) && !(schedule && schedule.hasBlockPerTile()));
+}
+
 Value nvidia::buildWarpMma(IRBuilder &b, tile::MmaOp op,
                            tile::MmaOp::Adaptor operands, Value warp) {
   RankedTensorType lhs = tile::getTileType(op.getLhs().getType());
@@ -89,7 +106,8 @@ Value nvidia::buildWarpMma(IRBuilder &b, tile::MmaOp op,
   }
   // One lane will release the buffers for all. ptxas moves the last products
   // behind that release, so nothing else would keep TMA behind their loads.
-  getHopper().getCopyEngine()->publishStores(b);
+  if (isRefilledByEngine(op))
+    getHopper().getCopyEngine()->publishStores(b);
   getPtxEmitter().syncWarp(b);
   return vector::FromElementsOp::create(
       b, VectorType::get(std::ssize(sums), b.getF32Type()), sums);
