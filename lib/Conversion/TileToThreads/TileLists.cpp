@@ -37,10 +37,10 @@ static Int evaluate(IRBuilder &b, Region &region, Value argument) {
   return result;
 }
 
-/// Has a warp write the marks of `tile`, and returns what is then known of its
-/// `visibility`.
+/// Has a warp write the bits of a partial tile. Returns the first key that is
+/// seen, or else the number of keys.
 static Int markKeys(IRBuilder &b, const Thread &thread, ListTilesOp op,
-                    Int tile, Int visibility) {
+                    Int tile) {
   auto keys = static_cast<int64_t>(op.getKeys());
   int64_t span = std::min(thread.lanes, TileMarks::kWordBits);
   TileMarks marks(b, thread.emitter, op.getMarks(), {b, op.getList()}, tile);
@@ -62,15 +62,35 @@ static Int markKeys(IRBuilder &b, const Thread &thread, ListTilesOp op,
     return {word, isSeen.select(key, none).min(state[1])};
   };
 
-  Int isPartial = visibility == static_cast<int64_t>(Visibility::Partial);
-  Int trips =
-      isPartial.select(lane.like(llvm::divideCeilSigned(keys, span)), zero);
+  Int trips = lane.like(llvm::divideCeilSigned(keys, span));
   Int own(b, buildFor(b, zero, trips, {zero, none}, markSpan).getResult(1));
-  Int first = reduce(own, [](Int lhs, Int rhs) { return lhs.min(rhs); });
-  first = isPartial.select(first, first.like(TileMarks::kWhole));
-  buildIf(b, lane == 0, [&] { marks.storeFirst(first); });
-  return (first == none)
-      .select(lane.like(static_cast<int64_t>(Visibility::Empty)), visibility);
+  return reduce(own, [](Int lhs, Int rhs) { return lhs.min(rhs); });
+}
+
+/// Writes the marks of the tiles that a warp's first `holders` lanes have
+/// classified, and returns what is then known of their `visibility`.
+static Int markTiles(IRBuilder &b, const Thread &thread, ListTilesOp op,
+                     Int tile, Int visibility, int64_t holders) {
+  constexpr auto kEmpty = static_cast<int64_t>(Visibility::Empty),
+                 kPartial = static_cast<int64_t>(Visibility::Partial);
+  Int lane(b, thread.lane), whole = lane.like(TileMarks::kWhole);
+  auto serve = [&](Int holder, ValueRange first) -> SmallVector<Value> {
+    auto mark = [&]() -> SmallVector<Value> {
+      Int found = markKeys(b, thread, op, readLane(b, thread, tile, holder));
+      return {(lane == holder).select(found, first.front())};
+    };
+    Int isPartial = readLane(b, thread, visibility, holder) == kPartial;
+    return buildIf(b, isPartial, first, mark).getResults();
+  };
+  Int needsMarks(b, thread.emitter.any(b, visibility == kPartial));
+  Int trips = needsMarks.select(lane.like(holders), lane.like(0));
+  Int first(b,
+            buildFor(b, lane.like(0), trips, Value(whole), serve).getResult(0));
+  buildIf(b, (visibility > kEmpty) & Value(lane < holders), [&] {
+    TileMarks(b, thread.emitter, op.getMarks(), {b, op.getList()}, tile)
+        .storeFirst(first);
+  });
+  return (first == op.getKeys()).select(lane.like(kEmpty), visibility);
 }
 
 void fa::lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps) {
@@ -85,25 +105,25 @@ void fa::lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps) {
   Int begin(b, op.getBegin()), lane(b, thread.lane), warp(b, thread.warp);
   Int count = Int(b, op.getEnd()) - begin, zero = count.like(0);
 
-  // Bounding a read takes a whole warp, and so does marking keys.
+  // Bounding a read takes a whole warp. Neighbours go to different warps, since
+  // a warp marks one tile at a time.
   int64_t perWarp =
-      op.getRegion().getOps<ReadRangeOp>().empty() && !op.getMarks()
-          ? thread.lanes
-          : 1;
+      op.getRegion().getOps<ReadRangeOp>().empty() ? thread.lanes : 1;
   int64_t workers = warps * perWarp;
-  Int worker = warp * perWarp + lane % perWarp;
-  buildFor(b, zero, (count - worker + (workers - 1)) / workers, {},
-           [&](Int trip, ValueRange) {
-             Int index = trip * workers + worker;
-             Int tile = begin + index;
-             Int visibility = evaluate(b, op.getRegion(), tile);
-             if (op.getMarks())
-               visibility = markKeys(b, thread, op, tile, visibility);
-             buildIf(b, lane < perWarp, [&] {
-               emitter.store(b, Space::Global, getEntry(index), visibility);
-             });
-             return SmallVector<Value>();
-           });
+  Int worker = lane % perWarp * warps + warp;
+  auto classify = [&](Int trip, ValueRange) {
+    Int index = trip * workers + worker, exists = index < count;
+    Int tile = begin + index.min(count - 1);
+    Int visibility = evaluate(b, op.getRegion(), tile);
+    if (op.getMarks())
+      visibility = markTiles(b, thread, op, tile,
+                             exists.select(visibility, zero), perWarp);
+    buildIf(b, exists & Value(lane < perWarp), [&] {
+      emitter.store(b, Space::Global, getEntry(index), visibility);
+    });
+    return SmallVector<Value>();
+  };
+  buildFor(b, zero, (count - warp + (workers - 1)) / workers, {}, classify);
   gpu::BarrierOp::create(b);
 
   auto closeGaps = [&](Int trip, ValueRange listed) -> SmallVector<Value> {
