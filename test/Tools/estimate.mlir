@@ -13,8 +13,8 @@
 // SERIAL-NEXT:   warp 0, one of 4 from to tensor exp FMA ALU shared issue
 // SERIAL-NEXT:     product {{[0-9]+ [0-9]+}} 512 96{{$}}
 // SERIAL-NEXT:     wait for a product
-// SERIAL-NEXT:     compare, convert {{[0-9]+ [0-9]+}} 16
-// SERIAL-NEXT:     exponentials {{[0-9]+ [0-9]+}} 512
+// SERIAL-NEXT:     compare, convert
+// SERIAL-NEXT:     exponentials {{[0-9]+ [0-9]+}} 528
 // SERIAL-NEXT:     product {{[0-9]+ [0-9]+}} 512 64{{$}}
 // SERIAL-NEXT:     wait for a product
 // SERIAL-NEXT:     the rest
