@@ -215,11 +215,12 @@ static void lowerReduceScatter(IRBuilder &b, const Placement &placement,
   };
   if (op.getWorkspace())
     return store(slots.size() == 2 ? part : normalize(b, part));
+  // With the branches the other way round, ptxas 13.0 spills a deep O.
   auto branch =
-      scf::IfOp::create(b, Int(b, op.getCount()) == 1, /*withElseRegion=*/true);
-  b.setInsertionPoint(branch.thenYield());
-  store(normalize(b, part));
+      scf::IfOp::create(b, Int(b, op.getCount()) > 1, /*withElseRegion=*/true);
   b.setInsertionPoint(branch.elseYield());
+  store(normalize(b, part));
+  b.setInsertionPoint(branch.thenYield());
   Value sum = getSum(b, part);
   // Other warps' products may still be reading the memory that it stages in.
   tile::SyncOp::create(b, placement.getSoftmaxWarps());
