@@ -18,6 +18,7 @@ from devices import (
     LOCKSTEP,
     MI355,
     NAIVE,
+    VULKAN,
     Cpu,
     Hardware,
     faint_tail,
@@ -161,6 +162,8 @@ def test_depths(device, names, depth):
 def test_a_faint_tail_keeps_its_weight(device, q_len, kv_len, peak, place, splits):
     if device.target not in (HOPPER, BLACKWELL, MI355):
         peak = min(peak, 14)  # The others have 16-bit weights, and f16 ends at e^-17.
+    if device.target == VULKAN:
+        splits = splits or 8  # lavapipe 22.3 refuses a workgroup so many keys.
     q, k, v = faint_tail(q_len, kv_len, peak, place)
     v[:, place, :, 1] = 0
     options = {"scale": 1, "splits": splits, "out_dtype": F32, "with_lse": False}
