@@ -66,6 +66,10 @@ FAST_PLANS = ("tiled", "cluster", "workspace")
 each_kernel = pytest.mark.parametrize(
     "kernel", [{}, {"schedule": NAIVE, "plan": "naive"}], ids=["tiled", "naive"]
 )
+each_torch_device = pytest.mark.parametrize(
+    "device",
+    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
 
 
 def slow_unless(quick, *values, **options):

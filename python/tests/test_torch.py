@@ -10,15 +10,11 @@ from unittest import mock
 import pytest
 
 import fa_mlir
+from devices import each_torch_device
 from fa_mlir import masks, testing
 
 ROOT = Path(__file__).resolve().parents[2]
 CAUSAL = masks.causal()
-
-each_device = pytest.mark.parametrize(
-    "device",
-    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
-)
 
 
 class Foreign:
@@ -38,7 +34,7 @@ def operands(torch, device, length=200):
     return packed.split([4, 2, 2], dim=2)
 
 
-@each_device
+@each_torch_device
 def test_tensors_in_tensors_out(torch, device):
     q, k, v = operands(torch, device)
     out, lse = fa_mlir.attention(q, k, v, mask=CAUSAL, out_dtype=torch.float32, return_lse=True)
@@ -55,7 +51,7 @@ def test_the_reference_agrees_with_pytorch(torch):
     torch.testing.assert_close(testing.reference(q, k, v, mask=CAUSAL)[0], expected.transpose(1, 2))
 
 
-@each_device
+@each_torch_device
 def test_functions_written_for_pytorch(torch, device):
     q, k, v = operands(torch, device)
     ids = torch.arange(200, device=device) // 70
@@ -80,7 +76,7 @@ def test_functions_written_for_pytorch(torch, device):
     torch.testing.assert_close(lse[0], expected, atol=1e-5, rtol=0)
 
 
-@each_device
+@each_torch_device
 def test_fp8_tensors_directly_and_through_dlpack(torch, device):
     inputs = [x.to(torch.float8_e4m3fn) for x in operands(torch, device)]
     scales = {"k_scale": torch.tensor([0.5, 2], device=device), "v_scale": 3.0}
@@ -184,7 +180,7 @@ def cold_calls():
         yield spy
 
 
-@each_device
+@each_torch_device
 def test_a_warm_call_reads_its_own_tensors_and_numbers(torch, device, cold_calls):
     q, k, v = operands(torch, device, length=21)
 
@@ -204,7 +200,7 @@ def test_a_warm_call_reads_its_own_tensors_and_numbers(torch, device, cold_calls
     assert [count for count, _ in runs] == [1, 1, 2, 3, 3]
 
 
-@each_device
+@each_torch_device
 def test_a_warm_call_is_not_misled_by_tensors_that_were_the_same(torch, device, cold_calls):
     q, k, v = (x.contiguous() for x in operands(torch, device, length=22))
     for inputs in ((q, k, k), (q, k, v), (q, v, v), (q, v, k)):
@@ -212,7 +208,7 @@ def test_a_warm_call_is_not_misled_by_tensors_that_were_the_same(torch, device, 
     assert cold_calls.call_count == 2
 
 
-@each_device
+@each_torch_device
 def test_a_warm_kernel_fills_what_it_is_given(torch, device, cold_calls):
     q, k, v = operands(torch, device, length=23)
     kernel = fa_mlir.compile(q, k, v, return_lse=True)

@@ -4,12 +4,9 @@ import math
 
 import pytest
 
+from devices import each_torch_device
 from fa_mlir import testing
 
-each_device = pytest.mark.parametrize(
-    "device",
-    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
-)
 NEW = 2
 
 
@@ -59,7 +56,7 @@ PADDED = {
 }
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("mode", ["eager", "aot_eager"])
 @pytest.mark.parametrize("form", PADDED)
 def test_padding_writes_nothing_and_sees_nothing(device, form, mode):
@@ -72,7 +69,7 @@ def test_padding_writes_nothing_and_sees_nothing(device, form, mode):
     assert (lse[1] == math.inf).all()
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("dtype", ["float16", "float8_e4m3fn"])
 def test_a_batch_of_padding_alone(device, dtype):
     call = arguments(device, getattr(torch, dtype), cache_seqlens=[0, 0], block_table=[[-1], [-1]])
@@ -93,7 +90,7 @@ OUTSIDE = {
 }
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("form", OUTSIDE)
 def test_an_index_outside_the_cache(device, form):
     """The host refuses the call. A GPU cannot without waiting, and leaves those tokens out."""
@@ -113,7 +110,7 @@ def test_an_index_outside_the_cache(device, form):
     testing.assert_accurate(out[:1], call["q"][:1], *expected[:, :1, : 5 + NEW].half())
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("mode", ["eager", "inductor"])
 def test_a_refused_call_writes_nothing(device, mode):
     call = arguments(device, cache_seqlens=[5, 0])

@@ -9,14 +9,10 @@ from unittest import mock
 import pytest
 
 import fa_mlir
+from devices import each_torch_device
 from fa_mlir import masks, testing
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-
-each_device = pytest.mark.parametrize(
-    "device",
-    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
-)
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +59,7 @@ SDPA_CASES = {
 }
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("case", SDPA_CASES)
 def test_sdpa_shapes(device, case):
     *shapes, options = SDPA_CASES[case]
@@ -74,7 +70,7 @@ def test_sdpa_shapes(device, case):
         assert out.is_contiguous()
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("batch", [(2,), (3, 2)])
 @pytest.mark.parametrize("shape", [(5, 9), (2, 1, 5, 9), (2, 1, 1, 9)])
 def test_sdpa_masks(device, batch, shape):
@@ -85,7 +81,7 @@ def test_sdpa_masks(device, batch, shape):
         assert_close(ours.scaled_dot_product_attention(*inputs, mask), exact_sdpa(*inputs, mask))
 
 
-@each_device
+@each_torch_device
 def test_sdpa_follows_strides_and_autocast(device):
     q, k, v = randn(device, (2, 5, 4, 64), (2, 4, 64, 9), (2, 4, 9, 64))
     inputs = q.transpose(1, 2), k.mT, v
@@ -98,7 +94,7 @@ def test_sdpa_follows_strides_and_autocast(device):
         assert torch.equal(ours.scaled_dot_product_attention(*inputs[:2], v.float()), out)
 
 
-@each_device
+@each_torch_device
 def test_warm_calls_skip_the_dispatcher(device):
     q, k, v = randn(device, *[(2, 4, 4, 64)] * 3)
     for function in (ours.scaled_dot_product_attention, ours.flash_attn_func):
@@ -133,7 +129,7 @@ def test_signatures():
     )
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize(
     ("theirs", "mask"),
     [
@@ -150,7 +146,7 @@ def test_flash_masks(device, theirs, mask):
     testing.assert_accurate(ours.flash_attn_func(*inputs, **theirs), *inputs, mask=mask)
 
 
-@each_device
+@each_torch_device
 def test_flash_scores_and_lse(device):
     inputs = randn(device, (2, 7, 4, 64), (2, 5, 2, 64), (2, 5, 2, 64))
     slopes = torch.rand(2, 4, device=device)
@@ -164,7 +160,7 @@ def test_flash_scores_and_lse(device):
     testing.assert_accurate(out, *inputs, lse=lse, **options)
 
 
-@each_device
+@each_torch_device
 def test_flash_varlen(device):
     q, k, v = randn(device, (9, 4, 64), (64, 2, 64), (64, 2, 64))
     offsets = indices(device, [0, 3, 3, 9]), indices(device, [0, 16, 32, 55])
@@ -202,7 +198,7 @@ CACHE_FORMS = {
 }
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("form", CACHE_FORMS)
 @pytest.mark.parametrize(
     ("causal", "interleaved", "columns"), [(True, True, 32), (True, False, 64), (False, False, 16)]
@@ -249,7 +245,7 @@ def test_flash_appends_and_rotates(device, form, causal, interleaved, columns):
     torch.testing.assert_close(caches.double(), expected, atol=1e-6, rtol=1e-3, equal_nan=True)
 
 
-@each_device
+@each_torch_device
 def test_flash_reads_a_cache(device):
     q, k, v = randn(device, (2, 1, 4, 64), (2, 16, 2, 64), (2, 16, 2, 64))
     testing.assert_accurate(ours.flash_attn_with_kvcache(q, k, v), q, k, v)
@@ -296,7 +292,7 @@ def test_what_is_not_done_raises():
     assert torch.equal(x, before)
 
 
-@each_device
+@each_torch_device
 def test_the_operator_is_well_formed(device):
     inputs = randn(device, (2, 5, 4, 64), (2, 9, 2, 64), (2, 9, 2, 32))
     lengths = indices(device, [4, 9])
@@ -333,7 +329,7 @@ def assert_same_as_eager(run, arguments):
     torch.testing.assert_close(results, (block(*copies), *copies), atol=1e-2, rtol=1e-2)
 
 
-@each_device
+@each_torch_device
 def test_one_graph_serves_every_size(device):
     from torch._dynamo.testing import CompileCounterWithBackend
 

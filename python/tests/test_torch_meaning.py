@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 
 import fa_mlir
+from devices import each_torch_device
 from fa_mlir import masks, ops, testing
-
-each_device = pytest.mark.parametrize(
-    "device",
-    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
-)
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +39,7 @@ def interfaces():
     )
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("kind", ["tensor", "numpy"])
 def test_numbers_that_come_in_arrays(device, kind):
     inputs, wrap = operands(device), torch.tensor if kind == "tensor" else lambda x: np.array(x)[()]
@@ -58,7 +54,7 @@ def test_numbers_that_come_in_arrays(device, kind):
         testing.assert_accurate(out, *inputs, mask=masks.causal() if left == 3 else None)
 
 
-@each_device
+@each_torch_device
 def test_a_number_that_is_part_of_another_argument(device):
     inputs, slopes = operands(device), torch.ones(2, device=device)
     for number in (0.5, 0.25):
@@ -67,7 +63,7 @@ def test_a_number_that_is_part_of_another_argument(device):
         testing.assert_accurate(out, *inputs, scale=number, alibi_slopes=slopes)
 
 
-@each_device
+@each_torch_device
 def test_a_kept_array_that_a_call_also_passes(device):
     inputs, kept = operands(device), torch.tensor([9], device=device)
     mask = masks.function(lambda b, h, i, j: j < kept[b])
@@ -77,7 +73,7 @@ def test_a_kept_array_that_a_call_also_passes(device):
         testing.assert_accurate(out, *inputs, mask=masks.prefix(9))
 
 
-@each_device
+@each_torch_device
 def test_the_sign_of_a_captured_zero(device):
     inputs = operands(device)
     for number, keys in ((0.0, 70), (-0.0, 5)):
@@ -87,7 +83,7 @@ def test_the_sign_of_a_captured_zero(device):
         testing.assert_accurate(out, *inputs, mask=masks.prefix(keys))
 
 
-@each_device
+@each_torch_device
 @pytest.mark.filterwarnings("ignore:Lower right causal bias")
 @pytest.mark.parametrize("lengths", [(5, 9), (9, 5), (7, 7)], ids=str)
 def test_causal_biases(device, lengths):
@@ -106,7 +102,7 @@ def test_causal_biases(device, lengths):
             function(*inputs, bias=causal_upper_left(*lengths))
 
 
-@each_device
+@each_torch_device
 def test_lazy_negation_and_zeros(device):
     q, k, v = operands(device)
     zeros = torch._efficientzerotensor(k.shape, dtype=k.dtype, device=device)
@@ -135,7 +131,7 @@ def test_lazy_negation_and_zeros(device):
             fa_mlir.attention(q, k, v, out=lazy)
 
 
-@each_device
+@each_torch_device
 def test_subclasses_that_change_nothing(device):
     class Tagged(torch.Tensor):
         pass
@@ -214,7 +210,7 @@ def test_transforms_get_the_result_or_an_error():
         direct(forward_ad.make_dual(inputs[0], others[0]), *inputs[1:])
 
 
-@each_device
+@each_torch_device
 def test_autograd_notices_a_write(device):
     inputs = operands(device)
     out, weight = torch.ones_like(inputs[0]), torch.ones((), device=device, requires_grad=True)
@@ -225,7 +221,7 @@ def test_autograd_notices_a_write(device):
             loss.backward()
 
 
-@each_device
+@each_torch_device
 def test_a_warm_call_checks_for_overlap(device):
     memory = torch.randn(1, 140, 2, 64).to(device, torch.float16)
     q, _, v = operands(device)

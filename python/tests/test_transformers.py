@@ -8,17 +8,13 @@ from unittest import mock
 import pytest
 
 import fa_mlir
+from devices import each_torch_device
 from fa_mlir import testing
 from fa_mlir._reference import Options
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 # Two runs in bf16 differ by rounding alone, so either may be the closer by this much.
 NOISE = 1.25
-
-each_device = pytest.mark.parametrize(
-    "device",
-    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
-)
 
 
 @pytest.fixture(autouse=True)
@@ -114,7 +110,7 @@ DECODERS = {
 }
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 @pytest.mark.parametrize("name", DECODERS)
 def test_generation_from_left_padding(device, name, cache, calls):
@@ -131,7 +127,7 @@ def test_generation_from_left_padding(device, name, cache, calls):
         assert not [call for call in used if "dense" in call[0]]
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 @pytest.mark.parametrize("rows", [("######", "######"), ("####..", "#.##.#")])
 def test_generation_with_no_padding_or_with_holes(device, rows, cache):
@@ -141,7 +137,7 @@ def test_generation_with_no_padding_or_with_holes(device, rows, cache):
     assert_close(logits, generate(model, 3, new, **inputs)[1])
 
 
-@each_device
+@each_torch_device
 def test_masks_that_only_a_tensor_can_give(device):
     model = tiny("llama", device).eval()
     ids = tokens(device, "#######")["input_ids"]
@@ -155,7 +151,7 @@ def test_masks_that_only_a_tensor_can_give(device):
     assert_close(*(m(**inputs).logits[:, 2:] for m in (variant(model, "fa_mlir"), model)))
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("name", ["bert", "modernbert", "t5"])
 def test_encoders_with_any_padding(device, name, calls):
     options = {"modernbert": {"local_attention": 4}, "t5": {"d_kv": 16, "d_ff": 64}}.get(name, {})
@@ -169,7 +165,7 @@ def test_encoders_with_any_padding(device, name, calls):
     assert any(("bias" if name == "t5" else "kv_starts") in call for call in calls)
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("name", ["llama", "mistral"])
 def test_packed_sequences_see_only_themselves(device, name, calls):
     model = tiny(name, device, **({"sliding_window": 5} if name == "mistral" else {})).eval()
@@ -239,7 +235,7 @@ def test_a_model_with_its_own_attention_still_gets_its_mask():
     assert_close(model(**inputs)[0], expected)
 
 
-@each_device
+@each_torch_device
 def test_a_model_compiles_whole(device):
     model = tiny("gemma2", device, sliding_window=4).eval()
     compiled = torch.compile(variant(model, "fa_mlir"), backend="aot_eager", fullgraph=True)
@@ -249,7 +245,7 @@ def test_a_model_compiles_whole(device):
         assert_close(compiled(**inputs).logits[:, 2:], model(**inputs).logits[:, 2:])
 
 
-@each_device
+@each_torch_device
 def test_generation_compiles_its_steps(device):
     """On a GPU the steps are Inductor's, in a CUDA graph."""
     model = tiny("llama", device).eval()
@@ -323,7 +319,7 @@ def make_inputs(name, device):
     return dict(tokenizer(TEXTS, padding=True, return_tensors="pt"))
 
 
-@each_device
+@each_torch_device
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.filterwarnings("error::fa_mlir.PerformanceWarning")
 def test_logits_are_as_close_to_f32_as_pytorchs(device, name, calls):
