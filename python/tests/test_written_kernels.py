@@ -1,10 +1,23 @@
 """Kernels that are written as steps on tiles, on each target, against float64."""
 
+import re
+
 import numpy as np
 import pytest
 
 from conftest import BACKENDS
-from devices import BF16, BLACKWELL, F16, F32, HOPPER, LOCKSTEP, normal, random, schedule
+from devices import (
+    BF16,
+    BLACKWELL,
+    F16,
+    F32,
+    HOPPER,
+    LOCKSTEP,
+    normal,
+    random,
+    schedule,
+    slow_unless,
+)
 from fa_mlir import testing
 from written_kernels import EXAMPLES, Shape, assert_near, by_head, rounded, run
 
@@ -60,8 +73,13 @@ def test_differential_attention_under_a_schedule(target, fields, tmp_path):
     check_differential(BACKENDS[target], tmp_path, f"--schedule={text}", "--max-sms=1")
 
 
-def test_key_gradients(device, tmp_path):
+@pytest.mark.parametrize("scores_first", [True, slow_unless(False, False)])
+def test_key_gradients(device, tmp_path, scores_first):
     source, dtype = read_example("key-gradients", device)
+    if not scores_first:
+        # A tile's first use is then written after one that runs later.
+        [line] = re.findall(r" *%dp = .*\n", source)
+        source = source.replace(line, "").replace("    %centred =", line + "    %centred =")
     q, k, v = normal(75, 140, 128, dtype=dtype, heads=2, kv_heads=2)
     dout, scale = random(*q.shape, dtype=dtype), 0.09375
     scores = by_head(q) @ by_head(k).mT * scale

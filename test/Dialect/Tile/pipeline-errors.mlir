@@ -175,3 +175,26 @@ gpu.module @m {
     gpu.return
   }
 }
+
+// -----
+
+#l = #fa_tile.layout<registers = [], lanes = [32 * (0, 1)], warps = [8 * (1, 0)]>
+!f = tensor<8x32xf32, #l>
+!b = !fa_tile.buffer<tensor<8x32xf32>, swizzle = 128>
+gpu.module @m {
+  gpu.func @k(%n: i32) kernel {
+    %zero = arith.constant 0 : i32
+    %one = arith.constant 1 : i32
+    fa_tile.roles warps [8] registers [0] {
+      %t = fa.argument "k" : tensor<?x?x1x32xf32>
+      %s = fa.sequence %t[%zero, %zero] : tensor<?x?x1x32xf32>
+      scf.for %i = %zero to %n step %one : i32 {
+        // expected-error @below {{gives a buffer to steps of two stages}}
+        %b = fa_tile.fetch %s[%i] slots 2 {fa_tile.place = #fa_tile.place<role = 0, stage = 0, order = 0>} : !b
+        %x = fa_tile.read %b {fa_tile.place = #fa_tile.place<role = 0, stage = 0, order = 1>} : !b -> !f
+        %y = fa_tile.read %b {fa_tile.place = #fa_tile.place<role = 0, stage = 1, order = 2>} : !b -> !f
+      }
+    }
+    gpu.return
+  }
+}

@@ -34,6 +34,18 @@ static void copyPlace(Operation *from, Operation *to) {
     to->setAttr(kPlaceAttrName, place);
 }
 
+/// Returns the one of `users` that runs first, which may be written after
+/// `first` and placed before it.
+static Operation *getEarliest(Operation *first, ArrayRef<Operation *> users) {
+  for (Operation *user : users)
+    if (PlaceAttr own = getPlace(user), best = getPlace(first);
+        own && best && own.getRole() == best.getRole() &&
+        std::pair(own.getStage(), own.getOrder()) <
+            std::pair(best.getStage(), best.getOrder()))
+      first = user;
+  return first;
+}
+
 static bool isSummedByRows(Value buffer) {
   return llvm::any_of(buffer.getUsers(), [&](Operation *user) {
     if (auto convert = dyn_cast<ConvertOp>(user))
@@ -93,7 +105,7 @@ static LogicalResult makeChannel(Op op, RolesOp roles) {
   auto wait = WaitOp::create(b, channel);
   if (reader != 0)
     wait->setAttr(kPlaceAttrName, PlaceAttr::get(b.getContext(), reader, 0, 0));
-  copyPlace(first, wait);
+  copyPlace(getEarliest(first, users), wait);
   if (auto place = op->template getAttrOfType<PlaceAttr>(kWaitPlaceAttrName))
     wait->setAttr(kPlaceAttrName, place);
   op.replaceAllUsesWith(wait.getBuffer());
@@ -145,7 +157,17 @@ static LogicalResult countYounger(AwaitOp await) {
   return success();
 }
 
+static LogicalResult checkStaysInTrip(WaitOp wait) {
+  if (llvm::none_of(wait->getUsers(), llvm::IsaPred<scf::YieldOp>))
+    return success();
+  return wait.emitOpError("gives a buffer to steps of two stages; place them "
+                          "in one, or fetch the tile for each");
+}
+
 LogicalResult tile::finishWaits(RolesOp roles) {
+  if (roles.walk([](WaitOp wait) { return WalkResult(checkStaysInTrip(wait)); })
+          .wasInterrupted())
+    return failure();
   roles.walk([](WaitOp wait) { release(wait, *wait->getBlock()); });
   return failure(
       roles.walk([](AwaitOp await) { return WalkResult(countYounger(await)); })
