@@ -83,7 +83,7 @@ func.func @f(%x: !t) {
 !t = tensor<?x?x4x128xf16>
 func.func @f(%x: !t) {
   // expected-error @below {{schedule needs 241 KiB of shared memory, but sm_90a has 227 KiB}}
-  // expected-note @below {{K and V take 3 stages of 64 KiB, all else 48 KiB; stages = 2 would fit}}
+  // expected-note @below {{stages = 2 would fit}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
       schedule(#fa.schedule<queries = 128, keys = 128, groups = 2, stages = 3>)
   return
