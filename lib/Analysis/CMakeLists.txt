@@ -1,4 +1,6 @@
 fa_add_library(FAAnalysis
+  Allocation.cpp
+  Hazards.cpp
   Intervals.cpp
   Loops.cpp
   MaskAnalysis.cpp

@@ -31,6 +31,8 @@ fa_add_library(FAToLoop
   FAToLoop/TileLists.cpp
   USES MLIR LINK FASchedule FATransforms)
 
+fa_add_library(FAMerge Common/Merge.cpp USES MLIR LINK FASupport)
+
 fa_add_library(FALoopToTile
   LoopToTile/Abreast.cpp
   LoopToTile/Functions.cpp
@@ -42,7 +44,7 @@ fa_add_library(FALoopToTile
   LoopToTile/Seal.cpp
   LoopToTile/Softmax.cpp
   LoopToTile/WorkLoop.cpp
-  USES MLIR LINK FASchedule)
+  USES MLIR LINK FAMerge FASchedule)
 
 fa_add_library(FATileToThreads
   TileToThreads/Convert.cpp
@@ -67,4 +69,4 @@ fa_add_library(FATileToThreads
   TileToThreads/TileLists.cpp
   TileToThreads/TileToThreads.cpp
   TileToThreads/Timeline.cpp
-  USES MLIR LINK FAAnalysis FATarget)
+  USES MLIR LINK FAAnalysis FAMerge FATarget)

@@ -29,88 +29,136 @@ tile::BufferType fa::getSealingBuffer(const Target &target,
                             Float32Type::get(schedule.getContext())));
 }
 
-SharedBytes fa::countSharedBytes(const Target &target, ScheduleAttr schedule,
-                                 const Problem &problem) {
-  auto getBuffer = [&](int64_t rows, int64_t columns, Type element) {
-    return target.unit
-        .getBufferType(RankedTensorType::get({rows, columns}, element))
-        .getBytes();
-  };
-  bool hasEngine = target.pipeline.getCopyEngine();
-  int64_t barriers = hasEngine ? 2 * CopyEngine::kBarrierBytes : 0;
-  auto getSlots = [&](int64_t rows, ArrayRef<int64_t> streams, Type element) {
-    return llvm::sum_of(llvm::map_range(streams, [&](int64_t columns) {
-      return getBuffer(rows, columns, element) + barriers;
-    }));
-  };
-  LoopTiles tiles = getLoopTiles(target, schedule, problem);
-  TileDepths depths = target.unit.getTileDepths(schedule, problem);
-  int64_t keys = schedule.getKeys(), queries = schedule.getQueries();
-  auto getStage = [&](Type element) {
-    return getSlots(keys, tiles.keys, element) +
-           getSlots(keys, tiles.values, element);
-  };
+tile::BufferType fa::getExchangeBuffer(const Target &target,
+                                       ScheduleAttr schedule,
+                                       const Problem &problem) {
+  int64_t shares =
+      target.unit.getAbreastLayout(schedule, schedule.getKeys(), problem.cache)
+          .warps.back()
+          .size;
+  return getMergeBuffer(target, schedule.getContext(), schedule.getQueries(),
+                        2 * std::max(shares, target.chip.groupWarps));
+}
 
-  Type f32 = Float32Type::get(schedule.getContext());
-  // Without a copy engine, Q goes straight to registers.
-  int64_t rest = hasEngine ? schedule.getQueryStages() *
-                                 getSlots(queries, tiles.queries, problem.input)
-                           : 0;
-  if (problem.widensQueries)
-    rest += getSlots(queries, tiles.queries, problem.cache);
-  rest += (target.pipeline.getValueStages(schedule) - schedule.getStages()) *
-          getSlots(keys, tiles.values, problem.cache);
-  if (getRoles(target, schedule, problem).has(Role::Conversions))
-    rest += schedule.getConvertedStages() *
-            (problem.widens() ? getStage(problem.input)
-                              : getSlots(depths.values, keys, problem.input));
-  if (tile::BufferType sealing = getSealingBuffer(target, schedule, problem))
-    rest += sealing.getBytes();
-  if (schedule.isBalanced())
-    rest += CutWorkOp::kSharedBytes;
-  if (schedule.getAbreast()) {
-    // The weights, and for each row the shares' maxima and as much for votes.
-    int64_t shares = target.unit.getAbreastLayout(schedule, keys, problem.cache)
-                         .warps.back()
-                         .size;
-    rest +=
-        getBuffer(queries, keys, problem.input) +
-        getBuffer(queries, 2 * std::max(shares, target.chip.groupWarps), f32);
+/// A buffer's rows are at least 32 bytes long.
+tile::BufferType fa::getMergeBuffer(const Target &target, MLIRContext *context,
+                                    int64_t rows, int64_t columns) {
+  return target.unit.getBufferType(RankedTensorType::get(
+      {rows, std::max<int64_t>(columns, 8)}, Float32Type::get(context)));
+}
+
+namespace {
+/// Lists a schedule's buffers, in the order in which its kernel has them.
+class Buffers {
+public:
+  Buffers(const Target &target, ScheduleAttr schedule, const Problem &problem)
+      : target(target), schedule(schedule), problem(problem),
+        tiles(getLoopTiles(target, schedule, problem)),
+        valueDepth(target.unit.getTileDepths(schedule, problem).values) {}
+
+  Allocation allocate() {
+    if (!schedule.hasBlockPerTile())
+      addMerges(Allocation::Always);
+    addScratch();
+    addChannels();
+    if (schedule.hasBlockPerTile())
+      addMerges(Allocation::Merge);
+    if (target.pipeline.getCopyEngine())
+      memory.addBytes(2 * slots * CopyEngine::kBarrierBytes);
+    // The handovers of one product's scores have fewer barriers than this.
+    constexpr int64_t kHandoverBytes = 256;
+    if (target.unit.getTensorMemory())
+      memory.addBytes(kHandoverBytes * std::max<int64_t>(1, tiles.scores));
+    if (schedule.isBalanced())
+      memory.addBytes(CutWorkOp::kSharedBytes);
+    return memory;
   }
-  if (schedule.getStaging())
-    for (Type element : tiles.stores)
-      rest += getBuffer(queries, schedule.getStaging(), element);
 
-  // Groups read each other's O from tensor memory, if it is there, and exchange
-  // only a maximum and a sum.
-  bool inTensorMemory = target.unit.getTensorMemory();
-  int64_t rows = schedule.getStackedRows(), merges = 0,
-          amongGroups = std::min(schedule.getSlices(), schedule.getGroups());
-  auto getMerge = [&](int64_t stacked, bool movesO) {
-    return (movesO ? getBuffer(stacked, depths.values, f32) : 0) +
-           getBuffer(stacked, 2, f32);
-  };
-  if (amongGroups > 1)
-    merges += getMerge(rows, !inTensorMemory);
-  if (schedule.getSlices() > amongGroups)
-    merges += getMerge(rows / amongGroups, /*movesO=*/true);
-  if (schedule.getReduce() == Reduction::Cluster)
-    merges += queries * (depths.values + 2) * getBytes(f32);
+private:
+  tile::BufferType getBuffer(int64_t rows, int64_t columns, Type element) {
+    return target.unit.getBufferType(
+        RankedTensorType::get({rows, columns}, element));
+  }
 
-  // The barriers of the handovers, and of the channels too.
-  constexpr int64_t kHandoverBytes = 256, kAllBarrierBytes = 2048;
-  rest +=
-      inTensorMemory ? kHandoverBytes * std::max<int64_t>(1, tiles.scores) : 0;
-  if (!schedule.hasBlockPerTile())
-    return {getStage(problem.cache), rest + merges, 0};
-  return {getStage(problem.cache), rest,
-          merges + (hasEngine ? kAllBarrierBytes : 0)};
+  void addScratch() {
+    int64_t queries = schedule.getQueries();
+    if (schedule.getStaging())
+      for (Type element : tiles.stores)
+        memory.add(getBuffer(queries, schedule.getStaging(), element));
+    if (schedule.getAbreast()) {
+      memory.add(getExchangeBuffer(target, schedule, problem));
+      memory.add(getBuffer(queries, schedule.getKeys(), problem.input));
+    }
+    if (tile::BufferType sealing = getSealingBuffer(target, schedule, problem))
+      memory.add(sealing);
+  }
+
+  void addChannel(int64_t rows, int64_t columns, Type element, int64_t count) {
+    memory.add(getBuffer(rows, columns, element), count, Allocation::Loop);
+    slots += count;
+  }
+
+  void addChannels() {
+    // Without a copy engine, Q goes straight to registers.
+    if (target.pipeline.getCopyEngine()) {
+      for (int64_t columns : tiles.queries) {
+        if (problem.widensQueries)
+          addChannel(schedule.getQueries(), columns, problem.cache, 1);
+        addChannel(schedule.getQueries(), columns, problem.input,
+                   schedule.getQueryStages());
+      }
+    }
+    int64_t keys = schedule.getKeys(),
+            converted = schedule.getConvertedStages();
+    bool converts = getRoles(target, schedule, problem).has(Role::Conversions);
+    auto addStream = [&](int64_t columns, int64_t stages) {
+      addChannel(keys, columns, problem.cache, stages);
+      if (converts && problem.widens())
+        addChannel(keys, columns, problem.input, converted);
+    };
+    for (int64_t columns : tiles.keys)
+      addStream(columns, schedule.getStages());
+    for (int64_t columns : tiles.values)
+      addStream(columns, target.pipeline.getValueStages(schedule));
+    if (converts && !problem.widens())
+      addChannel(valueDepth, keys, problem.input, converted);
+  }
+
+  void addMerges(Allocation::Life life) {
+    auto add = [&](int64_t rows, bool movesO) {
+      MLIRContext *context = schedule.getContext();
+      if (movesO)
+        memory.add(getMergeBuffer(target, context, rows, valueDepth), 1, life);
+      memory.add(getMergeBuffer(target, context, rows, 2), 1, life);
+    };
+    // Groups read each other's O from tensor memory, if it is there.
+    int64_t rows = schedule.getStackedRows(),
+            amongGroups = std::min(schedule.getSlices(), schedule.getGroups());
+    if (amongGroups > 1)
+      add(rows, !target.unit.getTensorMemory());
+    if (schedule.getSlices() > amongGroups)
+      add(rows / amongGroups, /*movesO=*/true);
+    if (schedule.getReduce() == Reduction::Cluster)
+      memory.addBytes(4 * schedule.getQueries() * (valueDepth + 2), life);
+  }
+
+  const Target &target;
+  ScheduleAttr schedule;
+  const Problem &problem;
+  LoopTiles tiles;
+  int64_t valueDepth, slots = 0;
+  Allocation memory;
+};
+} // namespace
+
+Allocation fa::allocateShared(const Target &target, ScheduleAttr schedule,
+                              const Problem &problem) {
+  return Buffers(target, schedule, problem).allocate();
 }
 
 bool fa::fitsSharedMemory(const Target &target, ScheduleAttr schedule,
                           const Problem &problem,
                           std::optional<int64_t> bytes) {
-  return countSharedBytes(target, schedule, problem)
-             .getTotal(schedule.getStages()) <=
+  return allocateShared(target, schedule, problem).getBytes() <=
          bytes.value_or(target.chip.getSharedBytes(schedule.getResidents()));
 }

@@ -33,9 +33,7 @@ static LogicalResult verifySharedMemory(const Target &target,
                                         const Problem &problem,
                                         EmitError emitError) {
   constexpr int64_t kKiB = 1024;
-  SharedBytes bytes = countSharedBytes(target, schedule, problem);
-  auto [stage, rest, overlay] = bytes;
-  int64_t total = bytes.getTotal(schedule.getStages());
+  int64_t total = allocateShared(target, schedule, problem).getBytes();
   int64_t limit = target.chip.getSharedBytes(schedule.getResidents());
   if (total <= limit)
     return success();
@@ -44,18 +42,19 @@ static LogicalResult verifySharedMemory(const Target &target,
   error << "schedule needs " << llvm::divideCeil(total, kKiB)
         << " KiB of shared memory, but " << target.chip.name << " has "
         << limit / kKiB << " KiB";
-  Diagnostic &note = error.attachNote();
-  if (overlay > limit) {
-    note << "the merge of slices and partitions takes it; use fewer of either, "
-            "or fewer queries";
-    return error;
+  ScheduleFields fewer = ScheduleFields::of(schedule);
+  while (--fewer.stages > 0) {
+    ScheduleAttr other = fewer.getIfValid(schedule.getContext());
+    if (other && fitsSharedMemory(target, other, problem)) {
+      error.attachNote() << "stages = " << fewer.stages << " would fit";
+      return error;
+    }
   }
-  note << "K and V take " << schedule.getStages() << " stages of "
-       << stage / kKiB << " KiB, all else " << rest / kKiB << " KiB; ";
-  if (int64_t fit = (limit - rest) / stage; fit > 0)
-    note << "stages = " << fit << " would fit";
-  else
-    note << "use smaller tiles";
+  bool merges =
+      schedule.getSlices() > 1 || schedule.getReduce() == Reduction::Cluster;
+  error.attachNote() << "use smaller tiles"
+                     << (merges ? ", or fewer slices or partitions to merge"
+                                : "");
   return error;
 }
 

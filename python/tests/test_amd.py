@@ -52,6 +52,8 @@ def check(device, text, depth=64, dtype=BF16, **options):
         ),
         slow_unless(False, FOUR_WAVES | {"keys": 32}, 256, BF16, id="deep"),
         slow_unless(True, NARROW | {"stages": 1}, 80, F16, id="16 rows, one stage"),
+        slow_unless(True, FOUR_WAVES | {"keys": 32, "stages": 3}, 128, BF16, id="three stages"),
+        slow_unless(False, NARROW | {"stages": 4, "overlap": False}, 64, F16, id="four stages"),
         slow_unless(False, NARROW | {"queries": 256, "groups": 2}, 64, BF16, id="16 rows, twice"),
     ],
 )

@@ -27,6 +27,7 @@ def tile(device, groups=4, matrices=1, **fields):
         slow_unless(True, {}, 64, BF16, id="default"),
         slow_unless(False, {"stages": 2, "overlap": True}, 64, F16, id="overlap"),
         slow_unless(False, {"stages": 2, "rescale_threshold": 0}, 72, F16, id="two stages"),
+        slow_unless(False, {"stages": 3, "overlap": True}, 32, F16, id="three stages"),
         slow_unless(True, {"groups": 3, "matrices": 2, "keys": 48}, 24, F16, id="odd"),
         slow_unless(False, {"groups": 1, "keys": 16, "heads": 2}, 80, BF16, id="one simdgroup"),
         slow_unless(False, {"groups": 16, "keys": 64}, 48, F16, id="16 simdgroups"),

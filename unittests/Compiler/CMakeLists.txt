@@ -1,1 +1,2 @@
-fa_add_unittest(FACompilerTests PassOrderTest.cpp LINK FACompiler MLIR LLVM)
+fa_add_unittest(FACompilerTests PassOrderTest.cpp SharedMemoryTest.cpp
+  LINK FACompiler MLIR LLVM)

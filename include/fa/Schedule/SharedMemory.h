@@ -7,22 +7,15 @@
 #ifndef FA_SCHEDULE_SHAREDMEMORY_H
 #define FA_SCHEDULE_SHAREDMEMORY_H
 
+#include "fa/Analysis/Allocation.h"
 #include "fa/Target/Target.h"
 
 namespace mlir::fa {
 
-/// The shared memory of a tiled schedule: of each of its stages, the rest, and
-/// what takes the place of both for a last merge.
-struct SharedBytes {
-  int64_t stage, rest, overlay;
-
-  int64_t getTotal(int64_t stages) const {
-    return std::max(stages * stage + rest, overlay);
-  }
-};
-
-SharedBytes countSharedBytes(const Target &target, ScheduleAttr schedule,
-                             const Problem &problem);
+/// Places the buffers that a tiled schedule implies. Rules try many schedules
+/// for each that is built, so this cannot wait for a kernel.
+Allocation allocateShared(const Target &target, ScheduleAttr schedule,
+                          const Problem &problem);
 /// Returns whether a tiled schedule fits `bytes`, or by default a processor.
 bool fitsSharedMemory(const Target &target, ScheduleAttr schedule,
                       const Problem &problem,
@@ -32,6 +25,12 @@ bool fitsSharedMemory(const Target &target, ScheduleAttr schedule,
 /// fragments, or null if it has none.
 tile::BufferType getSealingBuffer(const Target &target, ScheduleAttr schedule,
                                   const Problem &problem);
+/// Returns the one in which those abreast exchange rows' maxima, and votes.
+tile::BufferType getExchangeBuffer(const Target &target, ScheduleAttr schedule,
+                                   const Problem &problem);
+/// Returns the one through which slices exchange `columns` of f32.
+tile::BufferType getMergeBuffer(const Target &target, MLIRContext *context,
+                                int64_t rows, int64_t columns);
 
 } // namespace mlir::fa
 

@@ -179,8 +179,9 @@ public:
     llvm_unreachable("only a target with such copies is asked");
   }
   /// Waits for all warps of the block, and orders their uses of shared memory.
-  /// With `afterCopies`, their copies have landed too.
-  virtual void meet(IRBuilder &b, bool afterCopies) const = 0;
+  /// With `inFlight`, each warp's copies have landed too, but for that many of
+  /// its latest.
+  virtual void meet(IRBuilder &b, std::optional<int64_t> inFlight) const = 0;
 };
 
 /// A matrix unit whose products are in the registers of the warps that start

@@ -11,13 +11,14 @@
 #include "Patterns.h"
 #include "RowMath.h"
 
+#include "fa/Schedule/SharedMemory.h"
+
 using namespace mlir;
 using namespace mlir::fa;
 
-static Value allocate(tile::RolesOp roles, const Placement &placement,
-                      RankedTensorType type) {
+static Value allocate(tile::RolesOp roles, tile::BufferType type) {
   IRBuilder b(roles.getLoc(), roles);
-  return tile::AllocOp::create(b, placement.target.unit.getBufferType(type));
+  return tile::AllocOp::create(b, type);
 }
 
 static bool crossesWarps(Operation *op) {
@@ -108,9 +109,9 @@ static void reduceAcross(tile::ReduceOp op, const Placement &placement,
 static void shareWeights(tile::MmaOp op, const Placement &placement,
                          tile::RolesOp roles) {
   auto weights = cast<RankedTensorType>(op.getLhs().getType());
-  Value buffer = allocate(
-      roles, placement,
-      RankedTensorType::get(weights.getShape(), weights.getElementType()));
+  Value buffer =
+      allocate(roles, placement.target.unit.getBufferType(RankedTensorType::get(
+                          weights.getShape(), weights.getElementType())));
   // The barrier of the votes or the maxima is behind all reads of the last
   // weights.
   IRBuilder b(op.getLoc(), op);
@@ -122,17 +123,9 @@ static void shareWeights(tile::MmaOp op, const Placement &placement,
 }
 
 void fa::exchangeAbreast(tile::RolesOp roles, const Placement &placement) {
-  ScheduleAttr schedule = placement.schedule;
-  int64_t shares = placement.target.unit
-                       .getAbreastLayout(schedule, schedule.getKeys(),
-                                         placement.problem.cache)
-                       .warps.back()
-                       .size;
-  int64_t columns = 2 * std::max(shares, placement.target.chip.groupWarps);
   Value buffer =
-      allocate(roles, placement,
-               RankedTensorType::get({schedule.getQueries(), columns},
-                                     Float32Type::get(roles.getContext())));
+      allocate(roles, getExchangeBuffer(placement.target, placement.schedule,
+                                        placement.problem));
   roles.walk([&](scf::IfOp op) {
     if (op.getCondition().getDefiningOp<tile::AnyOp>() &&
         llvm::any_of(llvm::make_pointer_range(*op.thenBlock()), crossesWarps))

@@ -7,25 +7,22 @@
 #include "Patterns.h"
 #include "RowMath.h"
 
-#include <numbers>
+#include "../Common/Merge.h"
+
+#include "fa/Schedule/SharedMemory.h"
 
 using namespace mlir;
 using namespace mlir::fa;
 
-namespace {
-/// A partial result. Without a `sum`, O is normalised and `max` is its LSE.
-struct Part {
-  static Part of(Value output, ValueRange stats) {
-    return {output, stats.front(), stats.size() > 1 ? stats.back() : Value()};
-  }
+/// Without a `sum`, O is normalised and `max` is its LSE.
+static Part getPart(Value output, ValueRange stats) {
+  return {output, stats.front(), stats.size() > 1 ? stats.back() : Value()};
+}
 
-  Value output, max, sum;
-};
-} // namespace
-
-static Value invert(IRBuilder &b, Value sum) {
-  Value one = buildFloat(b, sum.getType(), 1);
-  return zeroWhere(b, sum, 0, arith::DivFOp::create(b, one, sum, kApproximate));
+static Merger getMerger(IRBuilder &b) {
+  return {b, [&b](Value rows, Value like) -> Value {
+            return spread(b, rows, like);
+          }};
 }
 
 /// Returns `sum` as a fragment of `type`. A column has each row's whole sum,
@@ -46,27 +43,17 @@ static Value getSum(IRBuilder &b, const Part &part) {
   return part.sum ? shareOut(b, part.sum, column) : buildFloat(b, column, 1);
 }
 
-static Value getLse(IRBuilder &b, Value max, Value sum) {
-  Value log2Sum = math::Log2Op::create(b, sum, kApproximate);
-  return math::FmaOp::create(
-      b, log2Sum, buildFloat(b, sum.getType(), std::numbers::ln2), max);
-}
-
-static Part normalize(IRBuilder &b, const Part &part) {
+static Normalized normalize(IRBuilder &b, const Part &part) {
   if (!part.sum)
-    return part;
-  Value sum = getSum(b, part);
-  Value lse = getLse(b, part.max, sum);
-  return {arith::MulFOp::create(b, part.output,
-                                spread(b, invert(b, sum), part.output)),
-          lse};
+    return {part.output, part.max};
+  return getMerger(b).normalize({part.output, part.max, getSum(b, part)});
 }
 
 static Replacement lowerNormalize(IRBuilder &b, const Placement &, NormalizeOp,
                                   Operands<NormalizeOp> operands) {
-  Part result =
-      normalize(b, Part::of(only(operands.getPartial()), operands.getStats()));
-  return {{result.output}, {result.max}};
+  auto [output, lse] =
+      normalize(b, getPart(only(operands.getPartial()), operands.getStats()));
+  return {{output}, {lse}};
 }
 
 static Replacement lowerMakeStats(IRBuilder &b, const Placement &placement,
@@ -81,11 +68,8 @@ static Value allocate(IRBuilder &b, const Placement &placement, LseCombineOp op,
                       int64_t rows, int64_t columns) {
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPoint(op->getParentOfType<tile::RolesOp>());
-  // A buffer's rows are at least 32 bytes long.
-  auto type = RankedTensorType::get({rows, std::max<int64_t>(columns, 8)},
-                                    b.getF32Type());
   return tile::AllocOp::create(
-      b, placement.target.unit.getBufferType(type),
+      b, getMergeBuffer(placement.target, b.getContext(), rows, columns),
       /*overlay=*/placement.schedule.hasBlockPerTile());
 }
 
@@ -131,65 +115,41 @@ static void unstack(IRBuilder &b, const Placement &placement, LseCombineOp op,
   }
 }
 
-/// Returns the sum of the parts' O's, with each row times its share.
-static Value addOutputs(IRBuilder &b, ArrayRef<Part> parts,
-                        ArrayRef<Value> shares) {
-  Value output;
-  for (auto [part, share] : llvm::zip_equal(parts, shares)) {
-    Value term = part.output;
-    if (output && matchPattern(term, m_AnyZeroFloat()))
-      continue;
-    if (!part.sum)
-      term = zeroWhere(b, spread(b, part.max, term), kMinusInfinity, term);
-    Value factor = spread(b, share, term);
-    output = output ? Value(math::FmaOp::create(b, term, factor, output))
-                    : Value(arith::MulFOp::create(b, term, factor));
-  }
-  return output;
-}
-
 static Replacement lowerCombine(IRBuilder &b, const Placement &placement,
                                 LseCombineOp op,
                                 Operands<LseCombineOp> operands) {
   SmallVector<Part> parts;
   for (auto [partial, stats] :
        llvm::zip(operands.getParts(), operands.getPartLses())) {
-    Part part = Part::of(only(partial), stats);
+    Part part = getPart(only(partial), stats);
     if (op.getSlices() > 1)
       unstack(b, placement, op, part, parts);
     else
       parts.push_back(part);
   }
-  Value max = parts.front().max;
-  for (const Part &part : llvm::drop_begin(parts))
-    max = arith::MaxNumFOp::create(b, max, part.max);
-  Value shift = zeroWhere(b, max, kMinusInfinity, max);
-
   auto stats = dyn_cast<RowStatsType>(op.getLse().getType());
-  Type sumType = stats ? placement.getStatsTypes(stats).back() : max.getType();
-  SmallVector<Value> weights;
-  Value sum = buildFloat(b, sumType, 0);
-  for (const Part &part : parts) {
-    Value below = arith::SubFOp::create(b, part.max, shift);
-    weights.push_back(math::Exp2Op::create(
-        b, times(b, below, std::numbers::log2e), kApproximate));
-    Value own = shareOut(b, part.sum ? part.sum : getSum(b, part), sumType);
-    sum = math::FmaOp::create(b, own, spread(b, weights.back(), own), sum);
+  Type sumType = stats ? placement.getStatsTypes(stats).back()
+                       : parts.front().max.getType();
+  for (Part &part : parts) {
+    // A normalised row with no keys may hold anything.
+    if (!part.sum && !matchPattern(part.output, m_AnyZeroFloat()))
+      part.output = zeroWhere(b, spread(b, part.max, part.output),
+                              kMinusInfinity, part.output);
+    part.sum = shareOut(b, part.sum ? part.sum : getSum(b, part), sumType);
   }
-  if (stats)
-    return {{addOutputs(b, parts, weights)}, {max, sum}};
-
-  Value inverse = invert(b, sum);
-  for (Value &weight : weights)
-    weight = arith::MulFOp::create(b, weight, inverse);
-  return {{addOutputs(b, parts, weights)}, {getLse(b, max, sum)}};
+  if (stats) {
+    auto [output, max, sum] = getMerger(b).merge(parts);
+    return {{output}, {max, sum}};
+  }
+  auto [output, lse] = getMerger(b).mergeAndNormalize(parts);
+  return {{output}, {lse}};
 }
 
 /// Each band stays in the registers of its threads.
 static Replacement lowerJoinBands(IRBuilder &b, const Placement &placement,
                                   JoinBandsOp op,
                                   Operands<JoinBandsOp> operands) {
-  Part bands = Part::of(only(operands.getBands()), operands.getBandStats());
+  Part bands = getPart(only(operands.getBands()), operands.getBandStats());
   SmallVector<Type> types = placement.getStatsTypes(op.getStats().getType());
   Value sum = tile::CastOp::create(b, types.front(), getSum(b, bands));
   return {{tile::CastOp::create(
@@ -202,24 +162,27 @@ static Replacement lowerJoinBands(IRBuilder &b, const Placement &placement,
 static void lowerReduceScatter(IRBuilder &b, const Placement &placement,
                                SplitKReduceScatterOp op,
                                Operands<SplitKReduceScatterOp> operands) {
-  Part part = Part::of(only(operands.getPartial()), operands.getStats());
+  Part part = getPart(only(operands.getPartial()), operands.getStats());
   OperandRange slots = op.getLse();
-  auto store = [&](const Part &result) {
-    Value output = convertFloat(
-        b, result.output,
-        op.getOutput().getDefiningOp<SequenceOp>().getElementType());
+  auto store = [&](Value output, ValueRange columns) {
+    output = convertFloat(
+        b, output, op.getOutput().getDefiningOp<SequenceOp>().getElementType());
     tile::StoreOp::create(b, output, op.getOutput(), op.getRow(), Value());
-    for (auto [slot, column] :
-         llvm::zip(slots, std::array{result.max, getSum(b, result)}))
+    for (auto [slot, column] : llvm::zip(slots, columns))
       tile::StoreOp::create(b, column, slot, op.getRow(), Value());
   };
+  auto storeNormalized = [&] {
+    auto [output, lse] = normalize(b, part);
+    store(output, lse);
+  };
   if (op.getWorkspace())
-    return store(slots.size() == 2 ? part : normalize(b, part));
+    return slots.size() == 2 ? store(part.output, {part.max, getSum(b, part)})
+                             : storeNormalized();
   // With the branches the other way round, ptxas 13.0 spills a deep O.
   auto branch =
       scf::IfOp::create(b, Int(b, op.getCount()) > 1, /*withElseRegion=*/true);
   b.setInsertionPoint(branch.elseYield());
-  store(normalize(b, part));
+  storeNormalized();
   b.setInsertionPoint(branch.thenYield());
   Value sum = getSum(b, part);
   // Other warps' products may still be reading the memory that it stages in.

@@ -11,6 +11,7 @@
 #include "Rows.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace mlir::fa;
@@ -23,7 +24,8 @@ public:
         shared(Int(b, thread.sharedBase) + thread.bufferOffsets.at(op)),
         zero(Int::constant(b, 0, 64)) {}
 
-  SmallVector<Value> build() {
+  /// Leaves the ends of the run in shared memory, and returns its length.
+  Value cut() {
     int64_t threads = warps * thread.lanes;
     Int count(b, op.getCount()), each = (count + (threads - 1)) / threads;
     Int id = Int(b, thread.warp) * thread.lanes + thread.lane;
@@ -32,31 +34,30 @@ public:
       return {getLength(entry) + sum.front()};
     };
     Int own(b, buildFor(b, begin, end, Value(zero), add).getResult(0));
+    // A run past the end of the line is empty.
+    buildIf(b, id < kSumsWord, [&] { store(id, id / 2 * -1); });
     auto [start, total] = scan(own);
 
     Int runs = Int(b, op.getRuns()).widen();
     Int length = ((total + runs - 1) / runs).max(op.getLeast());
     Int low = length * Int(b, op.getRun()).widen();
     Int high = (low + length).min(total) - 1;
+    Int exists = low < total;
     for (auto [index, place] : llvm::enumerate(std::array{low, high}))
-      buildIf(b, (start <= place) & Value(place < start + own), [&] {
+      buildIf(b, exists & (start <= place) & (place < start + own), [&] {
         auto [entry, offset] = locate(place - start, begin, end);
         store(2 * index, entry);
         store(2 * index + 1, offset);
       });
     gpu::BarrierOp::create(b);
+    return thread.emitter.uniform(b, length.min(1 << 30).resize(32));
+  }
 
-    Int none = count.like(0);
-    auto read = [&]() -> SmallVector<Value> {
-      return {load(0), load(1), load(2), load(3) + 1};
-    };
-    SmallVector<Value> results =
-        buildIf(b, low < total, {none, none, none - 1, none}, read)
-            .getResults();
-    results.push_back(length.min(1 << 30).resize(32));
-    for (Value &result : results)
-      result = thread.emitter.uniform(b, result);
-    return results;
+  SmallVector<Value> readEnds() {
+    SmallVector<Value> ends = {load(0), load(1), load(2), load(3) + 1};
+    for (Value &end : ends)
+      end = thread.emitter.uniform(b, end);
+    return ends;
   }
 
 private:
@@ -122,8 +123,17 @@ private:
 };
 } // namespace
 
-void fa::lowerCutWork(CutWorkOp op, const Thread &thread, int64_t warps) {
+void fa::lowerCutWork(CutWorkOp op, tile::RolesOp roles, const Thread &thread,
+                      int64_t warps) {
   IRBuilder b(op.getLoc(), op);
-  op->replaceAllUsesWith(Cutter(b, thread, op, warps).build());
+  Cutter cutter(b, thread, op, warps);
+  op.getLength().replaceAllUsesWith(cutter.cut());
+  // Each role reads for itself. What is held while the roles trade registers
+  // may be spilled.
+  for (Region &role : roles.getBodies()) {
+    b.setInsertionPointToStart(&role.front());
+    for (auto [result, end] : llvm::zip(op.getResults(), cutter.readEnds()))
+      replaceAllUsesInRegionWith(result, end, role);
+  }
   op.erase();
 }

@@ -171,13 +171,17 @@ static Value lowerExp2(IRBuilder &b, const Thread &thread, tile::Exp2Op op,
   return vector::FromElementsOp::create(b, source.getType(), powers);
 }
 
-/// The same as on fragments, for what a score function computes once.
+/// The same as on fragments, for a thread's own scalars and vectors.
 template <typename Op, Approximation function>
-static Value lowerScalar(IRBuilder &b, const Thread &thread, Op op,
-                         Operands<Op> operands) {
-  if (!op.getType().isF32())
+static Value lowerOwn(IRBuilder &b, const Thread &thread, Op op,
+                      Operands<Op> operands) {
+  if (isFragment(op.getType()) || !getElementTypeOrSelf(op.getType()).isF32())
     return {};
-  return thread.emitter.approximate(b, function, only(operands.getOperand()));
+  auto approximate = [&](Value x) {
+    return thread.emitter.approximate(b, function, x);
+  };
+  Value x = only(operands.getOperand());
+  return op.getType().isF32() ? approximate(x) : mapElements(b, x, approximate);
 }
 
 static Value lowerAny(IRBuilder &b, const Thread &thread, AnyOp,
@@ -310,8 +314,8 @@ void fa::populateFragmentPatterns(RewritePatternSet &patterns,
   addLowering(patterns, thread, lowerBroadcast);
   addLowering(patterns, thread, lowerCast);
   addLowering(patterns, thread, lowerExp2);
-  addLowering(patterns, thread, lowerScalar<math::Exp2Op, Approximation::Exp2>);
-  addLowering(patterns, thread, lowerScalar<math::Log2Op, Approximation::Log2>);
+  addLowering(patterns, thread, lowerOwn<math::Exp2Op, Approximation::Exp2>);
+  addLowering(patterns, thread, lowerOwn<math::Log2Op, Approximation::Log2>);
   addLowering(patterns, thread, lowerAny);
   addLowering(patterns, thread, lowerSplat);
   addLowering(patterns, thread, lowerConstant);

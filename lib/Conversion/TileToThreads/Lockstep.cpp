@@ -6,8 +6,7 @@
 
 // Without a copy engine a slot has no barriers of its own. All warps copy a
 // share of each tile, and they meet before they read a slot and before they
-// overwrite one. One meeting serves all the channels that need it at that
-// point.
+// overwrite one, where `Hazards` says so.
 //
 // With turns, the second of two groups comes to each meeting early, where the
 // turn is passed, and so runs half a trip behind. The first group then makes
@@ -22,33 +21,13 @@ using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::tile;
 
-template <typename... Ops>
+template <typename Op>
 static bool contains(Operation *op) {
   return op
       ->walk([](Operation *inner) {
-        return isa<Ops...>(inner) ? WalkResult::interrupt()
-                                  : WalkResult::advance();
+        return isa<Op>(inner) ? WalkResult::interrupt() : WalkResult::advance();
       })
       .wasInterrupted();
-}
-
-/// Returns whether a `Meeting` surely comes before `op`, with none of `Ops`
-/// between.
-template <typename Meeting, typename... Ops>
-static bool follows(Operation *op) {
-  while (true) {
-    if (Operation *previous = op->getPrevNode()) {
-      if (isa<Meeting>(previous))
-        return true;
-      if (contains<Ops...>(previous))
-        return false;
-      op = previous;
-    } else if (isa<scf::IfOp>(op->getParentOp())) {
-      op = op->getParentOp();
-    } else {
-      return false;
-    }
-  }
 }
 
 /// Returns whether a turn is surely passed before `op`, as it is in all trips
@@ -74,15 +53,15 @@ static Int takeSlot(IRBuilder &b, const Thread &thread, Op op,
          thread.bufferOffsets.at(op.getChannel().getDefiningOp());
 }
 
-static Value lowerChannel(IRBuilder &b, const Thread &, ChannelOp op,
+static Value lowerChannel(IRBuilder &, const Thread &thread, ChannelOp op,
                           Operands<ChannelOp>) {
-  return Cursor::allocate(b, op);
+  return thread.cursors.lookup(op);
 }
 
 static void lowerAcquire(IRBuilder &b, const Thread &thread, AcquireOp op,
                          Operands<AcquireOp>) {
-  if (!follows<WaitOp, ReleaseOp>(op) && !follows<AcquireOp, ReleaseOp>(op))
-    thread.copies->meet(b, /*afterCopies=*/false);
+  if (thread.hazards.needsMeeting(op))
+    thread.copies->meet(b, /*inFlight=*/{});
 }
 
 namespace {
@@ -149,14 +128,15 @@ static void copyThroughRegisters(IRBuilder &b, const Thread &thread,
                                  CommitOp op, Operands<CommitOp> operands,
                                  int64_t warps) {
   auto branch = dyn_cast<scf::IfOp>(op->getParentOp());
-  bool isAhead = branch && isa<scf::ForOp>(branch->getParentOp()) &&
-                 op->getBlock() == branch.thenBlock() &&
-                 !contains<WaitOp>(branch) &&
-                 op.getChannel().getType().getSlots() > 1 &&
-                 follows<WaitOp, ReleaseOp>(op) &&
-                 llvm::none_of(op->getOperands(), [&](Value each) {
-                   return each.getParentBlock() == op->getBlock();
-                 });
+  bool isAhead =
+      branch && isa<scf::ForOp>(branch->getParentOp()) &&
+      op->getBlock() == branch.thenBlock() &&
+      op.getChannel().getType().getSlots() > 1 &&
+      std::none_of(branch->getIterator(), branch->getBlock()->end(),
+                   [](Operation &later) { return contains<WaitOp>(&later); }) &&
+      llvm::none_of(op->getOperands(), [&](Value each) {
+        return each.getParentBlock() == op->getBlock();
+      });
   Int row(b, op.getRow());
   if (isAhead) {
     b.setInsertionPoint(branch);
@@ -173,14 +153,43 @@ static void copyThroughRegisters(IRBuilder &b, const Thread &thread,
   buildIf(b, branch.getCondition(), store);
 }
 
+namespace {
+/// How the warps share a copy that needs no registers. One instruction copies a
+/// run of rows of one panel.
+struct Shares {
+  Shares(const Thread &thread, ChannelOp channel)
+      : type(channel.getType().getBuffer()),
+        warps(contains<TurnOp>(channel->getParentOfType<gpu::GPUFuncOp>())
+                  ? thread.groupWarps
+                  : static_cast<int64_t>(channel.getReaders())),
+        warpRows(thread.lanes * thread.copies->getLaneBytes() /
+                 type.getSwizzle()),
+        runs(type.getRows() / warpRows) {}
+
+  /// Returns how many warps share the panels of a run, or 0 if each has whole
+  /// runs. They share out the rows first, since a row's address is what costs.
+  int64_t getWays() const {
+    return warps % runs == 0 && type.getPanels() % (warps / runs) == 0
+               ? warps / runs
+               : 0;
+  }
+  /// Returns the instructions that each warp issues at least.
+  int64_t countCopies() const {
+    return getWays() ? type.getPanels() / getWays()
+                     : runs / warps * type.getPanels();
+  }
+
+  BufferType type;
+  int64_t warps, warpRows, runs;
+};
+} // namespace
+
 /// A warp's lanes write consecutive bytes, so each reads the chunk that the
 /// swizzle puts there.
 static void copyDirectly(IRBuilder &b, const Thread &thread, CommitOp op,
-                         Int buffer, int64_t warps) {
-  BufferType type = op.getChannel().getType().getBuffer();
-  int64_t laneBytes = thread.copies->getLaneBytes(), pitch = type.getSwizzle(),
-          warpRows = thread.lanes * laneBytes / pitch,
-          runs = type.getRows() / warpRows;
+                         Int buffer, const Shares &shares) {
+  auto [type, warps, warpRows, runs] = shares;
+  int64_t laneBytes = thread.copies->getLaneBytes(), pitch = type.getSwizzle();
   GlobalRows rows(b, thread, op.getSequence(), op.getRow(), type.getRows());
   // There are registers for only a few rows' offsets throughout the key loop.
   constexpr int64_t kHoistedRuns = 4;
@@ -202,10 +211,8 @@ static void copyDirectly(IRBuilder &b, const Thread &thread, CommitOp op,
                               run * (warpRows * pitch));
     }
   };
-  // Warps share out the rows first, since a row's address is what costs.
   Int warp = Int(b, thread.warp) % warps;
-  if (int64_t ways = warps / runs;
-      warps % runs == 0 && type.getPanels() % ways == 0)
+  if (int64_t ways = shares.getWays())
     return copyRun(warp % runs, warp / runs, ways);
   for (int64_t first = 0; first < runs; first += warps)
     buildIf(b, warp + first < runs,
@@ -216,24 +223,45 @@ static void copyDirectly(IRBuilder &b, const Thread &thread, CommitOp op,
 /// last row again, and past the depth the last bytes.
 static void lowerCommit(IRBuilder &b, const Thread &thread, CommitOp op,
                         Operands<CommitOp> operands) {
-  auto readers = static_cast<int64_t>(
-      op.getChannel().getDefiningOp<ChannelOp>().getReaders());
+  auto channel = op.getChannel().getDefiningOp<ChannelOp>();
+  auto readers = static_cast<int64_t>(channel.getReaders());
   if (!thread.copies->getLaneBytes())
     return copyThroughRegisters(b, thread, op, operands, readers);
   Int buffer = takeSlot(b, thread, op, operands, Cursor::Sent);
-  if (!contains<TurnOp>(op->getParentOfType<gpu::GPUFuncOp>()))
-    return copyDirectly(b, thread, op, buffer, readers);
-  buildIf(b, Int(b, thread.warp) < thread.groupWarps,
-          [&] { copyDirectly(b, thread, op, buffer, thread.groupWarps); });
+  Shares shares(thread, channel);
+  buildIf(b,
+          shares.warps < readers ? Int(b, thread.warp) < shares.warps
+                                 : Int::constant(b, 1, 1),
+          [&] { copyDirectly(b, thread, op, buffer, shares); });
+}
+
+/// Meets when the next slot of each channel has landed. With more than two
+/// slots, the copies behind those stay in flight, until the loop's end leaves
+/// too few of them to count on.
+static void meetAfterCopies(IRBuilder &b, const Thread &thread) {
+  int64_t behind = INT32_MAX, copies = INT32_MAX;
+  for (ChannelOp channel : thread.cursors.keys())
+    behind = std::min(behind, channel.getType().getSlots() - 2);
+  if (behind <= 0 || !thread.copies->getLaneBytes())
+    return thread.copies->meet(b, /*inFlight=*/0);
+  Int areFull = Int::constant(b, 1, 1);
+  for (auto [channel, cursors] : thread.cursors) {
+    Int sent = Cursor(b, cursors, Cursor::Sent).get();
+    areFull =
+        areFull & (sent - Cursor(b, cursors, Cursor::Received).get() > behind);
+    copies = std::min(copies, Shares(thread, channel).countCopies());
+  }
+  buildIf(b, ~areFull, [&] { thread.copies->meet(b, /*inFlight=*/0); });
+  thread.copies->meet(b, behind * copies);
 }
 
 static Value lowerWait(IRBuilder &b, const Thread &thread, WaitOp op,
                        Operands<WaitOp> operands) {
-  if (!follows<WaitOp, CommitOp, ReleaseOp>(op))
+  if (thread.hazards.needsMeeting(op))
     buildIf(b,
             followsTurn(op) ? Int(b, thread.warp) < thread.groupWarps
                             : Int::constant(b, 1, 1),
-            [&] { thread.copies->meet(b, /*afterCopies=*/true); });
+            [&] { meetAfterCopies(b, thread); });
   return takeSlot(b, thread, op, operands, Cursor::Received);
 }
 
@@ -241,7 +269,7 @@ static void lowerTurn(IRBuilder &b, const Thread &thread, TurnOp op,
                       Operands<TurnOp>) {
   if (op.getAction() == TurnAction::Pass)
     buildIf(b, Int(b, thread.warp) >= thread.groupWarps,
-            [&] { thread.copies->meet(b, /*afterCopies=*/false); });
+            [&] { thread.copies->meet(b, /*inFlight=*/{}); });
 }
 
 /// The next meeting says it.
@@ -250,7 +278,7 @@ static void lowerRelease(IRBuilder &, const Thread &, ReleaseOp,
 
 static void lowerSync(IRBuilder &b, const Thread &thread, SyncOp,
                       Operands<SyncOp>) {
-  thread.copies->meet(b, /*afterCopies=*/false);
+  thread.copies->meet(b, /*inFlight=*/{});
 }
 
 void fa::populateLockstepPatterns(RewritePatternSet &patterns,

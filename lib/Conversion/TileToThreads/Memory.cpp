@@ -45,13 +45,9 @@ static Value lowerRead(IRBuilder &b, const Thread &thread, tile::ReadOp op,
     llvm::append_range(elements,
                        vector::ToElementsOp::create(b, run).getResults());
   });
-  // One lane will release a channel's buffer for all. The release does not keep
-  // the copy engine from overtaking loads that nothing has waited for.
-  if (!op.getBuffer().getDefiningOp<AllocOp>()) {
-    if (thread.engine)
-      thread.engine->publishStores(b);
+  // One lane will release a channel's buffer for all.
+  if (!op.getBuffer().getDefiningOp<AllocOp>())
     thread.emitter.syncWarp(b);
-  }
   return pack(b, vector::FromElementsOp::create(b, type, elements),
               op.getType());
 }

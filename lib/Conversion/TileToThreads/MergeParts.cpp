@@ -11,10 +11,11 @@
 
 #include "Rows.h"
 
+#include "../Common/Merge.h"
+
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
-#include <numbers>
 #include <numeric>
 
 using namespace mlir;
@@ -32,8 +33,12 @@ namespace {
 class PartMerger {
 public:
   PartMerger(IRBuilder &b, const Thread &thread, MergePartsOp op)
-      : b(b), thread(thread), op(op), warpRows(countWarpRows(thread, op)),
-        lanes(thread.lanes / warpRows),
+      : b(b), thread(thread), op(op),
+        merger(b,
+               [&b](Value figure, Value like) -> Value {
+                 return vector::BroadcastOp::create(b, like.getType(), figure);
+               }),
+        warpRows(countWarpRows(thread, op)), lanes(thread.lanes / warpRows),
         firstRow(Int(b, thread.warp) * warpRows),
         row(firstRow + Int(b, thread.lane) / lanes),
         lane(Int(b, thread.lane) % lanes), count(b, op.getCount()),
@@ -48,16 +53,6 @@ public:
   }
 
 private:
-  /// A lane's columns of O, which are not normalised, and their row's figures.
-  struct Part {
-    static Part of(ValueRange values) {
-      return {values[0], values[1], values[2]};
-    }
-    SmallVector<Value> flatten() const { return {output, max, sum}; }
-
-    Value output, max, sum;
-  };
-
   /// Returns the largest power of two that is below `count`, and allowed.
   Int countWorkers() {
     Int most = (count - 1).max(1).min(
@@ -109,35 +104,9 @@ private:
     };
     return {castVector(b, buildVector(b, words), b.getF32Type()),
             (wanted < count)
-                .select(loadFigure(op.getMaxima()), getFloat(kMinusInfinity)),
+                .select(loadFigure(op.getMaxima()),
+                        buildFloat(b, b.getF32Type(), kMinusInfinity)),
             loadFigure(op.getSums())};
-  }
-
-  Value getFloat(double number) {
-    return buildFloat(b, b.getF32Type(), number);
-  }
-
-  Value spread(Value scalar, Value like) {
-    return vector::BroadcastOp::create(b, like.getType(), scalar);
-  }
-
-  Part merge(ArrayRef<Part> parts) {
-    Value max = parts.front().max;
-    for (const Part &part : parts.drop_front())
-      max = arith::MaxNumFOp::create(b, max, part.max);
-    Value shift = zeroWhere(b, max, kMinusInfinity, max);
-    Part merged = {buildFloat(b, parts.front().output.getType(), 0), max,
-                   getFloat(0)};
-    for (const Part &part : parts) {
-      Value below = arith::SubFOp::create(b, part.max, shift);
-      Value weight = thread.emitter.approximate(
-          b, Approximation::Exp2,
-          arith::MulFOp::create(b, below, getFloat(std::numbers::log2e)));
-      merged.output = vector::FMAOp::create(
-          b, part.output, spread(weight, part.output), merged.output);
-      merged.sum = math::FmaOp::create(b, part.sum, weight, merged.sum);
-    }
-    return merged;
   }
 
   Part mergeOwnParts() {
@@ -145,7 +114,7 @@ private:
     auto mergeFrom = [&](Int first, int64_t more, SmallVector<Part> parts) {
       for (int64_t offset : llvm::seq(more))
         parts.push_back(load(first + teams * offset + team));
-      return merge(parts).flatten();
+      return merger.merge(parts).flatten();
     };
     // Only when the lanes limit the teams are there more than two.
     int64_t atOnce = std::max<int64_t>(1, 4 / countRuns());
@@ -167,7 +136,7 @@ private:
       Part mine = Part::of(sofar);
       Part other = {mapElements(b, mine.output, exchange), exchange(mine.max),
                     exchange(mine.sum)};
-      return merge({mine, other}).flatten();
+      return merger.merge({mine, other}).flatten();
     };
     Int rounds =
         count.like(31) - Value(math::CountLeadingZerosOp::create(b, teams));
@@ -176,13 +145,9 @@ private:
   }
 
   void store(const Part &part) {
-    Value inverse = arith::DivFOp::create(b, getFloat(1), part.sum,
-                                          arith::FastMathFlags::afn);
+    Normalized result = merger.normalize(part);
     Value output = convertFloat(
-        b,
-        arith::MulFOp::create(
-            b, part.output,
-            spread(zeroWhere(b, part.sum, 0, inverse), part.output)),
+        b, result.output,
         op.getOutput().getDefiningOp<SequenceOp>().getElementType());
     buildIf(b, lane < teamLanes, [&] {
       GlobalRows rows = getRows(op.getOutput());
@@ -197,17 +162,15 @@ private:
     if (!op.getLse())
       return;
     buildIf(b, (lane | op.getWorker()) == 0, [&] {
-      Value lse = math::FmaOp::create(
-          b, thread.emitter.approximate(b, Approximation::Log2, part.sum),
-          getFloat(std::numbers::ln2), part.max);
       GlobalRows rows = getRows(op.getLse());
-      rows.store(rows.getAddress(row), row.like(0), buildVector(b, lse));
+      rows.store(rows.getAddress(row), row.like(0), buildVector(b, result.lse));
     });
   }
 
   IRBuilder &b;
   const Thread &thread;
   MergePartsOp op;
+  Merger merger;
   /// The rows of a warp, and the lanes of a row.
   int64_t warpRows, lanes;
   Int firstRow, row, lane, count, teams, teamLanes;

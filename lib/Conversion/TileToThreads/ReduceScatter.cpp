@@ -12,9 +12,9 @@
 
 #include "Rows.h"
 
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "../Common/Merge.h"
 
-#include <numbers>
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 using namespace mlir::fa;
@@ -113,19 +113,11 @@ private:
     });
   }
 
-  Value perRow(double number) {
-    return buildFloat(b, ownMax.getType(), number);
-  }
-
-  Value approximate(Approximation function, Value values) {
-    return mapElements(b, values, [&](Value value) {
-      return emitter.approximate(b, function, value);
-    });
-  }
-
-  Value spread(Value values) {
-    return vector::ShuffleOp::create(
-        b, values, values, getLines(pieceLayout, rowLayout, kColumnAxis));
+  Merger getMerger() {
+    return {b, [this](Value rows, Value) -> Value {
+              return vector::ShuffleOp::create(
+                  b, rows, rows, getLines(pieceLayout, rowLayout, kColumnAxis));
+            }};
   }
 
   /// Returns the maxima and the sums that `peer` has of this thread's rows.
@@ -140,40 +132,20 @@ private:
     return {buildVector(b, maxima), buildVector(b, sums)};
   }
 
-  /// Adds a few peers to the merge so far, which is a piece, a maximum and a
-  /// sum. Their loads all wait together.
-  SmallVector<Value> addPeers(Int piece, Int trip, ValueRange sofar) {
-    SmallVector<Value> parts, maxima, sums;
-    Value max = sofar[1];
+  /// Adds a few peers to the merge so far. Their loads all wait together.
+  Part addPeers(Int piece, Int trip, Part sofar) {
+    SmallVector<Part> parts = {sofar};
+    Value never = buildFloat(b, ownMax.getType(), kMinusInfinity);
     for (int64_t offset : llvm::seq(kPeersAtOnce)) {
       Int distance = trip * kPeersAtOnce + (offset + 1);
       Int peer = partition + distance.min(count - 1);
       peer = (peer < count).select(peer, peer - count);
-      parts.push_back(thread.engine->loadFromPeer(
-          b, peer, getPieceAddress(piece), sofar[0].getType()));
-      auto [peerMax, peerSum] = loadStats(peer);
-      maxima.push_back(
-          (distance < count).select(peerMax, perRow(kMinusInfinity)));
-      sums.push_back(peerSum);
-      max = arith::MaxNumFOp::create(b, max, maxima.back());
+      Value output = thread.engine->loadFromPeer(
+          b, peer, getPieceAddress(piece), sofar.output.getType());
+      auto [max, sum] = loadStats(peer);
+      parts.push_back({output, (distance < count).select(max, never), sum});
     }
-
-    Value shift = zeroWhere(b, max, kMinusInfinity, max);
-    auto weigh = [&](Value partMax) {
-      Value below = arith::SubFOp::create(b, partMax, shift);
-      return approximate(
-          Approximation::Exp2,
-          arith::MulFOp::create(b, below, perRow(std::numbers::log2e)));
-    };
-    Value factor = weigh(sofar[1]);
-    Value output = arith::MulFOp::create(b, sofar[0], spread(factor));
-    Value sum = arith::MulFOp::create(b, sofar[2], factor);
-    for (auto [part, partMax, partSum] : llvm::zip(parts, maxima, sums)) {
-      Value weight = weigh(partMax);
-      output = vector::FMAOp::create(b, part, spread(weight), output);
-      sum = vector::FMAOp::create(b, partSum, weight, sum);
-    }
-    return {output, max, sum};
+    return getMerger().merge(parts);
   }
 
   void mergePiece(Int piece) {
@@ -181,18 +153,14 @@ private:
     for (int64_t index : llvm::seq<int64_t>(1, std::ssize(pieces)))
       own = (piece == index).select(pieces[index], own);
     Int trips = (count + (kPeersAtOnce - 2)) / kPeersAtOnce;
-    ValueRange merged = buildFor(b, piece.like(0), trips, {own, ownMax, ownSum},
-                                 [&](Int trip, ValueRange sofar) {
-                                   return addPeers(piece, trip, sofar);
-                                 })
-                            .getResults();
-
-    Value inverse = arith::DivFOp::create(b, perRow(1), merged[2],
-                                          arith::FastMathFlags::afn);
-    Value output = arith::MulFOp::create(
-        b, merged[0], spread(zeroWhere(b, merged[2], 0, inverse)));
-    output = convertFloat(
-        b, output,
+    auto add = [&](Int trip, ValueRange sofar) {
+      return addPeers(piece, trip, Part::of(sofar)).flatten();
+    };
+    Normalized result = getMerger().normalize(
+        Part::of(buildFor(b, piece.like(0), trips, {own, ownMax, ownSum}, add)
+                     .getResults()));
+    Value output = convertFloat(
+        b, result.output,
         op.getSequence().getDefiningOp<SequenceOp>().getElementType());
     storeFromRegisters(b, thread, rows, pieceLayout, output,
                        piece * pieceColumns + strip.firstColumn);
@@ -200,12 +168,10 @@ private:
     if (!op.getLse() || op.getStrip() != 0)
       return;
     buildIf(b, piece == 0, [&] {
-      Value log2Sum = approximate(Approximation::Log2, merged[2]);
-      Value lse = vector::FMAOp::create(b, log2Sum, perRow(std::numbers::ln2),
-                                        merged[1]);
       GlobalRows lseRows(b, thread, op.getLse(), op.getRow(),
                          layout.getShape()[kRowAxis]);
-      storeFromRegisters(b, thread, lseRows, rowLayout, lse, piece.like(0));
+      storeFromRegisters(b, thread, lseRows, rowLayout, result.lse,
+                         piece.like(0));
     });
   }
 

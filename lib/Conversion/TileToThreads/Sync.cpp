@@ -74,7 +74,7 @@ static Value lowerChannel(IRBuilder &b, const Thread &thread, ChannelOp op,
   SmallVector<int64_t> arrivals(slots, writers);
   arrivals.append(slots, static_cast<int64_t>(op.getReaders()));
   thread.initBarriers(b, op, static_cast<int64_t>(op.getWriter()), arrivals);
-  return Cursor::allocate(b, op);
+  return thread.cursors.lookup(op);
 }
 
 /// Returns whether the commit after `op` waits for it, once it has found its
@@ -131,7 +131,7 @@ static Value lowerWait(IRBuilder &b, const Thread &thread, WaitOp op,
   Slot slot(b, thread, op, operands, Cursor::Received);
   Int barrier = slot.getFullBarrier();
   thread.engine->waitForPhase(b, barrier, slot.getParity());
-  if (getChannel(op.getChannel()).getGatherers())
+  if (thread.hazards.needsFence(op))
     thread.engine->publishStores(b);
   slot.advance();
   return slot.getBuffer();
@@ -139,6 +139,12 @@ static Value lowerWait(IRBuilder &b, const Thread &thread, WaitOp op,
 
 static void lowerRelease(IRBuilder &b, const Thread &thread, ReleaseOp op,
                          Operands<ReleaseOp> operands) {
+  // One lane releases the slot for all, and that alone does not keep the engine
+  // behind loads that are still in flight.
+  if (thread.hazards.needsFence(op)) {
+    thread.engine->publishStores(b);
+    thread.emitter.syncWarp(b);
+  }
   Slot slot(b, thread, op, operands, Cursor::Released);
   if (op.getAfterProducts())
     thread.tensorMemory->arriveAfterProducts(b, slot.getEmptyBarrier());

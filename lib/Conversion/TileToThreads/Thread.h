@@ -7,6 +7,7 @@
 #ifndef FA_CONVERSION_TILETOTHREADS_THREAD_H
 #define FA_CONVERSION_TILETOTHREADS_THREAD_H
 
+#include "fa/Analysis/Hazards.h"
 #include "fa/Support/Lowering.h"
 #include "fa/Target/Emitter.h"
 #include "fa/Target/Target.h"
@@ -29,6 +30,9 @@ struct Thread {
   /// Offsets in shared memory, by the op that needs the memory.
   using Offsets = DenseMap<Operation *, int64_t>;
   Offsets bufferOffsets = Offsets(), barrierOffsets = Offsets();
+  /// The thread's cursors in each channel, and where their uses need ordering.
+  llvm::MapVector<tile::ChannelOp, Value> cursors = {};
+  Hazards hazards = {};
 
   /// Builds `if (warp == number) body()`.
   void buildForWarp(IRBuilder &b, int64_t number,
@@ -86,7 +90,8 @@ void convertBuffer(IRBuilder &b, const Thread &thread, tile::FillOp op,
                    Int source, Int target);
 
 /// Replace `op` with the loops of a block of `warps`.
-void lowerCutWork(CutWorkOp op, const Thread &thread, int64_t warps);
+void lowerCutWork(CutWorkOp op, tile::RolesOp roles, const Thread &thread,
+                  int64_t warps);
 void lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps);
 
 void populateConvertPatterns(RewritePatternSet &patterns, const Thread &thread);

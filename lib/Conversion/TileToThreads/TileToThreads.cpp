@@ -6,6 +6,7 @@
 
 #include "Cursors.h"
 
+#include "fa/Analysis/Allocation.h"
 #include "fa/Dialect/FA/IR/Parameters.h"
 #include "fa/Passes.h"
 
@@ -46,54 +47,43 @@ struct RegisterConverter : TypeConverter {
 
 /// Places the buffers, which keep each other aligned, and then the barriers.
 /// Returns the bytes used.
-static int64_t allocateShared(gpu::GPUFuncOp kernel, Thread &thread) {
-  int64_t end = 0;
-  auto place = [&](Operation *op, BufferType type, int64_t count) {
-    // The swizzle repeats after 8 rows, and works on absolute addresses.
-    if (type.getSwizzle())
-      end = roundUp(end, 8 * type.getSwizzle());
-    thread.bufferOffsets[op] = end;
-    end += count * type.getBytes();
-  };
-  auto placeAllocs = [&](bool overlays) {
+static int64_t placeBuffers(gpu::GPUFuncOp kernel, Thread &thread) {
+  Allocation memory;
+  Thread::Offsets &buffers = thread.bufferOffsets,
+                  &barriers = thread.barrierOffsets;
+  auto placeAllocs = [&](Allocation::Life life) {
     kernel.walk([&](AllocOp op) {
-      if (op.getOverlay() == overlays)
-        place(op, op.getType(), 1);
+      if (op.getOverlay() == (life == Allocation::Merge))
+        buffers[op] = memory.add(op.getType(), 1, life);
     });
   };
-  placeAllocs(/*overlays=*/false);
-  int64_t channelsBegin = end;
+  placeAllocs(Allocation::Always);
   kernel.walk([&](ChannelOp op) {
-    place(op, op.getType().getBuffer(), op.getType().getSlots());
+    buffers[op] = memory.add(op.getType().getBuffer(), op.getType().getSlots(),
+                             Allocation::Loop);
   });
-
-  int64_t channelsEnd = std::exchange(end, channelsBegin);
-  placeAllocs(/*overlays=*/true);
-  int64_t staging = end;
+  placeAllocs(Allocation::Merge);
+  // The strips of a cluster's merge take turns in the same memory.
+  int64_t staging = memory.getBytes(Allocation::Merge), most = 0;
   kernel.walk([&](ReduceScatterOp op) {
-    thread.bufferOffsets[op] = staging;
-    end = std::max(end, staging + op.getStagingBytes());
+    buffers[op] = staging;
+    most = std::max(most, op.getStagingBytes());
   });
-  end = std::max(end, channelsEnd);
+  memory.addBytes(most, Allocation::Merge);
 
+  int64_t barrier = thread.engine ? CopyEngine::kBarrierBytes : 0;
   kernel.walk([&](ChannelOp op) {
-    thread.barrierOffsets[op] = end;
-    if (thread.engine)
-      end += 2 * op.getType().getSlots() * CopyEngine::kBarrierBytes;
+    barriers[op] = memory.addBytes(2 * op.getType().getSlots() * barrier);
   });
   kernel.walk([&](HandoverOp op) {
-    thread.barrierOffsets[op] = end;
-    end += op.getType().getSlabs() * CopyEngine::kBarrierBytes;
+    barriers[op] = memory.addBytes(op.getType().getSlabs() * barrier);
   });
-  kernel.walk([&](ReserveOp op) {
-    thread.bufferOffsets[op] = end;
-    end += sizeof(int32_t);
-  });
+  kernel.walk(
+      [&](ReserveOp op) { buffers[op] = memory.addBytes(sizeof(int32_t)); });
   kernel.walk([&](CutWorkOp op) {
-    thread.bufferOffsets[op] = end;
-    end += CutWorkOp::kSharedBytes;
+    buffers[op] = memory.addBytes(CutWorkOp::kSharedBytes);
   });
-  return end;
+  return memory.getBytes();
 }
 
 /// Returns the one op that gives the kernel its roles, or null after a
@@ -197,7 +187,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
                    emitter.getSharedBase(b)};
 
   int64_t threads = llvm::sum_of(roles.getWarps()) * chip.lanes;
-  int64_t sharedBytes = allocateShared(kernel, thread);
+  int64_t sharedBytes = placeBuffers(kernel, thread);
   if (threads > chip.maxThreads || sharedBytes > chip.getSharedBytes(1))
     return kernel.emitOpError("needs ")
            << threads << " threads and " << sharedBytes
@@ -226,7 +216,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
     emitter.admitNextKernel(b);
   for (CutWorkOp op : cuts) {
     op->moveBefore(roles);
-    lowerCutWork(op, thread, threads / chip.lanes);
+    lowerCutWork(op, roles, thread, threads / chip.lanes);
   }
   kernel.walk([&](ListTilesOp op) {
     lowerListTiles(op, thread, threads / chip.lanes);
@@ -242,6 +232,10 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
       address && thread.engine)
     recordTimeline(roles, thread, address);
   lowerRoles(roles, thread);
+  thread.hazards = Hazards(
+      kernel, [&](MmaOp op) { return thread.products->isAsynchronous(op); });
+  kernel.walk(
+      [&](ChannelOp op) { thread.cursors[op] = Cursor::allocate(b, op); });
 
   MLIRContext *context = kernel.getContext();
   RegisterConverter converter(context);

@@ -165,12 +165,14 @@ struct LdsCopies final : BlockCopies {
 
   /// A fence would always wait for the copies, and LLVM would put its own wait
   /// for them after the barrier.
-  void meet(IRBuilder &b, bool afterCopies) const override {
-    // The fields of s_waitcnt, each at the count that waits for nothing.
-    constexpr int64_t kAnyLoads = 0xc00f, kAnyExports = 0x70;
+  void meet(IRBuilder &b, std::optional<int64_t> inFlight) const override {
+    // The count of loads lies in bits 3:0 and 15:14 of s_waitcnt. A field at
+    // its largest waits for nothing.
+    constexpr int64_t kAnyLoads = 63, kAnyExports = 0x70;
+    int64_t loads = std::min(inFlight.value_or(kAnyLoads), kAnyLoads);
     callIntrinsic(
         b, "llvm.amdgcn.s.waitcnt", {},
-        Value(Int::constant(b, kAnyExports | (afterCopies ? 0 : kAnyLoads))));
+        Value(Int::constant(b, kAnyExports | loads % 16 | loads / 16 << 14)));
     callIntrinsic(b, "llvm.amdgcn.s.barrier", {}, {});
   }
 

@@ -28,7 +28,6 @@ LogicalResult Lockstep::verify(const Target &target, ScheduleAttr schedule,
   const std::pair<bool, StringRef> rules[] = {
       {!schedule.getProducer(), "producer = false"},
       {schedule.getStaging() == 0, "staging = 0"},
-      {schedule.getStages() <= 2, "stages = 1 or 2"},
       {schedule.getBands() == 1, "bands = 1"},
       {schedule.getReduce() != Reduction::Cluster,
        "reduce = none or workspace"},

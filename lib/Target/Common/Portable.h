@@ -31,7 +31,9 @@ public:
 };
 
 struct PlainCopies final : BlockCopies {
-  void meet(IRBuilder &b, bool) const override { gpu::BarrierOp::create(b); }
+  void meet(IRBuilder &b, std::optional<int64_t>) const override {
+    gpu::BarrierOp::create(b);
+  }
 };
 
 /// Products that are done when their instructions are.

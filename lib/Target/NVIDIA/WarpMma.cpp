@@ -69,24 +69,6 @@ SmallVector<Value> nvidia::loadMatrices(IRBuilder &b, Value buffer,
       transposed ? ".trans" : "", results, ptx.reads(Value(address))));
 }
 
-/// Returns whether TMA may overwrite an operand of `op` once it is released. A
-/// converter's stores need no fence, and a block with one tile loads Q once.
-static bool isRefilledByEngine(tile::MmaOp op) {
-  auto isCopied = [](Value operand) {
-    auto wait = operand.getDefiningOp<tile::WaitOp>();
-    return !tile::isFragment(operand.getType()) &&
-           !operand.getDefiningOp<tile::AllocOp>() &&
-           !(wait && wait.getChannel()
-                         .getDefiningOp<tile::ChannelOp>()
-                         .getConverters());
-  };
-  auto schedule =
-      op->getParentOfType<gpu::GPUFuncOp>()->getAttrOfType<ScheduleAttr>(
-          kScheduleAttrName);
-  return isCopied(op.getRhs()) ||
-         (isCopied(op.getLhs()) && !(schedule && schedule.hasBlockPerTile()));
-}
-
 namespace {
 /// One warp's share of a product, in blocks of 16 rows by 16 columns. A block
 /// is two instructions wide, and one deep, or with FP8 two.
@@ -105,6 +87,10 @@ public:
     // Kept from step to step, the many addresses would be spilled.
     if (widens)
       lane = Int(b, getPtxEmitter().pin(b, lane)) % kLanes;
+    // Knowing Q's alignment, LLVM would add offsets with an `or`, which is not
+    // part of a load.
+    if (widens && op.getTransposed())
+      left = getPtxEmitter().pin(b, left);
     int64_t share = layout.warps.back().step[kColumnAxis];
     if (!isAbreast(layout))
       firstRow = warp * (rhs.getRows() / op.getSlices());
@@ -154,11 +140,33 @@ private:
     return sums[layout.registers.find({row, column}).value_or(0)];
   }
 
-  Words loadChunk(Value buffer, tile::BufferType type, Int row, Int column) {
-    Int address =
-        type.getLayout().getOffset(row, column * type.getElementBytes());
+  /// Moves the buffer by the rows of `offset`, a multiple of 8, and by its
+  /// whole panels. The swizzle is the same there, so many loads share an
+  /// address and differ in a constant. Returns that buffer, and the rest of the
+  /// columns.
+  std::pair<Int, int64_t> shift(Value buffer, tile::BufferType type,
+                                Point offset) {
+    auto [row, column] = offset;
+    int64_t panel = type.getPanelColumns();
+    return {Int(b, buffer) +
+                (column / panel * type.getLayout().getPanelStride() +
+                 row * type.getSwizzle()),
+            column % panel};
+  }
+
+  Words loadBlock(Value buffer, tile::BufferType type, Int row, Int column,
+                  Point offset, bool transposed) {
+    auto [start, rest] = shift(buffer, type, offset);
+    return loadMatrices(b, start, type, row, column + rest, transposed);
+  }
+
+  Words loadChunk(Value buffer, tile::BufferType type, Int row, Int column,
+                  Point offset) {
+    auto [start, rest] = shift(buffer, type, offset);
+    Int address = type.getLayout().getOffset(row, (column + rest) *
+                                                      type.getElementBytes());
     return getRegisters(
-        b, getPtxEmitter().load(b, Space::Shared, address + buffer,
+        b, getPtxEmitter().load(b, Space::Shared, address + start,
                                 VectorType::get(4, b.getI32Type())));
   }
 
@@ -191,26 +199,25 @@ private:
       return Words(ArrayRef(getRegisters(b, left)).slice(k / 4, 4));
     Words words;
     for (int64_t first = k; first < k + getDepth(); first += kMmaDepth)
-      words.append(loadMatrices(b, left, buffer, lane % 16 + row,
-                                lane / 16 * 8 + first, false));
+      words.append(loadBlock(left, buffer, lane % 16, lane / 16 * 8,
+                             {row, first}, false));
     return words;
   }
 
   /// Within a 16 x 16 block, the matrices go across first, or down first.
   Words loadRight(int64_t k, int64_t n) {
     if (op.getTransposed())
-      return loadMatrices(b, right, rhs,
-                          firstRow + lane / 16 * 8 + lane % 8 + n,
-                          lane / 8 % 2 * 8 + k, false);
-    return loadMatrices(b, right, rhs, firstRow + lane % 16 + k,
-                        firstColumn + lane / 16 * 8 + n, true);
+      return loadBlock(right, rhs, firstRow + lane / 16 * 8 + lane % 8,
+                       lane / 8 % 2 * 8, {n, k}, false);
+    return loadBlock(right, rhs, firstRow + lane % 16,
+                     firstColumn + lane / 16 * 8, {k, n}, true);
   }
 
   /// A transposed word has two neighbouring columns of two neighbouring keys.
   /// The first instruction takes the even columns, and the second the odd ones.
   Words widenValues(int64_t k, int64_t n) {
-    Words matrices = loadMatrices(b, right, rhs, lane + k, firstColumn + n,
-                                  /*transposed=*/true),
+    Words matrices = loadBlock(right, rhs, lane, firstColumn, {k, n},
+                               /*transposed=*/true),
           words;
     for (size_t pair : {0, 2}) {
       Words first = widen(permute(matrices[pair], matrices[pair], 0x3120)),
@@ -228,19 +235,18 @@ private:
     auto queries = cast<tile::BufferType>(op.getLhs().getType());
     // Neighbours load keys that are four apart, and so in different banks.
     auto swapLowBits = [](Int g) { return (g & 4) + g % 2 * 2 + g / 2 % 2; };
-    Int key = firstRow + swapLowBits(lane / 4) * 2 + n;
+    Int key = firstRow + swapLowBits(lane / 4) * 2, column = lane % 4 * 16;
     SmallVector<Words> scores(rows / 8,
                               Words(4, buildFloat(b, b.getF32Type(), 0)));
     for (int64_t k = 0; k < queries.getColumns(); k += kWidenedDepth) {
-      Int column = lane % 4 * 16 + k;
-      Words first = loadChunk(right, rhs, key, column),
-            second = loadChunk(right, rhs, key + 1, column);
-      for (size_t word = 0; word < first.size(); word += 2) {
+      Words first = loadChunk(right, rhs, key, column, {n, k}),
+            second = loadChunk(right, rhs, key + 1, column, {n, k});
+      for (int64_t word = 0; word < std::ssize(first); word += 2) {
         SmallVector<Words> chunks;
         for (int64_t row = 0; row < rows; row += 8)
           chunks.push_back(
-              loadChunk(left, queries, lane / 4 + row, column + 4 * word));
-        for (size_t half : {0, 1}) {
+              loadChunk(left, queries, lane / 4, column, {row, k + 4 * word}));
+        for (int64_t half : {0, 1}) {
           Words upper = widen(first[word + half]),
                 lower = widen(second[word + half]);
           for (auto [sum, chunk] : llvm::zip(scores, chunks))
@@ -310,10 +316,7 @@ private:
 Value nvidia::buildWarpMma(IRBuilder &b, tile::MmaOp op,
                            tile::MmaOp::Adaptor operands, Value warp) {
   SmallVector<Value> sums = WarpProduct(b, op, operands, {b, warp}).build();
-  // One lane will release the buffers for all. ptxas moves the last products
-  // behind that release, so nothing else would keep TMA behind their loads.
-  if (isRefilledByEngine(op))
-    getPtxEngine().publishStores(b);
+  // One lane will release the buffers for all.
   getPtxEmitter().syncWarp(b);
   return vector::FromElementsOp::create(
       b, VectorType::get(std::ssize(sums), b.getF32Type()), sums);

@@ -188,7 +188,7 @@ struct SpirvEmitter final : PortableEmitter {
 };
 
 struct WorkgroupCopies final : BlockCopies {
-  void meet(IRBuilder &b, bool) const override {
+  void meet(IRBuilder &b, std::optional<int64_t>) const override {
     buildBarrier(b, spirv::Scope::Workgroup, /*global=*/false);
   }
 };

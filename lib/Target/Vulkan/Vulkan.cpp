@@ -162,8 +162,7 @@ struct VulkanRules final : ScheduleRules {
         Formula::named(llvm::formatv("device.matrix_{0}", problem.input));
     return size == schedule.getMmaRows() &&
            Formula::named("device.shared_bytes") >=
-               countSharedBytes(target, schedule, problem)
-                   .getTotal(schedule.getStages());
+               allocateShared(target, schedule, problem).getBytes();
   }
 
   static SmallVector<Proposal> proposeForm(const Target &target,

@@ -43,7 +43,7 @@ func.func @f(%x: !t) {
 !t = tensor<?x?x4x128xf16>
 func.func @f(%x: !t) {
   // expected-error @below {{schedule needs 128 KiB of shared memory, but gfx942 has 64 KiB}}
-  // expected-note @below {{K and V take 2 stages of 64 KiB}}
+  // expected-note @below {{stages = 1 would fit}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
       schedule(#fa.schedule<queries = 128, keys = 128, groups = 1, producer = false, staging = 0>)
   return
