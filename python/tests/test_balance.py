@@ -9,7 +9,6 @@ import fa_mlir
 from batches import corrupt, give_away_hidden_pages, quantise, sequences, store, uneven
 from devices import (
     BF16,
-    BLACKWELL,
     CAUSAL,
     F32,
     HOPPER,
@@ -197,12 +196,11 @@ def test_default_plans(hopper):
 
 
 @pytest.mark.parametrize("depth", [64, slow_unless(False, 128), slow_unless(False, 256)])
-def test_the_default_plan_of_a_skewed_batch(device, depth):
+def test_a_skewed_batch_is_balanced_by_default(device, depth):
     batch = sequences([1, 1], [2900, 40], kv_heads=1, depth=depth)
     stored = store(batch, "dense", "paged")
     stored.indices["page_table"] = np.pad(stored.indices["page_table"], [(0, 0), (0, 8192)])
-    plan = ("cluster", "workspace") if device.target == BLACKWELL else "balanced"
-    stored.check(device, mask=CAUSAL, plan=plan)
+    stored.check(device, mask=CAUSAL, plan="balanced")
 
 
 def test_splits_cannot_be_forced():

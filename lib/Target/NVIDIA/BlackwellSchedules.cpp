@@ -37,7 +37,8 @@ static ScheduleAttr fit(const Target &target, ScheduleFields fields,
       return schedule;
     if (fields.queryStages > 1) {
       fields.queryStages = 1;
-    } else if (fields.slices > fields.groups && !schedule.hasBlockPerTile()) {
+    } else if (fields.slices > fields.groups && !schedule.hasBlockPerTile() &&
+               !schedule.isBalanced()) {
       // The merge of the slices can then take the memory of K and V.
       fields.order = WorkOrder::Hardware;
     } else if (fields.stages > 2) {
@@ -104,8 +105,6 @@ static Proposal getPrefill(const Target &target, const Problem &problem) {
 static SmallVector<Proposal> proposeAll(const Target &target,
                                         const Problem &problem) {
   Proposer proposer = {target, problem, fit};
-  // ptxas spills a balanced kernel's place in its run across `setmaxnreg`.
-  proposer.balances = false;
   if (getDepth(problem) > kMaxMmaColumns) {
     ScheduleFields fields = getTile(problem, kTensorRows, 1);
     fields.queries /= 2;
@@ -125,8 +124,15 @@ static SmallVector<Proposal> proposeAll(const Target &target,
     decodes.back().polynomial = 0;
   }
   decodes.push_back(getTile(problem, kTensorRows, groups));
-  return proposer.proposeBySize(decodes, decodes.back(),
-                                getPrefill(target, problem));
+  Proposal prefill = getPrefill(target, problem);
+  if (!proposer.balances)
+    return proposer.proposeBySize(decodes, decodes.back(), prefill);
+  ScheduleFields wide = decodes.back();
+  wide.staging = 0;
+  SmallVector<Proposal> proposals =
+      proposer.proposeBalanced(decodes, wide, /*inClusters=*/true);
+  proposals.push_back(prefill);
+  return proposals;
 }
 
 namespace {

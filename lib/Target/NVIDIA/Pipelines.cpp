@@ -180,12 +180,14 @@ struct Issuer final : TmaPipeline {
   Roles getRoles(const Target &target, ScheduleAttr schedule,
                  const Problem &problem) const override {
     constexpr int64_t kIssueRegisters = 40, kCorrectionRegisters = 80;
-    // What a warp needs besides to gather for two.
-    constexpr int64_t kSharedGatherRegisters = 8;
+    // A warp that gathers for two needs a step more, another for the pages of a
+    // long tile, and another to keep its place in a balanced run.
+    bool isLong = problem.gathers && schedule.getKeys() > 128;
+    int64_t loads = getLoadRegisters(problem) +
+                    kRegisterStep * (1 + isLong + schedule.isBalanced());
     // One softmax group cannot use all that the others would give up.
     int64_t groups = schedule.getGroups(),
-            last = std::max(kIssueRegisters * kMaxIssuerGroups / groups,
-                            getLoadRegisters(problem) + kSharedGatherRegisters);
+            last = std::max(kIssueRegisters * kMaxIssuerGroups / groups, loads);
     bool converts = target.unit.needsConverter(schedule, problem);
     Roles roles = {{Role::Softmax, groups * kGroupWarps}};
     if (schedule.getCorrection())
