@@ -188,7 +188,12 @@ bool Arguments::readFunction(size_t position, PyObject *value) {
     return false;
   Record<Traced> traced(function);
   settings.push_back({position, Kind::Function, std::move(function)});
-  signObject(traced[Traced::Region]);
+  // The region keeps its key alive.
+  static PyObject *keyName = PyUnicode_InternFromString("key");
+  Object key(PyObject_GetAttr(traced[Traced::Region], keyName));
+  if (!key)
+    return false;
+  signObject(key);
   PyObject *captures = traced[Traced::Captures];
   for (Py_ssize_t i = 0, count = PyTuple_Size(captures); i < count; ++i)
     if (!readCapture(position, Record<Captured>(PyTuple_GetItem(captures, i))))

@@ -128,15 +128,18 @@ bool TensorReader::readValues(PyObject *value, Array &array) {
     return false;
   if (call(isNegated, value) != Py_False)
     return decline();
+  // The storage of PyTorch's tensor of zeros is at the address 0. Memory mostly
+  // lies farther from there than any offset reaches, which spares asking.
+  constexpr int64_t kBeyondOffsets = int64_t{1} << 46;
+  const FaArgument &argument = array.argument;
+  auto address = reinterpret_cast<int64_t>(argument.data);
+  if (address >= kBeyondOffsets ||
+      std::count(argument.sizes, argument.sizes + argument.rank, 0))
+    return true;
   Object offset = call(storageOffset, value);
   if (!offset)
     return decline();
-  const FaArgument &argument = array.argument;
-  if (std::count(argument.sizes, argument.sizes + argument.rank, 0))
-    return true;
-  // The storage of PyTorch's tensor of zeros is at the address 0.
-  return reinterpret_cast<int64_t>(argument.data) !=
-         PyLong_AsLongLong(offset) * getElementBytes(array);
+  return address != PyLong_AsLongLong(offset) * getElementBytes(array);
 }
 
 Object fa_mlir::python::getGpu(const Array &like) {

@@ -197,6 +197,10 @@ class Dispatcher:
             return untraced(self, arguments, max_processors, stream)
         return extension().launch(self._table, arguments, max_processors, stream)
 
+    def launch_eagerly(self, arguments: Arguments) -> Any:
+        """Does what `launch` does, for a caller that Dynamo is not following."""
+        return extension().launch(self._table, arguments, 0, None)
+
     def launch_after(
         self,
         arguments: dict[str, Any],

@@ -46,6 +46,11 @@ class Region:
     def __hash__(self) -> int:
         return hash(self.body)
 
+    @functools.cached_property
+    def key(self) -> str:
+        """What makes regions equal, as a string, which hashes without a call of Python."""
+        return repr((self.body, self.result, self.captures, self.attribute))
+
     def check_size(self, what: str) -> None:
         if (count := len(self.locations) + 1) > MAX_OPS:
             raise CompileError(

@@ -201,11 +201,12 @@ def flash_attn_with_kvcache(
             "page_table": block_table,
             "mask": mask,
             "scale": softmax_scale,
-            "softcap": None if softcap <= 0 else softcap,
-            "alibi_slopes": alibi_slopes,
-            "splits": splits,
-            "return_lse": return_softmax_lse,
         }
+        # Even an entry of None takes time to read.
+        if softcap or splits or return_softmax_lse or alibi_slopes is not None:
+            arguments["softcap"] = None if softcap <= 0 else softcap
+            arguments["alibi_slopes"], arguments["splits"] = alibi_slopes, splits
+            arguments["return_lse"] = return_softmax_lse
         appended: dict[str, Any] | None = None
         if k is not None:
             appended = {

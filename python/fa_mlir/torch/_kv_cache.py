@@ -42,7 +42,7 @@ def try_launch(arguments: dict[str, Any], appended: dict[str, Any] | None) -> An
         return None
     try:
         if appended is None:
-            return _PLAIN_ATTENTION.launch(arguments)
+            return _PLAIN_ATTENTION.launch_eagerly(arguments)
         # The append checks the entries. Attention's lengths are its result.
         arguments["check"] = False
         return _PLAIN_ATTENTION.launch_after(arguments, _PLAIN_APPEND, appended, _APPENDED)
