@@ -18,13 +18,16 @@ int64_t Allocation::add(tile::BufferType type, int64_t count, Life life) {
 int64_t Allocation::addBytes(int64_t bytes, Life life, int64_t alignment) {
   int64_t offset =
       llvm::divideCeilSigned(getBytes(life), alignment) * alignment;
-  if (life & Loop)
-    loopEnd = offset + bytes;
-  if (life & Merge)
-    mergeEnd = offset + bytes;
+  for (auto [phase, end] : llvm::enumerate(ends))
+    if (life >> phase & 1)
+      end = offset + bytes;
   return offset;
 }
 
 int64_t Allocation::getBytes(Life life) const {
-  return std::max(life & Loop ? loopEnd : 0, life & Merge ? mergeEnd : 0);
+  int64_t bytes = 0;
+  for (auto [phase, end] : llvm::enumerate(ends))
+    if (life >> phase & 1)
+      bytes = std::max(bytes, end);
+  return bytes;
 }

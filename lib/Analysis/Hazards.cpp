@@ -127,11 +127,14 @@ private:
       pending.read.clear();
   }
 
+  /// An overlay lies in the slots of any channel.
   void noteRead(Value operand) {
+    auto alloc = operand.getDefiningOp<AllocOp>();
     if (auto wait = operand.getDefiningOp<WaitOp>())
       pending.read.insert(wait.getChannel());
-    else if (isa<BufferType>(operand.getType()) &&
-             !operand.getDefiningOp<AllocOp>())
+    else if (alloc && alloc.getOverlay())
+      pending.released.insert_range(channels);
+    else if (!alloc && isa<BufferType>(operand.getType()))
       pending.read.insert_range(channels);
   }
 

@@ -11,6 +11,10 @@
 using namespace mlir;
 using namespace mlir::fa;
 
+bool fa::overlaysMerges(const Target &target, ScheduleAttr schedule) {
+  return schedule.hasBlockPerTile() || !target.pipeline.getCopyEngine();
+}
+
 /// Each warp has the rows of one matrix. They are as wide as the banks, or half
 /// that where second buffers need the room.
 tile::BufferType fa::getSealingBuffer(const Target &target,
@@ -57,20 +61,23 @@ public:
         valueDepth(target.unit.getTileDepths(schedule, problem).values) {}
 
   Allocation allocate() {
-    if (!schedule.hasBlockPerTile())
+    bool overlays = overlaysMerges(target, schedule);
+    if (!overlays)
       addMerges(Allocation::Always);
     addScratch();
     addChannels();
-    if (schedule.hasBlockPerTile())
+    if (overlays)
       addMerges(Allocation::Merge);
-    if (target.pipeline.getCopyEngine())
+    bool hasEngine = target.pipeline.getCopyEngine();
+    if (hasEngine)
       memory.addBytes(2 * slots * CopyEngine::kBarrierBytes);
     // The handovers of one product's scores have fewer barriers than this.
     constexpr int64_t kHandoverBytes = 256;
     if (target.unit.getTensorMemory())
       memory.addBytes(kHandoverBytes * std::max<int64_t>(1, tiles.scores));
     if (schedule.isBalanced())
-      memory.addBytes(CutWorkOp::kSharedBytes);
+      memory.addBytes(CutWorkOp::kSharedBytes,
+                      hasEngine ? Allocation::Always : Allocation::Start);
     return memory;
   }
 

@@ -79,6 +79,28 @@ gpu.module @m attributes {fa.target = "gfx950"} {
 
 // -----
 
+// A merge that has read an overlay must be over before any slot is filled.
+
+// CHECK-LABEL: gpu.func @overlay
+//       CHECK: llvm.load
+//       CHECK: s.barrier
+#l = #fa_tile.layout<registers = [], lanes = [32 * (0, 1), 2 * (1, 0)], warps = [4 * (2, 0)]>
+!b = !fa_tile.buffer<tensor<8x32xf32>, swizzle = 128>
+!c = !fa_tile.channel<2 of !b>
+gpu.module @m attributes {fa.target = "gfx950"} {
+  gpu.func @overlay() kernel {
+    %merge = fa_tile.alloc overlay : !b
+    %k = fa_tile.channel writer 0 readers 4 : !c
+    fa_tile.roles warps [4] registers [0] {
+      %x = fa_tile.read %merge : !b -> tensor<8x32xf32, #l>
+      fa_tile.acquire %k : !c
+    }
+    gpu.return
+  }
+}
+
+// -----
+
 // One fence keeps the copy engine behind all of a thread's reads so far. A slot
 // that it has not read needs none, nor one that a converter overwrites.
 

@@ -15,8 +15,9 @@ namespace mlir::fa {
 /// gives it a kernel's buffers, and the verifier those that a schedule implies.
 class Allocation {
 public:
-  /// A block that takes one tile needs its channels no more when it merges.
-  enum Life : uint8_t { Loop = 1, Merge = 2, Always = Loop | Merge };
+  /// The phases in which a buffer is live. A block finds its work, and then for
+  /// each tile runs the key loop and merges what that gives.
+  enum Life : uint8_t { Start = 1, Loop = 2, Merge = 4, Always = 7 };
 
   /// These return the offset.
   int64_t add(tile::BufferType type, int64_t count = 1, Life life = Always);
@@ -26,7 +27,8 @@ public:
   int64_t getBytes(Life life = Always) const;
 
 private:
-  int64_t loopEnd = 0, mergeEnd = 0;
+  /// Where the buffers of each phase end.
+  std::array<int64_t, 3> ends = {};
 };
 
 } // namespace mlir::fa

@@ -21,6 +21,10 @@ bool fitsSharedMemory(const Target &target, ScheduleAttr schedule,
                       const Problem &problem,
                       std::optional<int64_t> bytes = {});
 
+/// Returns whether merges take the memory of the channels. Those are idle after
+/// the key loop, unless a copy engine goes on to the block's next tile.
+bool overlaysMerges(const Target &target, ScheduleAttr schedule);
+
 /// Returns the buffer through which a tiled schedule seals and unseals opaque
 /// fragments, or null if it has none.
 tile::BufferType getSealingBuffer(const Target &target, ScheduleAttr schedule,

@@ -70,7 +70,7 @@ static Value allocate(IRBuilder &b, const Placement &placement, LseCombineOp op,
   b.setInsertionPoint(op->getParentOfType<tile::RolesOp>());
   return tile::AllocOp::create(
       b, getMergeBuffer(placement.target, b.getContext(), rows, columns),
-      /*overlay=*/placement.schedule.hasBlockPerTile());
+      overlaysMerges(placement.target, placement.schedule));
 }
 
 /// Hands each warp its columns of every slice of a part, with their rows'

@@ -134,6 +134,9 @@ void fa::lowerCutWork(CutWorkOp op, tile::RolesOp roles, const Thread &thread,
     b.setInsertionPointToStart(&role.front());
     for (auto [result, end] : llvm::zip(op.getResults(), cutter.readEnds()))
       replaceAllUsesInRegionWith(result, end, role);
+    // In lockstep the first copies will overwrite those words.
+    if (!thread.engine)
+      gpu::BarrierOp::create(b);
   }
   op.erase();
 }

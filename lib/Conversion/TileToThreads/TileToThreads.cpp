@@ -71,17 +71,22 @@ static int64_t placeBuffers(gpu::GPUFuncOp kernel, Thread &thread) {
   });
   memory.addBytes(most, Allocation::Merge);
 
-  int64_t barrier = thread.engine ? CopyEngine::kBarrierBytes : 0;
-  kernel.walk([&](ChannelOp op) {
-    barriers[op] = memory.addBytes(2 * op.getType().getSlots() * barrier);
-  });
-  kernel.walk([&](HandoverOp op) {
-    barriers[op] = memory.addBytes(op.getType().getSlabs() * barrier);
-  });
+  if (thread.engine) {
+    kernel.walk([&](ChannelOp op) {
+      barriers[op] = memory.addBytes(2 * op.getType().getSlots() *
+                                     CopyEngine::kBarrierBytes);
+    });
+    kernel.walk([&](HandoverOp op) {
+      barriers[op] =
+          memory.addBytes(op.getType().getSlabs() * CopyEngine::kBarrierBytes);
+    });
+  }
   kernel.walk(
       [&](ReserveOp op) { buffers[op] = memory.addBytes(sizeof(int32_t)); });
   kernel.walk([&](CutWorkOp op) {
-    buffers[op] = memory.addBytes(CutWorkOp::kSharedBytes);
+    buffers[op] =
+        memory.addBytes(CutWorkOp::kSharedBytes,
+                        thread.engine ? Allocation::Always : Allocation::Start);
   });
   return memory.getBytes();
 }

@@ -248,8 +248,8 @@ def Tile_ConvertOp : Tile_Op<"convert"> {
 def Tile_AllocOp : Tile_Op<"alloc"> {
   let summary = "A buffer that lasts as long as the block";
   let description = [{
-    An `overlay` takes the memory of the channels, and is for use once all warps
-    are done with them for good.
+    An `overlay` takes the memory of the channels, and is for use while all warps
+    are done with them and no copy is in flight.
   }];
   let arguments = (ins UnitAttr:$overlay);
   let results = (outs Tile_BufferType:$buffer);
