@@ -1,4 +1,4 @@
-"""SPIR-V kernels and bundles that keep to docs/reference/bundle.md, with no compiler."""
+"""SPIR-V kernels and bundles that keep to lib/Runtime/Vulkan/README.md, with no compiler."""
 
 import functools
 import json

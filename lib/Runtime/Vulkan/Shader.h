@@ -32,7 +32,7 @@ struct Factor {
 /// module before one sees it.
 struct Shader {
   /// Fails unless the module's entry point `launch.kernel` keeps to the ABI of
-  /// docs/reference/bundle.md. It does not validate the rest.
+  /// README.md. It does not validate the rest.
   static Result<Shader> read(std::span<const uint32_t> words,
                              const Launch &launch);
 

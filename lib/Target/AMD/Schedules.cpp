@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 // None of these has been timed. They follow the estimate of
-// `fa-compile --report`; see docs/internals/amd.md.
+// `fa-compile --report`; see README.md.
 
 #include "CDNA.h"
 

@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 // None of these has been timed on a B200. They follow the published kernels and
-// the estimate of `fa-compile --report`; see docs/internals/blackwell.md.
+// the estimate of `fa-compile --report`; see README.md.
 
 #include "Blackwell.h"
 

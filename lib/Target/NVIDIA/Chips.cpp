@@ -13,7 +13,7 @@ using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::nvidia;
 
-/// Measured on an H100 and an H200; see docs/internals/hopper.md.
+/// Measured on an H100 and an H200; see README.md.
 constexpr SplitThresholds kThresholds = {.splitKeys = 128,
                                          .mostSplits = 64,
                                          .largeClusterKeys = 4096,

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-// The figures behind these choices are in docs/internals/hopper.md.
+// The figures behind these choices are in README.md.
 
 #include "Hopper.h"
 

@@ -5,8 +5,8 @@
 //===----------------------------------------------------------------------===//
 
 // Upstream converts the arithmetic and the control flow. This file does what
-// depends on how the runtime launches a kernel, which docs/reference/bundle.md
-// describes.
+// depends on how the runtime launches a kernel, which
+// lib/Runtime/Vulkan/README.md describes.
 
 #include "Spirv.h"
 
