@@ -192,6 +192,8 @@ def cache_cases(batch: int, page_size: int | None) -> list[Case]:
 
     steps = [(each,) for each in lengths]
     return [
+        # It shows how quick the host is meanwhile.
+        attention_cases(1, LENGTH)[1],
         Case("flash_attn_with_kvcache", read, itertools.cycle(steps), check_read),
         Case("with append and rotary", append, itertools.cycle(steps), check_append, VARIANT_US),
     ]

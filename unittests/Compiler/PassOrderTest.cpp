@@ -6,6 +6,7 @@
 
 #include "fa/Compiler/Pipelines.h"
 
+#include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassRegistry.h"
@@ -106,6 +107,17 @@ TEST_P(PassOrder, AnyPassAtAnyLevelWorksOrSaysWhy) {
         next == order.back() && StringRef(GetParam()).starts_with("apple");
     ASSERT_NE(run(next, *module), lacksDevice) << errors;
   }
+}
+
+/// An MLIR with assertions aborts on an interface that a dialect has promised
+/// and nobody has registered. Bufferization asks each op for its own.
+TEST(Dialects, FunctionsHaveTheInterfaceThatTheyPromise) {
+  DialectRegistry registry;
+  fa::registerDialects(registry);
+  MLIRContext context(registry);
+  auto module = parseSourceString<ModuleOp>(kSource, &context);
+  EXPECT_TRUE(
+      isa<bufferization::BufferizableOpInterface>(module->getBody()->front()));
 }
 
 INSTANTIATE_TEST_SUITE_P(, PassOrder,
