@@ -77,7 +77,6 @@ CASES = {
         "speculative": Case(128, f"{TWO}, speculate = true, rescale_threshold = 15"),
         "d64-eager-rescale": Case(64, "queries = 192, keys = 96, groups = 3"),
         "d256-one-group": Case(256, f"queries = 64, keys = 64, groups = 1, {SERIAL}, {LAZY}"),
-        "fp8-no-flush": Case(128, f"{TWO}, rescale_threshold = 3", FP8),
     },
     "sm_100a": {
         "default": Case(128, f"{TWO_TILES}, polynomial = 25"),

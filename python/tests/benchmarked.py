@@ -1,4 +1,4 @@
-"""What benchmarks/run.py compiles, for a target that this machine need not have."""
+"""What the benchmarks compile, for a target that this machine need not have."""
 
 import importlib
 import sys
@@ -12,7 +12,7 @@ from fa_mlir import _compiler
 ROOT = Path(__file__).resolve().parents[2]
 
 with mock.patch.object(sys, "path", [*sys.path, str(ROOT / "benchmarks")]):
-    ours, workloads = map(importlib.import_module, ("ours", "workloads"))
+    estimate, ours, workloads = map(importlib.import_module, ("estimate", "ours", "workloads"))
 
 
 def list_signatures(target):
