@@ -48,19 +48,21 @@ bool Arguments::read(PyObject *named, PyObject *givenStream) {
 bool Arguments::findStream(PyObject *first, PyObject *givenStream) {
   if (earlier) {
     stream = Object::share(earlier->stream);
-    isStreamCurrent = earlier->isStreamCurrent;
+    isCurrent = earlier->isCurrent;
     return true;
   }
   Array array;
-  if (tensors.readPlain(first, array))
+  bool isPlain = tensors.readPlain(first, array);
+  if (isPlain)
     stream = getCurrentStream(array);
   else if (!isPlainOnly)
     stream = call(table[Table::FindStream], Py_None, first);
   if (!stream)
     return false;
-  isStreamCurrent = givenStream == Py_None ||
-                    PyObject_RichCompareBool(stream, givenStream, Py_EQ) == 1;
-  if (!isStreamCurrent)
+  if (givenStream == Py_None ||
+      PyObject_RichCompareBool(stream, givenStream, Py_EQ) == 1)
+    isCurrent = isPlain && isOnCurrentDevice(array);
+  else
     stream = Object::share(givenStream);
   return true;
 }

@@ -45,6 +45,10 @@ public:
 
   const Form &getForm(size_t position) const { return forms[position]; }
 
+  /// Returns whether the call runs on PyTorch's current device and stream, so
+  /// that allocating for it needs nothing of the package.
+  bool isAtHome() const { return isCurrent && !operands.front().view; }
+
   const Record<Table> table;
   std::pmr::monotonic_buffer_resource memory{buffer, sizeof(buffer)};
   /// In the order of the parameters. The first says where the call runs.
@@ -55,7 +59,6 @@ public:
   /// Its `value` is null unless one is given.
   Operand workspace = {};
   Object stream;
-  bool isStreamCurrent = false;
 
 private:
   bool findStream(PyObject *first, PyObject *givenStream);
@@ -81,6 +84,8 @@ private:
       reinterpret_cast<const Form *>(PyBytes_AsString(table[Table::Forms]));
   const bool isPlainOnly = table[Table::IsPlainOnly] == Py_True;
   const Arguments *earlier = nullptr;
+  /// Of the device and the stream.
+  bool isCurrent = false;
   /// The two halves of the signature.
   std::pmr::vector<uint32_t> numbers{&memory};
   std::pmr::vector<PyObject *> objects{&memory};

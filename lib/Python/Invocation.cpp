@@ -76,14 +76,9 @@ Operand Invocation::describe(Record<Result> result) const {
   return operand;
 }
 
-bool Invocation::allocatesItself() const {
-  const Operand &like = arguments.operands.front();
-  return !like.view && arguments.isStreamCurrent && isOnCurrentDevice(like);
-}
-
 bool Invocation::allocate(PyObject *name, Operand &operand) {
   const Operand &like = arguments.operands.front();
-  if (allocatesItself()) {
+  if (arguments.isAtHome()) {
     operand.value = allocateTensor(operand);
     return operand.value;
   }
@@ -239,7 +234,7 @@ Object Invocation::launch(PyObject *stream) {
 Object Invocation::launchAfter(Invocation &first, PyObject *names) {
   if (!first.bind(Py_None))
     return {};
-  bool sharesMemory = first.allocatesItself();
+  bool sharesMemory = first.arguments.isAtHome();
   if (!first.addResults(sharesMemory ? names : nullptr))
     return {};
   for (size_t i = 0; i < first.results.size(); ++i)

@@ -31,8 +31,6 @@ private:
   bool bind(PyObject *stream);
   bool addResults(PyObject *standIns);
   Operand describe(Record<Result> result) const;
-  /// Returns whether `allocate` needs nothing of the package.
-  bool allocatesItself() const;
   bool allocate(PyObject *name, Operand &operand);
   bool allocateWorkspace(uint64_t bytes);
   bool allocateWorkspaceWith(Invocation &first);

@@ -39,6 +39,8 @@ class Program:
         self._on_gpu = functools.cache(self._load_on_gpu)
         self._on_vulkan = functools.cache(Executable)
         self._on_host = functools.lru_cache(maxsize=4)(self._load_on_host)
+        self.find_on_gpu = functools.cache(functools.partial(self.load, emulator=None))
+        """Does what `load` does, without entering Python's interpreter."""
 
     def compile(self, emit: str) -> _compiler.Compilation:
         source = self.description.to_mlir()
@@ -49,6 +51,7 @@ class Program:
             if self._compilation is None:
                 self._compilation = self.compile("bundle")
                 self._bundle = _runtime.read_bundle(self._compilation.output)
+                self.find_on_gpu.cache_clear()
             return self._compilation
 
     def load(self, gpu: Gpu | None, emulator: Emulator | None) -> Executable:
@@ -96,7 +99,7 @@ def loader(
     if gpu is None:
         # Programs for the host are large, so only `get_program` keeps them.
         return lambda: get_program(*program).load(None, emulator)
-    return functools.partial(get_program(*program).load, gpu, None)
+    return functools.partial(get_program(*program).find_on_gpu, gpu)
 
 
 def choose_target(target: str | None, gpu: Gpu | None) -> str:
