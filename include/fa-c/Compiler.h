@@ -71,6 +71,13 @@ FaStatus faDeviceCreateHost(FaDevice **device);
 FaStatus faDeviceCreateEmulator(const char *target, uint64_t seed,
                                 uint32_t processors, FaDevice **device);
 
+/// The same, but a race in global memory is no error. A correct kernel has one
+/// if its indices name one place twice.
+FaStatus faDeviceCreateEmulatorAllowingGlobalRaces(const char *target,
+                                                   uint64_t seed,
+                                                   uint32_t processors,
+                                                   FaDevice **device);
+
 //===----------------------------------------------------------------------===//
 // For programs that link MLIR themselves
 //===----------------------------------------------------------------------===//

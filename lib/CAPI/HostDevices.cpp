@@ -21,12 +21,8 @@ FaStatus faDeviceCreateHost(FaDevice **device) {
   return FaStatusSuccess;
 }
 
-FaStatus faDeviceCreateEmulator(const char *target, uint64_t seed,
-                                uint32_t processors, FaDevice **device) {
-  if (!clearResult(device) || !target)
-    return failOnNull(__func__);
-  emulator::Options options;
-  options.seed = seed;
+static FaStatus createEmulator(const char *target, emulator::Options options,
+                               uint32_t processors, FaDevice **device) {
   if (processors != 0)
     options.processors = processors;
   auto driver = emulator::createDriver(target, options);
@@ -34,4 +30,21 @@ FaStatus faDeviceCreateEmulator(const char *target, uint64_t seed,
     return fail(driver.error());
   *device = new FaDevice{std::move(*driver), target};
   return FaStatusSuccess;
+}
+
+FaStatus faDeviceCreateEmulator(const char *target, uint64_t seed,
+                                uint32_t processors, FaDevice **device) {
+  if (!clearResult(device) || !target)
+    return failOnNull(__func__);
+  return createEmulator(target, {.seed = seed}, processors, device);
+}
+
+FaStatus faDeviceCreateEmulatorAllowingGlobalRaces(const char *target,
+                                                   uint64_t seed,
+                                                   uint32_t processors,
+                                                   FaDevice **device) {
+  if (!clearResult(device) || !target)
+    return failOnNull(__func__);
+  return createEmulator(target, {.seed = seed, .allowsGlobalRaces = true},
+                        processors, device);
 }

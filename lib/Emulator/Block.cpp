@@ -31,6 +31,13 @@ std::string fa_mlir::emulator::describeRank(const Thread &thread,
              : " of rank " + std::to_string(rank);
 }
 
+std::string Grid::describe(std::array<uint32_t, 3> cluster) const {
+  return (Twine(getClusterBlocks() == 1 ? "block (" : "cluster (") +
+          Twine(cluster[0]) + ", " + Twine(cluster[1]) + ", " +
+          Twine(cluster[2]) + ")")
+      .str();
+}
+
 Block::Block(Cluster &cluster, unsigned rank)
     : cluster(cluster), grid(cluster.grid), index(cluster.locate(rank)),
       scheduler(cluster.scheduler),
@@ -73,5 +80,5 @@ std::byte *Block::access(Thread &thread, Space space, uint64_t address,
                                 thread.stack.size(), true};
   if (space == Space::Generic && contains(stack, address, bytes))
     return reinterpret_cast<std::byte *>(address);
-  return grid.global.access(thread, address, bytes, kind != Access::Kind::Read);
+  return grid.global.access(thread, address, bytes, kind);
 }

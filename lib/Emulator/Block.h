@@ -41,6 +41,8 @@ struct Grid {
   unsigned getClusterBlocks() const {
     return clusterSize[0] * clusterSize[1] * clusterSize[2];
   }
+  /// Names a cluster for a message, or a block if it has only one.
+  std::string describe(std::array<uint32_t, 3> cluster) const;
 };
 
 /// A target derives from this class to add its barriers and queues.

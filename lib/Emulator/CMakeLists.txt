@@ -2,6 +2,7 @@
 set(FA_EMULATOR_HOT_SOURCES
   Block.cpp
   Cluster.cpp
+  GlobalHistory.cpp
   GlobalMemory.cpp
   Hooks.cpp
   MatrixProduct.cpp

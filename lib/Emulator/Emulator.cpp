@@ -171,11 +171,8 @@ Status EmulatedKernel::runCluster(const Grid &grid,
       });
   if (!error)
     return {};
-  return report(Error::Kind::Device,
-                ", seed " + Twine(options.seed) +
-                    (blocks == 1 ? ", block (" : ", cluster (") +
-                    Twine(index[0]) + ", " + Twine(index[1]) + ", " +
-                    Twine(index[2]) + "), " + *error);
+  return report(Error::Kind::Device, ", seed " + Twine(options.seed) + ", " +
+                                         grid.describe(index) + ", " + *error);
 }
 
 /// Appends what a launch has counted, in the order of the sites' locations.
@@ -209,6 +206,9 @@ Status EmulatedKernel::launch(const LaunchConfig &config) {
   grid.global.allow(config.memory);
   grid.global.allow(parameters.ranges);
   grid.global.allow(program->variables);
+  GlobalHistory history;
+  if (!options.allowsGlobalRaces)
+    grid.global.history = &history;
   BankTally banks;
   if (options.bankConflicts)
     grid.banks = &banks;
@@ -226,6 +226,7 @@ Status EmulatedKernel::launch(const LaunchConfig &config) {
   for (uint64_t done = 0; done < clusters; ++done) {
     std::array index = {uint32_t(next % width), uint32_t(next / width % height),
                         uint32_t(next / width / height)};
+    history.enter(index);
     if (Status status = runCluster(grid, index, random(), parameters); !status)
       return status;
     next = (next + stride) % clusters;

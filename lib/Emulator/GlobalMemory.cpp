@@ -26,19 +26,35 @@ static std::string describeNearest(std::span<const MemoryRange> ranges,
       .str();
 }
 
-std::byte *GlobalMemory::access(const Thread &thread, uint64_t address,
-                                uint64_t bytes, bool writes) const {
-  bool readOnly = false;
-  for (const MemoryRange &range : ranges) {
-    if (!contains(range, address, bytes))
-      continue;
-    if (range.writable || !writes)
-      return reinterpret_cast<std::byte *>(address);
-    readOnly = true;
-  }
-  if (readOnly)
+static bool isInside(std::span<const MemoryRange> ranges, uint64_t address,
+                     uint64_t bytes) {
+  return llvm::any_of(ranges, [&](const MemoryRange &range) {
+    return contains(range, address, bytes);
+  });
+}
+
+void GlobalMemory::allow(std::span<const MemoryRange> more) {
+  for (const MemoryRange &range : more)
+    (range.writable ? writable : readOnly).push_back(range);
+}
+
+std::byte *GlobalMemory::find(const Thread &thread, uint64_t address,
+                              uint64_t bytes, bool writes) const {
+  if ((!writes && isInside(readOnly, address, bytes)) ||
+      isInside(writable, address, bytes))
+    return reinterpret_cast<std::byte *>(address);
+  if (isInside(readOnly, address, bytes))
     thread.fail("writes read-only memory at " + hex(address));
+  std::vector<MemoryRange> all = readOnly;
+  llvm::append_range(all, writable);
   thread.fail("out-of-bounds access to " + Twine(bytes) +
               " bytes of global memory at " + hex(address) +
-              describeNearest(ranges, address));
+              describeNearest(all, address));
+}
+
+std::byte *GlobalMemory::access(const Thread &thread, uint64_t address,
+                                uint64_t bytes, const Access &access) const {
+  if (history && isInside(writable, address, bytes))
+    history->record(thread, address, bytes, access);
+  return find(thread, address, bytes, access.kind != Access::Kind::Read);
 }

@@ -7,23 +7,31 @@
 #ifndef FA_EMULATOR_GLOBALMEMORY_H
 #define FA_EMULATOR_GLOBALMEMORY_H
 
-#include "Thread.h"
+#include "GlobalHistory.h"
 #include "fa/Runtime/Driver.h"
 
 namespace fa_mlir::emulator {
 
 class GlobalMemory {
 public:
-  void allow(std::span<const runtime::MemoryRange> more) {
-    ranges.insert(ranges.end(), more.begin(), more.end());
-  }
+  void allow(std::span<const runtime::MemoryRange> more);
 
   /// Returns the host's pointer, or fails unless one range allows the access.
+  std::byte *find(const Thread &thread, uint64_t address, uint64_t bytes,
+                  bool writes) const;
+  /// Does the same, and fails on a race.
   std::byte *access(const Thread &thread, uint64_t address, uint64_t bytes,
-                    bool writes) const;
+                    const Access &access) const;
+  std::byte *access(const Thread &thread, uint64_t address, uint64_t bytes,
+                    Access::Kind kind) const {
+    return access(thread, address, bytes, Access::by(thread, kind));
+  }
+
+  /// Null if races are allowed.
+  GlobalHistory *history = nullptr;
 
 private:
-  std::vector<runtime::MemoryRange> ranges;
+  std::vector<runtime::MemoryRange> readOnly, writable;
 };
 
 inline bool contains(const runtime::MemoryRange &range, uint64_t address,

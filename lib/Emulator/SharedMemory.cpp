@@ -8,34 +8,12 @@
 
 #include "Cluster.h"
 
-#include "llvm/ADT/STLExtras.h"
-
 #include <bit>
 #include <cstring>
 
 using namespace fa_mlir::emulator;
 using llvm::Twine;
 using Kind = Access::Kind;
-
-static constexpr unsigned kCellBytes = SharedMemory::kCellBytes;
-
-/// Calls `visit` with each cell of a range and the mask of its bytes there.
-template <typename Visitor>
-static void forEachCell(uint32_t address, uint32_t bytes, Visitor visit) {
-  while (bytes) {
-    uint32_t offset = address % kCellBytes;
-    uint32_t count = std::min(bytes, kCellBytes - offset);
-    visit(address / kCellBytes, uint16_t(((1u << count) - 1) << offset));
-    address += count;
-    bytes -= count;
-  }
-}
-
-static void forget(llvm::SmallVectorImpl<Access> &accesses, uint16_t mask) {
-  for (Access &access : accesses)
-    access.mask &= ~mask;
-  llvm::erase_if(accesses, [](const Access &access) { return !access.mask; });
-}
 
 [[noreturn]] static void failConflict(const Thread &thread, uint32_t cell,
                                       const Access &earlier,

@@ -7,49 +7,16 @@
 #ifndef FA_EMULATOR_SHAREDMEMORY_H
 #define FA_EMULATOR_SHAREDMEMORY_H
 
-#include "Thread.h"
+#include "Access.h"
 
 #include "llvm/ADT/SmallVector.h"
 
 namespace fa_mlir::emulator {
 
-struct Access {
-  enum class Kind : uint8_t {
-    Read,
-    Write,
-    /// A write that does not race with others of its kind.
-    Atomic,
-    /// Gives the bytes to an object, such as a barrier, that is not data.
-    Reserve
-  };
-
-  /// An ordinary access by `thread`, now.
-  static Access by(const Thread &thread, Kind kind) {
-    return {thread.site, thread.now(), uint16_t(thread.index), thread.rank,
-            kind};
-  }
-
-  const Site *site;
-  /// A clock that follows this stamp follows the end of the access.
-  Stamp end;
-  uint16_t thread;
-  /// The block of that thread, and of the agent in `end`.
-  uint8_t rank;
-  Kind kind;
-  /// Made by a copy engine or a tensor core rather than by the thread.
-  bool asynchronous = false;
-  /// The span of the swizzle that an asynchronous access applies, or 0.
-  uint8_t swizzleBytes = 0;
-  /// Which bytes of its cell a recorded access covers.
-  uint16_t mask = 0;
-};
-
 /// Remembers the last write to each byte and the reads since, and fails on an
 /// access that is not ordered after those that it conflicts with.
 class SharedMemory {
 public:
-  static constexpr unsigned kCellBytes = 16;
-
   /// The memory has the addresses from `begin` to `end`, and starts as NaNs.
   SharedMemory(uint32_t begin, uint32_t end, unsigned waveSize);
 

@@ -75,6 +75,10 @@ _SIGNATURES = {
     ),
     "faDeviceCreateHost": (_Status, (_Created,)),
     "faDeviceCreateEmulator": (_Status, (c_char_p, c_uint64, c_uint32, _Created)),
+    "faDeviceCreateEmulatorAllowingGlobalRaces": (
+        _Status,
+        (c_char_p, c_uint64, c_uint32, _Created),
+    ),
     "faDeviceDestroy": (None, (c_void_p,)),
     "faDeviceGetTarget": (c_char_p, (c_void_p,)),
     "faExecutableCreate": (_Status, (c_void_p, c_char_p, c_void_p, _Created)),

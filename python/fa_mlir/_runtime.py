@@ -19,10 +19,13 @@ class Emulator:
     Attributes:
         seed: Chooses the order of threads and when asynchronous work lands.
         processors: How many multiprocessors the GPU has. None gives a few.
+        allow_global_races: Lets a call go on after a race in global memory. A correct kernel has
+            one if its indices name one place twice.
     """
 
     seed: int = 0
     processors: int | None = None
+    allow_global_races: bool = False
 
     def __post_init__(self) -> None:
         check_integer("seed", self.seed, 0, 2**64 - 1)
@@ -61,8 +64,10 @@ def host_device() -> Device:
 
 
 def emulated_device(target: str, emulator: Emulator) -> Device:
-    processors = emulator.processors or 0
-    return Device("faDeviceCreateEmulator", target.encode(), emulator.seed, processors)
+    create = "faDeviceCreateEmulator"
+    if emulator.allow_global_races:
+        create = "faDeviceCreateEmulatorAllowingGlobalRaces"
+    return Device(create, target.encode(), emulator.seed, emulator.processors or 0)
 
 
 class Bundle(_Owner):

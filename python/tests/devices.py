@@ -1,6 +1,7 @@
 """Runs the same NumPy problem in the emulator or on a GPU, and checks what came out."""
 
 import contextlib
+import copy
 from unittest import mock
 
 import ml_dtypes
@@ -134,6 +135,10 @@ def faint_tail(q_len, kv_len, peak=11, place=0):
     return q, k, np.ones_like(k)
 
 
+def may_overlap(offsets):
+    return offsets is not None and bool((offsets[1:] < offsets[:-1]).any())
+
+
 def _owner(array):
     return array if array.base is None else _owner(array.base)
 
@@ -175,6 +180,10 @@ class Device:
     def takes(self, schedule):
         """Returns whether the device has the matrices that the text of a schedule asks for."""
         return True
+
+    def for_offsets(self, offsets):
+        """Returns the device for a call with these `q_offsets`, whose sequences may overlap."""
+        return self
 
     def run(self, q, k, v, *, out_dtype=None, plan=None, with_lse=True, **options):
         """Returns O and LSE, after checking the plan that ran and the memory around them.
@@ -257,12 +266,20 @@ class Cpu(_OnHost):
 
 
 class Emulated(_OnHost):
+    _allows_races = False
+
     def __init__(self, schedule=None, target=HOPPER):
         super().__init__(schedule)
         self.target = target
 
+    def for_offsets(self, offsets):
+        other = copy.copy(self)
+        other._allows_races = may_overlap(offsets)
+        return other
+
     def options(self, seed):
-        return {"target": self.target, "emulator": fa_mlir.Emulator(seed, processors=4)}
+        emulator = fa_mlir.Emulator(seed, processors=4, allow_global_races=self._allows_races)
+        return {"target": self.target, "emulator": emulator}
 
 
 def _fits_f16(array):

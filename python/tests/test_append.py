@@ -10,7 +10,7 @@ import appends
 import batches
 import fa_mlir
 from appends import RandomAppend, framed, rotary
-from devices import BF16, CAUSAL, F16, F32, FP8, HOPPER, Cpu, Emulated, random
+from devices import BF16, CAUSAL, F16, F32, FP8, HOPPER, M1, MI300, Cpu, Emulated, random
 from fa_mlir import testing
 
 
@@ -127,6 +127,17 @@ def test_nothing_is_written_outside_the_cache(any_target, form):
 @pytest.mark.parametrize("form", PADDING)
 def test_padding_is_left_out(any_target, form):
     assert appends.check(any_target, call_of(**PADDING[form]), check=True) == 3
+
+
+@pytest.mark.parametrize("target", [HOPPER, MI300, M1])
+def test_two_tokens_with_one_slot_race(target):
+    call = call_of(slots=[[0, 1, 2], [3, 4, 0]])
+    with pytest.raises(fa_mlir.DeviceError, match=r"writes global memory .* a race"):
+        fa_mlir.append(**call, target=target)
+    fa_mlir.append(**call, target=target, emulator=fa_mlir.Emulator(allow_global_races=True))
+    new, stored = call["k"], call["k_cache"][0]
+    assert ((stored[0] == new[0, 0]) | (stored[0] == new[1, 2])).all()
+    assert (stored[1:5] == new.reshape(6, 2, 32)[1:5]).all()
 
 
 def test_nothing_to_write(any_target):

@@ -15,6 +15,7 @@ from devices import (
     MARKER,
     Emulated,
     balanced_schedule,
+    may_overlap,
     random,
     schedule,
     slow_unless,
@@ -107,8 +108,9 @@ def test_wrong_indices_stay_inside_the_buffers(hopper, batch_invariant):
     options = {"mask": CAUSAL, "check": False, "batch_invariant": batch_invariant}
     for seed in range(4):
         wrong = corrupt(stored, seed)
-        out, _ = wrong.run(hopper, **options, **BALANCED)
-        if (np.diff(wrong.indices["q_offsets"].astype(np.int64)) >= 0).all():
+        offsets = wrong.indices["q_offsets"]
+        out, _ = wrong.run(hopper.for_offsets(offsets), **options, **BALANCED)
+        if not may_overlap(offsets):
             assert np.isfinite(out).all()
 
 

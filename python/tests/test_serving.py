@@ -30,6 +30,7 @@ from devices import (
     column,
     each_kernel,
     lockstep,
+    may_overlap,
     portable,
     schedule,
     slow_unless,
@@ -365,7 +366,9 @@ def test_wrong_indices_stay_inside_the_buffers(device, kernel, q_form, kv_form, 
     """The emulator checks every access, and `run` the memory around the outputs."""
     stored = uneven(q_form, kv_form, index=index, fill=0)
     for seed in range(4):
-        out, _ = corrupt(stored, seed).run(device, mask=CAUSAL, check=False, **kernel)
+        wrong = corrupt(stored, seed)
+        offsets = wrong.indices.get("q_offsets")
+        out, _ = wrong.run(device.for_offsets(offsets), mask=CAUSAL, check=False, **kernel)
         assert np.isfinite(out).all()
 
 
@@ -374,9 +377,10 @@ def test_wrong_indices_stay_inside_the_workspace_and_the_cluster(device, splits)
     stored = uneven("ragged", "paged", fill=0)
     for seed in range(4):
         wrong = corrupt(stored, seed)
-        out, _ = wrong.run(device, mask=CAUSAL, splits=splits, check=False)
+        offsets = wrong.indices["q_offsets"]
+        out, _ = wrong.run(device.for_offsets(offsets), mask=CAUSAL, splits=splits, check=False)
         # Rows that two sequences claim may merge partitions of both, or unwritten ones.
-        if (np.diff(wrong.indices["q_offsets"].astype(np.int64)) >= 0).all():
+        if not may_overlap(offsets):
             assert np.isfinite(out).all()
 
 

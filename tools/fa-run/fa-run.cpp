@@ -74,6 +74,8 @@ struct Flags {
 
   Flag<bool> emulate{"emulate", "Run a GPU's kernel in the emulator", action};
   Flag<unsigned> processors{"processors", "The emulator's SMs (3)", action};
+  Flag<bool> allowsGlobalRaces{
+      "allow-global-races", "Emulate on after a race in global memory", action};
   Flag<bool> bankConflicts{"bank-conflicts",
                            "Count the emulator's LDS bank conflicts", action};
   Flag<unsigned> maxProcessors{"max-sms", "The most SMs to use", action};
@@ -200,6 +202,7 @@ static Status verify(const Flags &flags) {
   for (auto [flag, needed] :
        {std::pair<const cl::Option *, const Flags::Flag<bool> *>(
             &flags.processors, &flags.emulate),
+        {&flags.allowsGlobalRaces, &flags.emulate},
         {&flags.bankConflicts, &flags.emulate},
         {&flags.checkRows, &flags.check},
         {&flags.reference, &flags.check}})
@@ -291,6 +294,7 @@ static Status runAndReport(const Flags &flags, const Bundle &bundle,
     emulator.seed = flags.seed;
     emulator.processors =
         flags.processors.getIfGiven().value_or(emulator.processors);
+    emulator.allowsGlobalRaces = flags.allowsGlobalRaces;
     if (flags.bankConflicts)
       emulator.bankConflicts = &conflicts;
   }

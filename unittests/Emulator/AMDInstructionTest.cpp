@@ -55,6 +55,7 @@ TEST_F(AMDInstructionTest, Indices) {
     %r = call i32 @llvm.amdgcn.mbcnt.hi(i32 -1, i32 %low))",
               [](unsigned tid) { return tid % 64; });
   grid = {2, 3, 4};
+  block[0] = 1;
   expectSuccess(R"(
     %x = call i32 @llvm.amdgcn.workgroup.id.x()
     %y = call i32 @llvm.amdgcn.workgroup.id.y()

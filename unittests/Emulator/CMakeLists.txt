@@ -11,6 +11,7 @@ fa_add_unittest(FAEmulatorTests
   BarrierTest.cpp
   ClusterTest.cpp
   FloatArithmeticTest.cpp
+  GlobalRaceTest.cpp
   InstructionTest.cpp
   KernelTest.cpp
   LaunchTest.cpp

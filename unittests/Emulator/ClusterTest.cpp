@@ -112,6 +112,7 @@ TEST_F(ClusterTest, StoresToAPeerAndReadsPoison) {
     call void @llvm.memcpy.p1.p3.i32(ptr addrspace(1) %out, ptr addrspace(3) @shared, i32 28, i1 0)
     br label %done
   done:)";
+  grid[0] = cluster[0];
   block[0] = 1;
   expectSuccess(body, [&] {
     EXPECT_EQ(std::vector(out.begin(), out.begin() + 7),
@@ -141,6 +142,7 @@ TEST_F(ClusterTest, DoesNotWaitForExitedThreads) {
 }
 
 TEST_F(ClusterTest, SeedInterleavesBlocks) {
+  options.allowsGlobalRaces = true;
   std::set<uint32_t> lastWriters;
   for (uint64_t seed = 0; seed < 32; ++seed) {
     ASSERT_EQ(run(R"(

@@ -44,6 +44,7 @@ TEST_F(LaunchTest, RunsEveryThreadOfEveryBlock) {
 }
 
 TEST_F(LaunchTest, SeedChoosesTheOrderOfThreads) {
+  options.allowsGlobalRaces = true;
   block[0] = 128;
   auto out = addBuffer<int32_t>("out", 1);
   auto getLastWriter = [&](uint64_t seed) {
@@ -58,6 +59,7 @@ TEST_F(LaunchTest, SeedChoosesTheOrderOfThreads) {
 }
 
 TEST_F(LaunchTest, HasStacksConstantsAndCalls) {
+  block[0] = 1;
   definitions = R"(
     @table = internal addrspace(4) constant [2 x i32] [i32 11, i32 22]
     define i32 @twice(i32 %x) {

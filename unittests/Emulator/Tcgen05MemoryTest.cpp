@@ -82,6 +82,7 @@ TEST_F(Tcgen05MemoryTest, TheTargetsDiffer) {
 }
 
 TEST_F(Tcgen05MemoryTest, TheFirstColumnIsSeeded) {
+  options.allowsGlobalRaces = true;
   std::set<float> bases;
   expectSuccess(withColumns(128, R"(
     %column = uitofp i32 %base to float

@@ -45,6 +45,9 @@ struct Options {
   /// If set, each launch that succeeds appends an entry for each access to
   /// shared memory that it ran, in the order of the IR. Only AMD targets count.
   std::vector<BankConflicts> *bankConflicts = nullptr;
+  /// Lets a launch go on after a race in global memory, which a correct kernel
+  /// has if its indices name one place twice.
+  bool allowsGlobalRaces = false;
 };
 
 /// Creates a driver that emulates `target`, such as "sm_90a". It loads a

@@ -68,7 +68,8 @@ static std::span<std::byte> accessBuffer(const Thread &thread, uint64_t handle,
                 ", which is in range by the manual but may not be on a GPU");
   uint64_t address = resource.base + offset + scalarOffset;
   checkAlignment(thread, address, unit);
-  return {thread.block->grid.global.access(thread, address, inRange, writes),
+  Access::Kind kind = writes ? Access::Kind::Write : Access::Kind::Read;
+  return {thread.block->grid.global.access(thread, address, inRange, kind),
           inRange};
 }
 
@@ -163,7 +164,7 @@ Action amd::decodeGlobalLoadToLDS(Call &call) {
         uint64_t address = read<uint64_t>(thread, source) + immediate;
         checkAlignment(thread, address, std::min(bytes, kDwordBytes));
         const std::byte *from = thread.block->grid.global.access(
-            thread, address, bytes, /*writes=*/false);
+            thread, address, bytes, Access::Kind::Read);
         loadToLDS(thread, {from, bytes},
                   read<uint32_t>(thread, base) + immediate, bytes);
       };

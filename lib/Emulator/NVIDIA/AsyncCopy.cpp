@@ -46,7 +46,7 @@ void CopyQueue::copy(uint32_t to, uint64_t from, uint32_t bytes,
   if (sourceBytes) {
     checkAlignment(thread, from, bytes);
     source =
-        block.grid.global.access(thread, from, sourceBytes, /*writes=*/false);
+        block.grid.global.access(thread, from, sourceBytes, Access::Kind::Read);
   }
   checkAlignment(thread, to, bytes);
   Access access = Access::by(thread, Access::Kind::Write);

@@ -116,7 +116,7 @@ Action nvidia::decodeFence(Statement &s) {
   // job.
   if (s.take("mbarrier_init"))
     return s.take("release") && s.take("cluster") ? nothing : nullptr;
-  // Only shared memory is watched for races anyway.
+  // A clock does not tell shared memory from global, so it releases both.
   if (s.take("sync_restrict::shared::cta")) {
     if (!s.take("release") || !s.take("cluster"))
       return nullptr;

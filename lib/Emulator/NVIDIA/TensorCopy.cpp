@@ -33,7 +33,7 @@ struct Box {
 
   /// Checks the box that `tile`, an address with coordinates, names.
   Box(Thread &thread, const Operand &tile, uint32_t shared, bool stores);
-  /// Records an access to the box's shared memory that ends at `end`.
+  /// Records a copy that does `kind` to shared memory, and ends at `end`.
   void claim(Thread &thread, Access::Kind kind, Stamp end) const;
 
   std::vector<Chunk> chunks;
@@ -99,11 +99,11 @@ Box::Box(Thread &thread, const Operand &tile, uint32_t shared, bool stores) {
       if (!address || at < 0 || at >= limit) {
         // Seen on an H100: filling an element touches the start of the map.
         if (!stores)
-          global.access(thread, tensor.address, 1, /*writes=*/false);
+          global.find(thread, tensor.address, 1, /*writes=*/false);
         continue;
       }
       chunk.inside = std::min<int64_t>(kChunkBytes, limit - at);
-      chunk.global = global.access(thread, *address + at, chunk.inside, stores);
+      chunk.global = global.find(thread, *address + at, chunk.inside, stores);
     }
   }
 }
@@ -113,9 +113,19 @@ void Box::claim(Thread &thread, Access::Kind kind, Stamp end) const {
   access.end = end;
   access.asynchronous = true;
   access.swizzleBytes = swizzleBytes;
-  for (const Chunk &chunk : chunks)
-    thread.block->shared.access({&thread, 1}, chunk.shared, kChunkBytes,
-                                access);
+  // Where a load ends is not known yet, so it counts as reading at once.
+  Access global = Access::by(thread, Access::Kind::Read);
+  if (kind == Access::Kind::Read) {
+    global = access;
+    global.kind = Access::Kind::Write;
+  }
+  Block &block = *thread.block;
+  for (const Chunk &chunk : chunks) {
+    block.shared.access({&thread, 1}, chunk.shared, kChunkBytes, access);
+    if (chunk.inside)
+      block.grid.global.access(thread, uint64_t(chunk.global), chunk.inside,
+                               global);
+  }
 }
 
 static void load(Thread &thread, Box box, MBarrier &barrier) {

@@ -76,8 +76,8 @@ TensorMapDescription nvidia::readTensorMap(const Thread &thread,
   checkAlignment(thread, address, alignof(TensorMap));
   Encoding encoding;
   std::memcpy(&encoding,
-              thread.block->grid.global.access(
-                  thread, address, sizeof(TensorMap), /*writes=*/false),
+              thread.block->grid.global.find(thread, address, sizeof(TensorMap),
+                                             /*writes=*/false),
               sizeof(encoding));
   if (encoding.magic != Encoding::kMagic || !validate(encoding.tensor))
     thread.fail("there is no tensor map at " + hex(address));
