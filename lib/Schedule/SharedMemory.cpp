@@ -77,7 +77,7 @@ public:
       memory.addBytes(kHandoverBytes * std::max<int64_t>(1, tiles.scores));
     if (schedule.isBalanced())
       memory.addBytes(CutWorkOp::kSharedBytes,
-                      hasEngine ? Allocation::Always : Allocation::Start);
+                      Allocation::getLifeOfCut(hasEngine));
     return memory;
   }
 

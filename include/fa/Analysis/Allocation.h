@@ -19,6 +19,12 @@ public:
   /// each tile runs the key loop and merges what that gives.
   enum Life : uint8_t { Start = 1, Loop = 2, Merge = 4, Always = 7 };
 
+  /// Returns the life of the words through which warps share an `fa.cut_work`.
+  /// With a copy engine, no barrier keeps the first copies behind their reads.
+  static Life getLifeOfCut(bool hasEngine) {
+    return hasEngine ? Always : Start;
+  }
+
   /// These return the offset.
   int64_t add(tile::BufferType type, int64_t count = 1, Life life = Always);
   int64_t addBytes(int64_t bytes, Life life = Always, int64_t alignment = 1);

@@ -84,9 +84,8 @@ static int64_t placeBuffers(gpu::GPUFuncOp kernel, Thread &thread) {
   kernel.walk(
       [&](ReserveOp op) { buffers[op] = memory.addBytes(sizeof(int32_t)); });
   kernel.walk([&](CutWorkOp op) {
-    buffers[op] =
-        memory.addBytes(CutWorkOp::kSharedBytes,
-                        thread.engine ? Allocation::Always : Allocation::Start);
+    buffers[op] = memory.addBytes(CutWorkOp::kSharedBytes,
+                                  Allocation::getLifeOfCut(thread.engine));
   });
   return memory.getBytes();
 }
