@@ -73,7 +73,9 @@ static ScheduleFields getTile(const Problem &problem, int64_t queries,
                            .stages = 4,
                            .rescaleThreshold = isFp8(problem.input) ? 2 : 8,
                            .polynomial = 25};
-  if (fields.slices > 1 && (getDepth(problem) <= 64 || isFp8(problem.input)))
+  // With 16-bit inputs and one slice a group, steps this long would spill.
+  if (isFp8(problem.input) ? fields.slices > 1
+                           : getDepth(problem) <= 64 && fields.slices > groups)
     fields.keys = 128 * groups;
   // Where the exponentials outlast the products, a softmax must not wait for
   // its next scores.
