@@ -294,7 +294,9 @@ static Status runAndReport(const Flags &flags, const Bundle &bundle,
     emulator.seed = flags.seed;
     emulator.processors =
         flags.processors.getIfGiven().value_or(emulator.processors);
-    emulator.allowsGlobalRaces = flags.allowsGlobalRaces;
+    // A timeline is recorded without branches, by lanes that store the same.
+    emulator.allowsGlobalRaces =
+        flags.allowsGlobalRaces || !flags.timeline.empty();
     if (flags.bankConflicts)
       emulator.bankConflicts = &conflicts;
   }
