@@ -105,6 +105,7 @@ def test_a_call_keeps_nothing():
             references = run()
         gc.collect()
         assert [each() for each in references] == [None] * 7
+        sys._clear_type_cache()  # It keeps the names that were looked up last.
         return sys.getallocatedblocks()
 
     before = count_blocks(50)
