@@ -262,6 +262,7 @@ TEST_F(ArithmeticTest, ApproximateFloats) {
 
 /// The folder does not know this one.
 TEST_F(ArithmeticTest, Tanh) {
+  block = {1, 1, 1};
   ASSERT_EQ(compile(R"(
     define void @test(i64 "fa.buffer" %out, float %x) {
       %to = inttoptr i64 %out to ptr addrspace(1)

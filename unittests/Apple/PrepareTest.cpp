@@ -41,6 +41,7 @@ protected:
 };
 
 TEST_F(PrepareTest, KeepsTheOrderOfParameters) {
+  block = {1, 1, 1};
   ASSERT_EQ(compile(R"(
     define void @test(i32 %a, i64 "fa.buffer" %in, i64 %b, i32 %unused, float %c,
                       i64 "fa.buffer" %out) {
@@ -74,37 +75,47 @@ TEST_F(PrepareTest, KeepsTheOrderOfParameters) {
 TEST_F(PrepareTest, ReadsPositions) {
   grid = {2, 3, 4};
   block = {5, 6, 7};
-  const std::pair<std::string, int> largest[] = {
+  // The last thread of the grid is at these, and it alone writes them.
+  const std::pair<std::string, int> last[] = {
       {"threadgroup_position_in_grid.x", 1},
+      {"threadgroup_position_in_grid.y", 2},
       {"threadgroup_position_in_grid.z", 3},
+      {"thread_index_in_threadgroup", 209},
       {"threadgroups_per_grid.y", 3},
       {"thread_position_in_threadgroup.y", 5},
       {"threads_per_threadgroup.z", 7},
-      {"thread_index_in_threadgroup", 209},
-      {"thread_index_in_simdgroup", 31},
-      {"simdgroup_index_in_threadgroup", 6}};
-  // The emulator runs one thread at a time, so this is a running maximum.
-  std::string declarations, body;
-  for (auto [index, position] : llvm::enumerate(largest)) {
+      {"thread_index_in_simdgroup", 209 % 32},
+      {"simdgroup_index_in_threadgroup", 209 / 32}};
+  std::string declarations, reads, writes;
+  for (auto [index, position] : llvm::enumerate(last)) {
     declarations += "declare i32 @fa." + position.first + "()\n";
-    body += formatv(R"(
-      %own{0} = call i32 @fa.{1}()
+    reads += formatv("%own{0} = call i32 @fa.{1}()\n", index, position.first);
+    writes += formatv(R"(
       %at{0} = getelementptr i32, ptr addrspace(1) %to, i32 {0}
-      %old{0} = load i32, ptr addrspace(1) %at{0}
-      %new{0} = call i32 @llvm.umax(i32 %old{0}, i32 %own{0})
-      store i32 %new{0}, ptr addrspace(1) %at{0})",
-                    index, position.first);
+      store i32 %own{0}, ptr addrspace(1) %at{0})",
+                      index);
   }
-  ASSERT_EQ(compile(declarations + R"(
-    define void @test(i64 "fa.buffer" %out) {
-      %to = inttoptr i64 %out to ptr addrspace(1))" +
-                    body + "\nret void }"),
-            "");
+  const char *kernel = R"({0}
+    define void @test(i64 "fa.buffer" %out) {{
+      %to = inttoptr i64 %out to ptr addrspace(1)
+      {1}
+      %xy = add i32 %own0, %own1
+      %xyz = add i32 %xy, %own2
+      %sum = add i32 %xyz, %own3
+      %last = icmp eq i32 %sum, 215
+      br i1 %last, label %write, label %end
+    write:
+      {2}
+      br label %end
+    end:
+      ret void
+    })";
+  ASSERT_EQ(compile(formatv(kernel, declarations, reads, writes)), "");
   readWithLLVM14();
-  std::vector<int> out(std::size(largest));
+  std::vector<int> out(std::size(last));
   pass(out);
   ASSERT_EQ(run(), "");
-  for (auto [value, position] : llvm::zip(out, largest))
+  for (auto [value, position] : llvm::zip(out, last))
     EXPECT_EQ(value, position.second) << position.first;
 }
 
@@ -286,15 +297,18 @@ TEST_F(PrepareTest, DropsHintsAndDeadEnds) {
 
 TEST_F(PrepareTest, LargeProductNeedsItsVersion) {
   const std::string ir = R"(
+    declare i32 @fa.thread_index_in_simdgroup()
     declare <8 x float> @air.simdgroup_matrix_16x16x16_multiply_accumulate.f.f.v8f32.v8bf16.v8bf16.v8f32(<8 x bfloat>, i1, <8 x bfloat>, i1, <8 x float>)
     define void @test(i64 "fa.buffer" %out) {
       %d = call <8 x float> @air.simdgroup_matrix_16x16x16_multiply_accumulate.f.f.v8f32.v8bf16.v8bf16.v8f32(<8 x bfloat> splat (bfloat 2.0), i1 false, <8 x bfloat> splat (bfloat 3.0), i1 true, <8 x float> splat (float 1.0))
       %first = extractelement <8 x float> %d, i32 0
       %to = inttoptr i64 %out to ptr addrspace(1)
-      store float %first, ptr addrspace(1) %to
+      %lane = call i32 @fa.thread_index_in_simdgroup()
+      %at = getelementptr float, ptr addrspace(1) %to, i32 %lane
+      store float %first, ptr addrspace(1) %at
       ret void
     })";
-  std::vector<float> out(1);
+  std::vector<float> out(32);
   pass(out);
   target = "apple-m5";
   ASSERT_EQ(compile(ir), "");
@@ -304,7 +318,7 @@ TEST_F(PrepareTest, LargeProductNeedsItsVersion) {
   EXPECT_THAT(readWithLLVM14(),
               HasSubstr("{ convergent mustprogress nounwind willreturn }"));
   ASSERT_EQ(run(), "");
-  EXPECT_EQ(out[0], 16 * 2 * 3 + 1);
+  EXPECT_THAT(out, testing::Each(16 * 2 * 3 + 1));
 }
 
 TEST_F(PrepareTest, BindsAtMost31Buffers) {
