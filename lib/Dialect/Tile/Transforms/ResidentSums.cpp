@@ -15,6 +15,7 @@
 // Each arrow is a handover. A slab comes back to a role only through the roles
 // that had it in between, so no handover needs a barrier for "empty". A loop
 // may have any number of such pairs of products, each with slabs of its own.
+// The slab of scores that get no weights comes back empty.
 
 #include "Handovers.h"
 
@@ -40,40 +41,63 @@ struct Pair {
   BlockArgument carried;
 };
 
+/// Scores with no sum of their own, and the place of their loop's last product.
+struct Single {
+  MmaOp scores;
+  PlaceAttr last;
+};
+
 class ResidentSums : HandoverBuilder {
 public:
   ResidentSums(RolesOp roles, int64_t issuer)
       : HandoverBuilder(roles, issuer) {}
 
-  void run(MutableArrayRef<Pair> pairs) {
+  void run(MutableArrayRef<Pair> pairs, ArrayRef<Single> singles) {
     SmallVector<std::array<Ring, 2>> rings;
     for (Pair &each : pairs)
-      rings.push_back({addRing(getColumns(each.scores),
-                               static_cast<int64_t>(each.scores.getSlots())),
-                       addRing(getColumns(each.sum))});
+      rings.push_back(
+          {addScoresRing(each.scores), addRing(getColumns(each.sum))});
+    SmallVector<Ring> singleRings;
+    for (const Single &each : singles)
+      singleRings.push_back(addScoresRing(each.scores));
     reserve();
     for (auto [each, ringsOfEach] : llvm::zip_equal(pairs, rings)) {
       auto [scores, sum] = ringsOfEach;
       pair = &each;
-      softmax = getPlace(each.awaitScores);
-      Value slab = moveScores(scores);
+      Value slab = moveScores(each.scores, scores);
       Value weights = moveWeights(scores, slab);
       moveSum(sum, weights,
               each.rescale ? rescaleInPlace(scores, slab, sum) : Value());
     }
+    for (auto [each, ring] : llvm::zip_equal(singles, singleRings))
+      moveSingle(each, ring);
   }
 
 private:
+  Ring addScoresRing(MmaOp scores) {
+    return addRing(getColumns(scores), static_cast<int64_t>(scores.getSlots()));
+  }
+
+  void moveSingle(const Single &single, Ring ring) {
+    Operation *end = single.scores->getBlock()->getTerminator();
+    Value slab = moveScores(single.scores, ring),
+          back = connect(ring, 0, issuer);
+    b.setInsertionPointAfter(slab.getDefiningOp()->getNextNode());
+    buildAt(softmax, [&] { HandOp::create(b, back); });
+    b.setInsertionPoint(end);
+    buildAt(single.last, [&] { ReceiveOp::create(b, back); });
+  }
+
   /// Returns the slab from which the first role reads the scores.
-  Value moveScores(Ring ring) {
-    MmaOp product = pair->scores;
+  Value moveScores(MmaOp product, Ring ring) {
+    AwaitOp await = getAwait(product);
+    softmax = getPlace(await);
     Value handover = connect(ring, issuer, 0), slab;
     b.setInsertionPoint(product);
     buildAt(getPlace(product), [&] {
       multiply(product, product.getLhs(), ClaimOp::create(b, handover));
       handAfterProducts(handover);
     });
-    AwaitOp await = pair->awaitScores;
     b.setInsertionPoint(await);
     buildAt(softmax, [&] {
       slab = ReceiveOp::create(b, handover);
@@ -265,16 +289,25 @@ std::pair<MmaOp, StringRef> tile::keepSumsInPlace(RolesOp roles,
         .push_back(product);
   }
   SmallVector<Pair> pairs;
+  SmallVector<Single> singles;
   for (auto &[loop, kinds] : byLoop) {
     auto &[scores, sums] = kinds;
-    if (scores.size() != sums.size())
-      return {(sums.empty() ? scores : sums).back(),
-              "its loop does not have an 'fa.accumulate' for each 'fa.scores'"};
-    for (auto [first, second] : llvm::zip_equal(scores, sums))
+    if (scores.size() < sums.size())
+      return {sums.back(),
+              "its loop does not have an 'fa.scores' for each 'fa.accumulate'"};
+    for (auto [first, second] : llvm::zip(scores, sums))
       if (StringRef why = pairs.emplace_back(first, second).whyNotResident();
           !why.empty())
         return {second, why};
+    PlaceAttr last = getPlace((sums.empty() ? scores : sums).back());
+    for (MmaOp single : ArrayRef(scores).drop_front(sums.size())) {
+      if (getAwait(single)->getParentOp() != loop || single.getAddend() ||
+          (last && last.getStage() != 0))
+        return {single, "it has no 'fa.accumulate' of its own, in a schedule "
+                        "with overlap"};
+      singles.push_back({single, last});
+    }
   }
-  ResidentSums(roles, getRole(products.front())).run(pairs);
+  ResidentSums(roles, getRole(products.front())).run(pairs, singles);
   return {};
 }
