@@ -28,6 +28,18 @@ def ExpandMasksPass : Pass<"fa-expand-masks"> {
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }
 
+def DifferentiateScoresPass : Pass<"fa-differentiate-scores"> {
+  let summary = "Derive the derivative of each backward op's score function";
+  let description = [{
+    Fills the `derivative` region of each `fa.attention_backward` that has a
+    score function and none yet. A branch that `arith.select` does not take adds
+    nothing, even if its derivative is not finite. `math.absf` has the slope 0
+    at 0, and the operands of a maximum or a minimum share it where they tie.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+    "::mlir::math::MathDialect"];
+}
+
 def BuildKernelsPass : Pass<"fa-build-kernels", "::mlir::ModuleOp"> {
   let summary = "Turn each op on tensors into plans and kernels (level 1 to 2)";
   let description = [{

@@ -68,6 +68,7 @@ void fa::buildLowerToTargetPipeline(OpPassManager &pm,
   registerAllTargets();
   pm.addPass(createCheckTargetPass({options.target, options.schedule}));
   pm.addPass(createExpandMasksPass());
+  pm.addPass(createDifferentiateScoresPass());
   if (options.target == kHostTarget)
     addHostPasses(pm, last);
   else

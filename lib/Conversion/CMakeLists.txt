@@ -9,16 +9,21 @@ fa_add_library(FALinalgToFA
 fa_add_library(FAToLinalg
   FAToLinalg/Append.cpp
   FAToLinalg/Attention.cpp
+  FAToLinalg/Backward.cpp
   FAToLinalg/FAToLinalg.cpp
   FAToLinalg/LinalgBuilder.cpp
   FAToLinalg/LseCombine.cpp
   FAToLinalg/Region.cpp
+  FAToLinalg/RowBlock.cpp
   FAToLinalg/Sequence.cpp
   USES MLIR LINK FATransforms)
 
 fa_add_library(FAToLoop
   FAToLoop/Append.cpp
   FAToLoop/AppendSlots.cpp
+  FAToLoop/Backward.cpp
+  FAToLoop/BackwardPlanner.cpp
+  FAToLoop/BackwardRows.cpp
   FAToLoop/Balance.cpp
   FAToLoop/Combine.cpp
   FAToLoop/FAToLoop.cpp
@@ -27,6 +32,7 @@ fa_add_library(FAToLoop
   FAToLoop/KernelChecks.cpp
   FAToLoop/Planner.cpp
   FAToLoop/QueryTile.cpp
+  FAToLoop/ResidentKeys.cpp
   FAToLoop/Storage.cpp
   FAToLoop/TileLists.cpp
   USES MLIR LINK FASchedule FATransforms)

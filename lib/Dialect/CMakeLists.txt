@@ -1,5 +1,6 @@
 fa_add_library(FADialects
   FA/IR/FAAppendOps.cpp
+  FA/IR/FABackwardOps.cpp
   FA/IR/FABytecode.cpp
   FA/IR/FADescriptionOps.cpp
   FA/IR/FADialect.cpp

@@ -79,6 +79,7 @@ struct Sizes {
       return raggedKeys ? Shape{&totalKeys, &keyHeads, last}
                         : Shape{&batch, &keyLength, &keyHeads, last};
     };
+    name.consume_back("_grad");
     // The parts of `fa.lse_combine` are numbered.
     return StringSwitch<Shape>(name.rtrim("0123456789"))
         .Case("q", queries(&depth))

@@ -3,6 +3,7 @@
 from fa_mlir import masks, ops, scores
 from fa_mlir._api import attention, compile
 from fa_mlir._append import append
+from fa_mlir._backward import attention_backward
 from fa_mlir._combine import lse_combine
 from fa_mlir._compiler import targets
 from fa_mlir._errors import CompileError, DeviceError, PerformanceWarning
@@ -18,6 +19,7 @@ __all__ = [
     "PerformanceWarning",
     "append",
     "attention",
+    "attention_backward",
     "compile",
     "lse_combine",
     "masks",

@@ -85,11 +85,17 @@ def make_binding(description: Description, load: Callable[[], Executable], given
     results = [Result("out", description.out_dtype, sizes, given.get("head_major", False))]
     if description.has_lse:
         results.append(Result("lse_out", "f32", lse_shape(sizes)))
+    return Binding(load, results, explain, choose_check(description, given))
+
+
+def choose_check(
+    description: Description, given: Given
+) -> Callable[[Given, Arguments], None] | None:
+    """Returns what each call must check that the runtime does not."""
     if given.get("check", given["q"].gpu is None):
-        return Binding(load, results, _explain, functools.partial(_check_entries, description))
+        return functools.partial(_check_entries, description)
     roles = {role for *_, role in _variant.shaped_arrays(given)}
-    check = None if roles.isdisjoint(_variant.STRICTER_ROLES) else _check_variant
-    return Binding(load, results, _explain, check)
+    return None if roles.isdisjoint(_variant.STRICTER_ROLES) else _check_variant
 
 
 def _check_entries(description: Description, given: Given, arguments: Arguments) -> None:
@@ -103,7 +109,7 @@ def _check_variant(given: Given, _: Arguments) -> None:
     _variant.check_shapes(_variant.shaped_arrays(given), extents)
 
 
-def _explain(given: Given) -> dict[str, str]:
+def explain(given: Given) -> dict[str, str]:
     Inputs(given).check_shapes()
     return {f"capture{n}": each.name for n, (each, _) in enumerate(_variant.captures(given))}
 

@@ -93,9 +93,13 @@ class Description(NamedTuple):
 
     def to_mlir(self) -> str:
         """Returns a function whose arguments are in the order of the entry's."""
-        inputs, outputs = self._inputs(), self._outputs()
+        return self.write_op("attention", {"outs": self.outputs()})
+
+    def write_op(self, op: str, groups: Mapping[str, dict[str, TensorType]]) -> str:
+        """Returns a function of either pass, whose `groups` of tensors follow Q, K and V."""
+        groups = {"ins": self._inputs(), **groups}
         scalars = {"scale": "f32"} if self.has_scale else {}
-        clauses = [f"ins({_operands(inputs)})", f"outs({_operands(outputs)})"]
+        clauses = [f"{keyword}({_operands(group)})" for keyword, group in groups.items()]
         clauses += [f"{name}(%{name})" for name in scalars]
         clauses += [f"{name}(%{name} : {type_})" for name, type_ in self.indices]
         clauses += [
@@ -119,19 +123,42 @@ class Description(NamedTuple):
             clauses.append(f"score {self.score.to_mlir(_tracer.SCORE_ARGUMENTS, 'f32', names)}")
         if self.list_tiles is not None:
             clauses.append("{{fa.list_tiles = array<i64: {}, {}>}}".format(*self.list_tiles))
-        arguments = {**inputs, **outputs, **scalars, **dict(self.indices), **dict(self.operands)}
+        tensors = {name: type_ for group in groups.values() for name, type_ in group.items()}
+        arguments = {**tensors, **scalars, **dict(self.indices), **dict(self.operands)}
         arguments |= {f"capture{index}": type_ for index, type_ in enumerate(self.capture_types)}
-        return write_function("attention", arguments, clauses, outputs)
+        return write_function(op, arguments, clauses, groups["outs"])
 
     def _inputs(self) -> dict[str, TensorType]:
         return {"q": self.q, "k": self.k, "v": self.v}
 
-    def _outputs(self) -> dict[str, TensorType]:
+    def outputs(self) -> dict[str, TensorType]:
         shape = (*self.q.shape[:-1], self.v.shape[-1])
         outputs = {"out": TensorType(shape, self.out_dtype)}
         if self.has_lse:
             outputs["lse"] = TensorType(lse_shape(shape), "f32")
         return outputs
+
+
+class Gradients(NamedTuple):
+    """Everything that is static in a backward pass."""
+
+    forward: Description
+    has_lse_grad: bool
+    dtype: str
+
+    def verify(self) -> None:
+        self.forward.verify()
+
+    def to_mlir(self) -> str:
+        forward = self.forward
+        saved = forward.outputs()
+        grads = {"out_grad": saved["out"]._replace(dtype=forward.q.dtype)}
+        if self.has_lse_grad:
+            grads["lse_grad"] = saved["lse"]
+        inputs = {"q": forward.q, "k": forward.k, "v": forward.v}
+        outs = {f"{name}_grad": x._replace(dtype=self.dtype) for name, x in inputs.items()}
+        groups = {"saved": saved, "grads": grads, "outs": outs}
+        return forward.write_op("attention_backward", groups)
 
 
 class Combination(NamedTuple):

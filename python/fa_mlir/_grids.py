@@ -102,15 +102,15 @@ class Evaluator:
             case "dense", (array,):
                 return self.broadcast(array, grid)
         # A mask has no error to measure, so its floats are the kernel's.
-        return _Functions(self, grid, np.float32).call("a mask function", mask.arguments[0], {})
+        return Functions(self, grid, np.float32).call("a mask function", mask.arguments[0], {})
 
     def modify(self, score_mod: Callable[..., Any], scores: Any, grid: Grid) -> Any:
-        functions = _Functions(self, grid, scores.dtype.type)
+        functions = Functions(self, grid, scores.dtype.type)
         result = functions.call("'score_mod'", score_mod, {"s": scores})
         return np.broadcast_to(result, scores.shape).astype(scores.dtype)
 
 
-class _Functions:
+class Functions:
     """What a user's function computes with on one grid. Its floats are of the type `real`."""
 
     def __init__(self, evaluator: Evaluator, grid: Grid, real: type) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fa_mlir import _compiler, _metal, _runtime
 from fa_mlir._append_description import Append
-from fa_mlir._description import Combination, Description
+from fa_mlir._description import Combination, Description, Gradients
 from fa_mlir._runtime import Bundle, Emulator, Executable
 from fa_mlir._view import MPS, Gpu, describe_device
 
@@ -23,7 +23,7 @@ class Program:
 
     def __init__(
         self,
-        description: Description | Combination | Append,
+        description: Description | Gradients | Combination | Append,
         target: str,
         schedule: str | None,
         tuning: str = "",

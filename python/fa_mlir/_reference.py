@@ -20,7 +20,7 @@ from fa_mlir._storage import INDICES, Indices
 from fa_mlir._variant import VariantOptions, check_mask
 
 # The most scores to hold at once.
-_CHUNK_ELEMENTS = 1 << 24
+CHUNK_ELEMENTS = 1 << 24
 
 
 class Options(Indices, VariantOptions, total=False):
@@ -37,6 +37,10 @@ def namespace(array: Array) -> Any:
 
 def cast(array: Array, dtype: Any) -> Array:
     return array.to(dtype) if is_torch(array) else array.astype(dtype)
+
+
+def on_host(array: Array) -> Any:
+    return array.cpu().numpy() if is_torch(array) else array
 
 
 def _empty_rows(q: Array, v: Array, count: int) -> tuple[Array, Array]:
@@ -148,7 +152,7 @@ class Problem:
         b = np.arange(first, first + batch, dtype=np.int32)[:, None, None, None]
         j = np.arange(kv_len, dtype=np.int32)
         group = heads // kv_heads
-        step = max(1, _CHUNK_ELEMENTS // (batch * group * kv_len))
+        step = max(1, CHUNK_ELEMENTS // (batch * group * kv_len))
         for start in range(0, len(rows), step):
             chunk = slice(start, start + step)
             row = np.array(rows[chunk], np.int32)[:, None]
@@ -203,10 +207,20 @@ class Problem:
         """Rounds to the type of Q. In FP8 a weight keeps its exponent, so that none is lost."""
         if self._input_type.itemsize > 1:
             return cast(cast(weights, self._input_type), weights.dtype)
-        fractions, exponents = self._xp.frexp(weights)
-        return self._xp.ldexp(cast(cast(fractions, self._input_type), weights.dtype), exponents)
+        return self._round_fractions(weights)
+
+    def _round_fractions(self, x: Array) -> Array:
+        """Rounds to the precision of Q's type, but not to its range."""
+        fractions, exponents = self._xp.frexp(x)
+        return self._xp.ldexp(cast(cast(fractions, self._input_type), x.dtype), exponents)
 
     def _modify(self, scores: Array, grid: Grid) -> Array:
+        scores = self._modify_by_operands(scores, grid)
+        if self._score_mod is None:
+            return scores
+        return self._upload(self._evaluator.modify(self._score_mod, on_host(scores), grid))
+
+    def _modify_by_operands(self, scores: Array, grid: Grid) -> Array:
         options, evaluator = self._options, self._evaluator
         if "softcap" in options:
             cap = float(options["softcap"])
@@ -218,9 +232,6 @@ class Problem:
             slope = slopes[grid.b, grid.h] if slopes.ndim == 2 else slopes[grid.h]
             distance = cast(self._upload(abs(grid.i - grid.j)), scores.dtype)
             scores = scores - self._upload(slope) * distance
-        if self._score_mod is not None:
-            on_host = scores.cpu().numpy() if is_torch(scores) else scores
-            scores = self._upload(evaluator.modify(self._score_mod, on_host, grid))
         return scores
 
     def _per_head(self, name: str, head: Any, default: float, real: Any) -> Array:

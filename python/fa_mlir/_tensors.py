@@ -85,7 +85,7 @@ def refuse_gradient(name: str, tensor: Any) -> None:
         in_forward_mode() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     ):
         raise NotImplementedError(
-            f"'{name}' requires a gradient, but there is only a forward pass; "
+            f"'{name}' requires a gradient, but autograd does not know this call; "
             "detach it or use torch.no_grad()"
         )
 

@@ -8,6 +8,9 @@ of Q and the output to the output type. In FP8 that rounding keeps the exponent,
 is lost. A kernel may have twice the yardstick's RMS error and four times its worst error. As the
 yardstick can happen to be exact, a quarter of the epsilon of Q's type (RMS) and a half (worst),
 relative to the output's size, always pass.
+
+Gradients are held to the same rule. Their yardstick rounds the output, the weights and the scores'
+gradients. A gradient can cancel to nothing, so its size counts as at least 1/64 of its terms'.
 """
 
 import dataclasses
@@ -20,8 +23,9 @@ import numpy as np
 
 from fa_mlir._arrays import Array, is_torch
 from fa_mlir._reference import Options, Problem, cast, namespace
+from fa_mlir._reference_gradients import GradientProblem
 
-__all__ = ["Accuracy", "Checker", "assert_accurate", "reference", "sample_rows"]
+__all__ = ["Accuracy", "Checker", "GradientChecker", "assert_accurate", "reference", "sample_rows"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +78,25 @@ def _lse_error(lse: Array, expected: Array) -> float:
         return _rms_and_worst(xp.where(lse == expected, 0, (lse - expected) / tolerance))[1]
 
 
+def _epsilon(q: Array) -> float:
+    return float((namespace(q) if is_torch(q) else ml_dtypes).finfo(q.dtype).eps)
+
+
+def _measure(
+    result: Array, expected: Array, yardstick: Array, epsilon: float, sizes: tuple[float, float]
+) -> Accuracy:
+    rms, worst = _rms_and_worst(cast(result, expected.dtype) - expected)
+    yardstick = cast(cast(yardstick, result.dtype), expected.dtype)
+    yardstick_rms, yardstick_worst = _rms_and_worst(yardstick - expected)
+    rms_limit = max(2 * yardstick_rms, epsilon / 4 * sizes[0])
+    return Accuracy(rms, rms_limit, worst, max(4 * yardstick_worst, epsilon / 2 * sizes[1]), 0.0)
+
+
+def _check_shape(name: str, given: Array, shape: Sequence[int]) -> None:
+    if tuple(given.shape) != tuple(shape):
+        raise ValueError(f"'{name}' has shape {tuple(given.shape)}, but must have {tuple(shape)}")
+
+
 class Checker:
     """The reference and the yardstick of one problem, to measure any number of results by.
 
@@ -96,27 +119,52 @@ class Checker:
             self._rows = [row for row in self._rows if offsets[0] <= row < offsets[-1]]
         self._out, self._lse = problem.evaluate(self._rows, exact=True)
         self._yardstick, _ = problem.evaluate(self._rows, exact=False)
-        self._epsilon = float((namespace(q) if is_torch(q) else ml_dtypes).finfo(q.dtype).eps)
+        self._epsilon = _epsilon(q)
         *batch, q_len, heads, _ = q.shape
         self._shapes = {"out": (*batch, q_len, heads, v.shape[-1]), "lse": (*batch, heads, q_len)}
 
     def measure(self, out: Array, lse: Array | None = None) -> Accuracy:
         """Measures a kernel's results, which are given whole even if only some rows count."""
         for (name, shape), given in zip(self._shapes.items(), (out, lse), strict=True):
-            if given is not None and tuple(given.shape) != shape:
-                raise ValueError(f"'{name}' has shape {tuple(given.shape)}, but must have {shape}")
-        real = self._out.dtype
-        rms, worst = _rms_and_worst(cast(out[..., self._rows, :, :], real) - self._out)
-        yardstick = cast(cast(self._yardstick, out.dtype), real)
-        yardstick_rms, yardstick_worst = _rms_and_worst(yardstick - self._out)
-        size_rms, size_worst = _rms_and_worst(self._out)
-        return Accuracy(
-            rms,
-            max(2 * yardstick_rms, self._epsilon / 4 * size_rms),
-            worst,
-            max(4 * yardstick_worst, self._epsilon / 2 * size_worst),
-            0.0 if lse is None else _lse_error(cast(lse[..., self._rows], real), self._lse),
-        )
+            if given is not None:
+                _check_shape(name, given, shape)
+        rows, sizes = out[..., self._rows, :, :], _rms_and_worst(self._out)
+        accuracy = _measure(rows, self._out, self._yardstick, self._epsilon, sizes)
+        if lse is None:
+            return accuracy
+        error = _lse_error(cast(lse[..., self._rows], self._lse.dtype), self._lse)
+        return dataclasses.replace(accuracy, lse=error)
+
+
+class GradientChecker:
+    """The same for `fa_mlir.attention_backward`. It works out the output and the LSE itself."""
+
+    def __init__(
+        self,
+        d_out: Array,
+        q: Array,
+        k: Array,
+        v: Array,
+        *,
+        d_lse: Array | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        problem = GradientProblem(d_out, q, k, v, d_lse, options)
+        self.expected, self._terms = problem.differentiate(exact=True)
+        """The gradients of Q, K and V in float64."""
+        self._yardsticks, _ = problem.differentiate(exact=False)
+        self._epsilon = _epsilon(q)
+
+    def measure(self, dq: Array, dk: Array, dv: Array) -> dict[str, Accuracy]:
+        """Measures each gradient, by its name."""
+        accuracies = {}
+        for index, (name, result) in enumerate({"dq": dq, "dk": dk, "dv": dv}.items()):
+            expected = self.expected[index]
+            _check_shape(name, result, expected.shape)
+            rms, worst = map(max, _rms_and_worst(expected), _rms_and_worst(self._terms[index] / 64))
+            yardstick = self._yardsticks[index]
+            accuracies[name] = _measure(result, expected, yardstick, self._epsilon, (rms, worst))
+        return accuracies
 
 
 def assert_accurate(

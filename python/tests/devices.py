@@ -233,6 +233,29 @@ class Device:
             kernel(q, k, v, workspace=workspace, check=check, **call)
             return kernel.plan(q, k, v, **call)
 
+    def backward(self, d_out, q, k, v, out, lse, *, grad_dtype=None, seed=0, **options):
+        """Returns dQ, dK and dV, after checking the memory around them. They start as NaN."""
+        frames = [_Framed(x.shape, grad_dtype or q.dtype) for x in (q, k, v)]
+        for frame in frames:
+            frame.out[:] = np.nan
+        options = {n: self.upload(x) if type(x) is np.ndarray else x for n, x in options.items()}
+        options |= self.options(seed) | {"workspace": self.scratch(16 * lse.size)}
+        with self.writing(*(frame.out for frame in frames)) as (dq, dk, dv):
+            arrays = self.upload_views(d_out, q, k, v, out, lse)
+            fa_mlir.attention_backward(*arrays, dq=dq, dk=dk, dv=dv, **options)
+        return [frame.results()[0] for frame in frames]
+
+    def check_backward(self, d_out, q, k, v, *, d_lse=None, **options):
+        """Like `backward` from the reference's O and LSE, and holds it to the accuracy rule."""
+        meaning = _select(options, Options.__annotations__)
+        out, lse = testing.reference(q, k, v, **meaning)
+        saved = out.astype(q.dtype), lse.astype(F32)
+        gradients = self.backward(d_out, q, k, v, *saved, d_lse=d_lse, **options)
+        checker = testing.GradientChecker(d_out, q, k, v, d_lse=d_lse, **meaning)
+        for name, accuracy in checker.measure(*gradients).items():
+            assert accuracy.ok, f"{name} is outside the accuracy rule: {accuracy}"
+        return gradients
+
     def combine(self, outs, lses, out_dtype=None):
         """Returns what `lse_combine` does, after checking the memory around it."""
         framed = _Framed(outs[0].shape, out_dtype or outs[0].dtype)

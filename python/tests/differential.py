@@ -17,6 +17,7 @@ import fa_mlir
 from batches import KEY_FORMS, QUERY_FORMS, give_away_hidden_pages, quantise, sequences, store
 from draws import Draw
 from fa_mlir import testing
+from fa_mlir._operands import lse_shape
 
 PLANS = (*devices.FAST_PLANS, "naive", "linalg", "empty")
 _HARD = ("", "", "peaked", "outliers", "rising", "huge inputs", "huge scale", "lowest bias")
@@ -283,6 +284,33 @@ class Case:
                 changes.append({"schedule": f"#fa.schedule<{rest}>"})
         cases = (dataclasses.replace(self, **change) for change in changes)
         return (case for case in cases if case != self)
+
+
+class GradientCase(Case):
+    """The same for the backward pass, which has no pages, FP8 or schedules."""
+
+    @classmethod
+    def draw(cls, seed, device):
+        case = super().draw(seed, devices.Cpu())
+        return dataclasses.replace(
+            case,
+            kv_form=case.kv_form.replace("paged", "padded"),
+            depth=192 if case.depth == _LATENT else case.depth,
+            in_fp8="",
+        )
+
+    def check(self, device):
+        (q, k, v), options = self._arguments(device.upload)
+        del options["schedule"], options["splits"], options["batch_invariant"]
+        draw = Draw([self.seed, 4])
+        # As under loss scaling, or with none.
+        d_out = draw.normal(*q.shape) * draw.one_of(1, 1, 64, 1 / 64) + 0 * q.astype(np.float32)
+        d_lse = draw.normal(*lse_shape(q.shape)) if draw.chance(0.3) else None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of spills.
+            device.check_backward(
+                d_out.astype(q.dtype), q, k, v, d_lse=d_lse, seed=self.seed, **options
+            )
 
 
 _VARIANT = ("mask", "score_mod", "align", "scale", "softcap", "bias", "alibi_slopes", "sinks")

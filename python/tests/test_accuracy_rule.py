@@ -48,7 +48,7 @@ def problem():
 def test_the_rounded_reference_passes_in_any_rows_and_chunks(problem, monkeypatch):
     inputs, out, lse = problem
     whole = testing.assert_accurate(out, *inputs, lse=lse, mask=masks.causal())
-    monkeypatch.setattr(_reference, "_CHUNK_ELEMENTS", 200)
+    monkeypatch.setattr(_reference, "CHUNK_ELEMENTS", 200)
     chunked = testing.assert_accurate(out, *inputs, lse=lse, mask=masks.causal())
     assert chunked.rms == pytest.approx(whole.rms)
     rows = testing.sample_rows(40, 5)

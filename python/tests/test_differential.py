@@ -5,7 +5,7 @@ import re
 import pytest
 
 from devices import Cpu
-from differential import Case
+from differential import Case, GradientCase
 from fa_mlir import CompileError
 
 
@@ -34,11 +34,11 @@ def lacks_room(error):
     return re.search("maxComputeSharedMemorySize|there are kernels only for", str(error))
 
 
-def hold(seed, device):
-    case = Case.draw(seed, device)
+def hold(seed, device, kind=Case):
+    case = kind.draw(seed, device)
     error = get_failure(case, device)
     if lacks_room(error):
-        case = Case(**vars(case) | {"schedule": None})
+        case = kind(**vars(case) | {"schedule": None})
         error = get_failure(case, device)
     if error:
         small = case.shrink(lambda other: get_kind(get_failure(other, device)) == get_kind(error))
@@ -51,6 +51,10 @@ def test_a_gpu_target(device, seed):
 
 def test_cpu(seed):
     hold(seed, Cpu())
+
+
+def test_gradients(any_target, seed):
+    hold(seed, any_target, GradientCase)
 
 
 def test_a_failure_shrinks_to_its_cause():

@@ -371,6 +371,9 @@ static Result<std::function<Status()>> prepareCheck(const Flags &flags,
   using Check = std::function<Status()>;
   if (!flags.check)
     return Check([] { return Status(); });
+  if (!isKernel(entry) && findArgument(entry, "q_grad"))
+    return invalid("--check has no reference for gradients; write them with "
+                   "--output, and use fa_mlir.testing.GradientChecker");
   Result<mlir::ModuleOp> module = frontend.describe(flags);
   if (!module)
     return module.error();

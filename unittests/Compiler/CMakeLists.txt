@@ -1,2 +1,3 @@
-fa_add_unittest(FACompilerTests PassOrderTest.cpp SharedMemoryTest.cpp
+fa_add_unittest(FACompilerTests
+  BackwardBuilderTest.cpp PassOrderTest.cpp SharedMemoryTest.cpp
   LINK FACompiler MLIR LLVM)

@@ -22,8 +22,13 @@ constexpr StringLiteral kLanesAttrName = "fa.lanes";
 /// As a kernel's parameter, stands for the formula of its launch's blocks.
 constexpr StringLiteral kBlocksFormula = "blocks";
 
-/// The default schedules. Both methods return tiled ones, of which the last has
-/// no guard.
+/// The rows of a loop's tiles that stay, and of those that stream past them.
+struct TileRows {
+  int64_t resident, streamed;
+};
+
+/// The default schedules. Proposals are tiled ones, of which the last has no
+/// guard.
 class ScheduleRules {
 public:
   virtual ~ScheduleRules() = default;
@@ -36,6 +41,9 @@ public:
   virtual SmallVector<Proposal> complete(const Target &target,
                                          const Problem &problem,
                                          ScheduleFields given) const = 0;
+  /// Returns the tiles to try for a loop of the backward pass, the best first.
+  /// All lead `complete` to the same instructions, and so to the same scores.
+  virtual SmallVector<TileRows> listTiles(const Problem &problem) const = 0;
 };
 
 /// A GPU is a chip's data and four parts, each of which other chips may share.

@@ -35,14 +35,18 @@ struct ConvertFAToLinalg
   void runOnOperation() override {
     OpPassManager expansion;
     expansion.addPass(createExpandMasksPass());
+    expansion.addPass(createDifferentiateScoresPass());
     if (failed(runPipeline(expansion, getOperation())))
       return signalPassFailure();
     getOperation()->walk([](DescriptionOpInterface op) { viewAsTensors(op); });
-    WalkResult result = getOperation()->walk([](AttentionOp op) {
+    WalkResult result = getOperation()->walk([](AttentionOpInterface op) {
       if (failed(checkRegions(op)))
         return WalkResult::interrupt();
       expandScores(op);
-      replace(op);
+      if (auto forward = dyn_cast<AttentionOp>(*op))
+        replace(forward);
+      else
+        replace(cast<AttentionBackwardOp>(*op));
       return WalkResult::advance();
     });
     if (result.wasInterrupted())

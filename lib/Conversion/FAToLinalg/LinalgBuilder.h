@@ -88,6 +88,7 @@ private:
 
 /// These build what replaces the results of `op` before it.
 SmallVector<Value> lower(AppendOp op);
+SmallVector<Value> lower(AttentionBackwardOp op);
 SmallVector<Value> lower(AttentionOp op);
 SmallVector<Value> lower(LseCombineOp op);
 

@@ -13,7 +13,7 @@ using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::to_linalg;
 
-Sequence::Sequence(LinalgBuilder &b, AttentionOp op, Int batch)
+Sequence::Sequence(LinalgBuilder &b, AttentionOpInterface op, Int batch)
     : b(b), op(op), isRagged(op.getKvOffsets()),
       isTopLeft(op.getAlignment() == Alignment::TopLeft), batch(batch),
       rows(findRows(op.getQuery(), op.getQOffsets())),
@@ -74,6 +74,14 @@ Slice Sequence::sliceRows(StringRef name, Value tensor, Value head, Value first,
       .narrow(dims.row, start, count);
 }
 
+Slice Sequence::sliceKeys(Value tensor, Value head) const {
+  Dims dims = getDims("k", tensor);
+  return Slice(b, tensor)
+      .fix(dims.batch, batch)
+      .fix(dims.head, head)
+      .narrow(dims.row, keys.first, getAsOpFoldResult(keys.count));
+}
+
 Value Sequence::readKeys(Value tensor, Value head) {
   // To upstream's verifier, even an empty slice of no keys is out of bounds.
   auto type = cast<RankedTensorType>(tensor.getType());
@@ -83,11 +91,7 @@ Value Sequence::readKeys(Value tensor, Value head) {
         b, ArrayRef<int64_t>{0, type.getShape().back()}, type.getElementType());
   if (op.getPageTable())
     return gatherPages(tensor, head);
-  return Slice(b, tensor)
-      .fix(dims.batch, batch)
-      .fix(dims.head, head)
-      .narrow(dims.row, keys.first, getAsOpFoldResult(keys.count))
-      .read();
+  return sliceKeys(tensor, head).read();
 }
 
 Value Sequence::gatherPages(Value pool, Value head) {

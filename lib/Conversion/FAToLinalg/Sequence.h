@@ -21,7 +21,7 @@ inline Dims getDims(StringRef name, Value tensor) {
 class Sequence {
 public:
   /// Reads the index tensors at the builder's position.
-  Sequence(LinalgBuilder &b, AttentionOp op, Int batch);
+  Sequence(LinalgBuilder &b, AttentionOpInterface op, Int batch);
 
   Int getBatch() const { return batch; }
   /// Returns how many rows of Q and O it has, with any padding.
@@ -40,6 +40,8 @@ public:
   Slice sliceRows(StringRef name, Value tensor, Value head, Value first,
                   Value count) const;
 
+  /// Returns its keys in one head of a tensor like K, which is not paged.
+  Slice sliceKeys(Value tensor, Value head) const;
   /// Returns one head of K or V as `[keys, depth]`.
   Value readKeys(Value tensor, Value head);
 
@@ -56,7 +58,7 @@ private:
   Value gatherPages(Value pool, Value head);
 
   LinalgBuilder &b;
-  AttentionOp op;
+  mutable AttentionOpInterface op;
   bool isRagged, isTopLeft;
   Int batch;
   Range rows;

@@ -103,7 +103,7 @@ WorkLine::WorkLine(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
 
 QueryTile WorkLine::getTile(const FoundTile &found, Int head, Int part) {
   WorkItem item = {found.batch, head, found.tile, part, found.number};
-  return {b, op, mask, storage, schedule, item, found.queries};
+  return {b, op, mask, storage, schedule, item, found.rows};
 }
 
 static Int countSteps(const QueryTile &tile) {
@@ -247,7 +247,7 @@ WorkLine::CutTile WorkLine::findFixedCutTile(Int cut, Int worker) {
   Int steps = countSteps(tile).max(0).min(
       ceilDiv(tile.keys.length, zero.like(schedule.getKeys())));
   Int parts = ceilDiv(steps, getFixedLength(tile, steps));
-  Value start = found.queries.start ? found.queries.start : zero;
+  Value start = found.rows.start ? found.rows.start : zero;
   return {batch,
           head,
           {start, tile.getRealRows()},

@@ -221,12 +221,20 @@ static LogicalResult plan(KernelOp op, const Target &target,
   return success();
 }
 
-/// For the ops that have no schedules.
+/// For the ops that take no schedules.
 static EntryOp planPlainly(DescriptionOpInterface op, const Target &target,
                            SymbolTable &symbols) {
+  auto backward = dyn_cast<AttentionBackwardOp>(*op);
+  if (backward) {
+    if (failed(checkRegions(backward)))
+      return {};
+    expandScores(backward);
+  }
   EntryOp entry = createEntry(op, target.chip.name, symbols);
   forEachVariant(entry, getVariants(target), [&](const Target &variant) {
-    if (auto append = dyn_cast<AppendOp>(*op))
+    if (backward)
+      addPlans({entry, symbols, variant}, backward);
+    else if (auto append = dyn_cast<AppendOp>(*op))
       addPlans({entry, symbols, variant}, append);
     else
       addPlan({entry, symbols, variant}, cast<LseCombineOp>(*op));

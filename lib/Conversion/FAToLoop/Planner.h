@@ -35,6 +35,8 @@ void addPlans(const PlanSite &site, AttentionOp op, const MaskAnalysis &mask,
 void addListingPlan(const PlanSite &site, AttentionOp op,
                     const MaskAnalysis &mask, int64_t queries, int64_t keys);
 
+/// Its scores are expanded.
+void addPlans(const PlanSite &site, AttentionBackwardOp op);
 void addPlan(const PlanSite &site, LseCombineOp op);
 void addPlans(const PlanSite &site, AppendOp op);
 

@@ -11,9 +11,10 @@
 using namespace mlir;
 using namespace mlir::fa;
 
-QueryTile::QueryTile(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
-                     const Storage &storage, ScheduleAttr schedule,
-                     const WorkItem &item, const Span &queries)
+QueryTile::QueryTile(IRBuilder &b, AttentionOpInterface op,
+                     const MaskAnalysis &mask, const Storage &storage,
+                     ScheduleAttr schedule, const WorkItem &item,
+                     const Span &queries)
     : item(item), queries(queries), keys(storage.getKeys(item.batch)),
       row(item.tile * schedule.getPositions()), b(b), op(op), mask(mask),
       storage(storage), schedule(schedule),
@@ -29,21 +30,31 @@ Int QueryTile::getKeyHead() const {
 // Places
 //===----------------------------------------------------------------------===//
 
-Place QueryTile::getPlace(Interval heads, Interval rows, Interval range) const {
-  Int zero = row.like(0);
-  Int shift =
-      op.getAlignment() == Alignment::TopLeft ? zero : keys.length - length;
+Int SequenceSpans::getShift(AttentionOpInterface op) const {
+  return op.getAlignment() == Alignment::TopLeft ? length.like(0)
+                                                 : keys.length - length;
+}
+
+Place SequenceSpans::getPlace(AttentionOpInterface op, const Storage &storage,
+                              Interval heads, Interval rows,
+                              Interval range) const {
+  Int zero = length.like(0), shift = getShift(op);
   Int first = rows.first + shift;
-  return {.batch = Interval::of(item.batch),
+  return {.batch = Interval::of(batch),
           .head = heads,
           .query = {first, rows.isPoint() ? first : rows.last + shift},
           .key = range,
           .row = rows,
           .qLength = length,
           .kvLength = keys.length,
-          .qOffset = op.getQOffsets() ? Int(b, queries.start) : zero,
-          .kvOffset = op.getKvOffsets() ? Int(b, keys.start) : zero,
+          .qOffset = op.getQOffsets() ? zero.like(queries.start) : zero,
+          .kvOffset = op.getKvOffsets() ? zero.like(keys.start) : zero,
           .captures = &storage.getCaptures()};
+}
+
+Place QueryTile::getPlace(Interval heads, Interval rows, Interval range) const {
+  return SequenceSpans{item.batch, queries, keys, length}.getPlace(
+      op, storage, heads, rows, range);
 }
 
 Place QueryTile::getTilePlace(Interval range) const {
@@ -68,10 +79,8 @@ Place QueryTile::getElementPlace(Int tileRow, Int column, Int key) const {
                   Interval::of(getFirstKey(tileRow, key) + column));
 }
 
-/// Gives `op` a region that takes `leading`, a row and a column, and yields
-/// what `body` makes of them.
-static Value buildElementwise(IRBuilder &b, Operation *op, TypeRange leading,
-                              function_ref<Value(Int, Int)> body) {
+Value fa::buildElementwise(IRBuilder &b, Operation *op, TypeRange leading,
+                           function_ref<Value(Int, Int)> body) {
   SmallVector<Type> types(leading);
   types.append(2, b.getI32Type());
   OpBuilder::InsertionGuard guard(b);
@@ -230,11 +239,16 @@ bool QueryTile::needsModifying() const {
   return !op.getScore().empty() || scalesRows();
 }
 
+Value fa::buildScale(IRBuilder &b, AttentionOpInterface op,
+                     const Storage &storage) {
+  if (Value scale = storage["scale"])
+    return scale;
+  return buildFloat(b, b.getF32Type(),
+                    1 / std::sqrt(static_cast<double>(op.getDepth())));
+}
+
 Value QueryTile::getScale() const {
-  Value scale = storage["scale"];
-  if (!scale)
-    scale = buildFloat(b, b.getF32Type(),
-                       1 / std::sqrt(static_cast<double>(op.getDepth())));
+  Value scale = buildScale(b, op, storage);
   for (Value factor : {scalesRows() ? Value() : readScale("q_scale", item.head),
                        readScale("k_scale", getKeyHead())})
     if (factor)
@@ -260,6 +274,17 @@ Value QueryTile::modify(Value scores, Value scale, Int key) const {
     return Intervals(b, op.getScore(), element, score).getResult().first;
   };
   return buildElementwise(b, modified, b.getF32Type(), getScore);
+}
+
+Value QueryTile::evaluate(Region &function, Value scores, Int key) const {
+  auto modified = ModifyOp::create(b, scores);
+  auto apply = [&](Int tileRow, Int column) -> Value {
+    return Intervals(b, function, getElementPlace(tileRow, column, key),
+                     modified.getRegion().getArgument(0))
+        .getResult()
+        .first;
+  };
+  return buildElementwise(b, modified, b.getF32Type(), apply);
 }
 
 Value QueryTile::getSinks(RankedTensorType type) const {

@@ -26,11 +26,32 @@ struct Route {
   std::optional<Interval> plainKeys = {};
 };
 
+/// The queries and the keys of one sequence.
+struct SequenceSpans {
+  /// Returns the position that masks see for its first row.
+  Int getShift(AttentionOpInterface op) const;
+  Place getPlace(AttentionOpInterface op, const Storage &storage,
+                 Interval heads, Interval rows, Interval range) const;
+
+  Int batch;
+  Span queries, keys;
+  /// The queries that are not padding.
+  Int length;
+};
+
+/// Gives `op` a region that takes `leading`, a row and a column, and yields
+/// what `body` makes of them.
+Value buildElementwise(IRBuilder &b, Operation *op, TypeRange leading,
+                       function_ref<Value(Int, Int)> body);
+
+/// Returns the `scale` of `op`, or its default.
+Value buildScale(IRBuilder &b, AttentionOpInterface op, const Storage &storage);
+
 /// The rows that a block works on, and the keys of their sequence. Everything
 /// that depends on positions is here: masks, score functions, scales and sinks.
 class QueryTile {
 public:
-  QueryTile(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
+  QueryTile(IRBuilder &b, AttentionOpInterface op, const MaskAnalysis &mask,
             const Storage &storage, ScheduleAttr schedule, const WorkItem &item,
             const Span &queries);
 
@@ -74,6 +95,8 @@ public:
 
   /// Applies the scales and the score function to the scores from `key` on.
   Value modify(Value scores, Value scale, Int key) const;
+  /// Applies `function`, which is a region of the op, to such scores.
+  Value evaluate(Region &function, Value scores, Int key) const;
   /// Hides the keys that the mask rules out, and those past the end.
   Value hide(Value scores, Int key) const;
   /// Returns a column with each row's sink.
@@ -92,7 +115,7 @@ private:
   Int getFirstKey(Int tileRow, Int key) const;
 
   IRBuilder &b;
-  mutable AttentionOp op;
+  mutable AttentionOpInterface op;
   const MaskAnalysis &mask;
   const Storage &storage;
   ScheduleAttr schedule;

@@ -13,25 +13,37 @@
 using namespace mlir;
 using namespace mlir::fa;
 
-/// Returns the query tiles of one head of a dense sequence.
-static Formula getTileCount(ScheduleAttr schedule) {
-  return ceilDiv(Formula::size("q", kRowDim), schedule.getPositions());
+static StringRef getTensor(Side side) {
+  return side == Side::Queries ? "q" : "k";
 }
 
-/// Returns the query tiles of one head in the batch. In a ragged one, the tiles
-/// of sequence `b` are numbered from `offsets[b] / positions + b`. That needs
-/// no prefix sum, and leaves at most one number a sequence unused.
-static Formula getTileCount(ScheduleAttr schedule, bool isRagged) {
-  Formula outermost = Formula::size("q", 0);
+static StringRef getOffsets(Side side) {
+  return side == Side::Queries ? "q_offsets" : "kv_offsets";
+}
+
+/// Returns the tiles of one head of a dense sequence.
+static Formula getTileCount(ScheduleAttr schedule, Side side) {
+  return ceilDiv(Formula::size(getTensor(side), kRowDim),
+                 schedule.getPositions());
+}
+
+/// Returns the tiles of one head in the batch. In a ragged one, the tiles of
+/// sequence `b` are numbered from `offsets[b] / positions + b`. That needs no
+/// prefix sum, and leaves at most one number a sequence unused.
+static Formula getTileCount(ScheduleAttr schedule, Side side, bool isRagged) {
+  Formula outermost = Formula::size(getTensor(side), 0);
   if (!isRagged)
-    return outermost * getTileCount(schedule);
-  return outermost / schedule.getPositions() + Formula::size("q_offsets", 0) -
-         1;
+    return outermost * getTileCount(schedule, side);
+  return outermost / schedule.getPositions() +
+         Formula::size(getOffsets(side), 0) - 1;
 }
 
-Formula fa::getWorkCount(AttentionOp op, ScheduleAttr schedule) {
-  return getCallSizes(op).heads / schedule.getHeads() *
-         getTileCount(schedule, !!op.getQOffsets());
+Formula fa::getWorkCount(AttentionOpInterface op, ScheduleAttr schedule,
+                         Side side) {
+  NamedOperand tensor = op.getNamedOperands()[side == Side::Keys];
+  Dims dims = tensor.getDims();
+  return Formula::size(tensor.name, dims.head) / schedule.getHeads() *
+         getTileCount(schedule, side, !dims.batch);
 }
 
 TileLists::TileLists(AttentionOp op, ScheduleAttr schedule, bool byHead,
@@ -39,7 +51,7 @@ TileLists::TileLists(AttentionOp op, ScheduleAttr schedule, bool byHead,
     : schedule(schedule), byHead(byHead), marks(marks),
       offset(std::move(offset)),
       count(byHead ? getWorkCount(op, schedule)
-                   : getTileCount(schedule, !!op.getQOffsets())),
+                   : getTileCount(schedule, Side::Queries, !!op.getQOffsets())),
       tiles(ceilDiv(getCallSizes(op).mostKeys, schedule.getKeys())) {}
 
 /// Returns the `i32`s of a tile's marks.
@@ -86,7 +98,7 @@ void fa::buildWorkLoop(IRBuilder &b, ValueRange bounds,
 }
 
 Storage::Storage(IRBuilder &b, DescriptionOpInterface op) : b(b) {
-  if (auto attention = dyn_cast<AttentionOp>(*op))
+  if (auto attention = dyn_cast<AttentionOpInterface>(*op))
     isBeforeAppend = attention.getLengthsBeforeAppend();
   for (const NamedOperand &operand : op.getNamedOperands()) {
     Type type = operand.value.getType();
@@ -160,6 +172,23 @@ void Storage::addParts(const std::optional<Formula> &batch, const Formula &rows,
   add("lse_sums", {heads, rows}, ShapedType::kDynamic);
 }
 
+void Storage::addColumns(ArrayRef<StringRef> names) {
+  size_t rank = cast<ShapedType>(arguments["lse"].getType()).getRank();
+  SmallVector<Formula> sizes;
+  for (size_t dim : llvm::seq(rank))
+    sizes.push_back(Formula::size("lse", dim));
+  Formula end = 0;
+  for (StringRef name : names)
+    end =
+        addToWorkspace(name, getDynamicType(rank, b.getF32Type()), end, sizes);
+}
+
+Value Storage::getBits(StringRef tensor) const {
+  Value bits = b.clone(*(*this)[tensor].getDefiningOp())->getResult(0);
+  bits.setType(cast<ShapedType>(bits.getType()).clone(b.getI32Type()));
+  return bits;
+}
+
 Int Storage::getHeads(StringRef tensor) const {
   HostTensor host((*this)[tensor]);
   return host.buildSize(b, host.getDims().head);
@@ -219,6 +248,13 @@ Span Storage::getKeys(Int batch) const {
   return {start, fits.select(length, length.like(0))};
 }
 
+Span Storage::getOwnedRows(Side side, Int batch) const {
+  if (side == Side::Keys && !(*this)["kv_offsets"])
+    return getKeys(batch);
+  Int first = batch.like(0);
+  return getSpan(getOffsets(side), getTensor(side), first, getBatchSize());
+}
+
 Value Storage::getSequence(StringRef tensor, Value batch, Value head,
                            const Span &span, int64_t heads) const {
   return SequenceOp::create(b, (*this)[tensor], batch, head, span.start,
@@ -236,28 +272,31 @@ Value Storage::getKeySequence(StringRef tensor, Value batch, Value head,
                             list ? (*this)["marks"] : Value(), list, 1);
 }
 
-Int Storage::countTiles(ScheduleAttr schedule) const {
-  return buildFormula(b, getTileCount(schedule, !!(*this)["q_offsets"]));
+Int Storage::countTiles(ScheduleAttr schedule, Side side) const {
+  return buildFormula(
+      b, getTileCount(schedule, side, !!(*this)[getOffsets(side)]));
 }
 
-Int Storage::getFirstTile(ScheduleAttr schedule, Int batch) const {
-  if (!(*this)["q_offsets"])
-    return batch * buildFormula(b, getTileCount(schedule));
-  Int start = lookUp("q_offsets", batch, getAllRows("q").length);
+Int Storage::getFirstTile(ScheduleAttr schedule, Int batch, Side side) const {
+  if (!(*this)[getOffsets(side)])
+    return batch * buildFormula(b, getTileCount(schedule, side));
+  Int start =
+      lookUp(getOffsets(side), batch, getAllRows(getTensor(side)).length);
   return start / schedule.getPositions() + batch;
 }
 
 FoundTile Storage::findFirstTile(ScheduleAttr schedule, Int batch) const {
   Span queries = getQueries(batch, batch.like(1));
-  return {batch, batch.like(0), getFirstTile(schedule, batch),
+  return {batch, batch.like(0), getFirstTile(schedule, batch, Side::Queries),
           queries.length > 0, queries};
 }
 
-FoundTile Storage::findTile(ScheduleAttr schedule, Int number) const {
-  if (!(*this)["q_offsets"]) {
-    Int tiles = buildFormula(b, getTileCount(schedule));
+FoundTile Storage::findTile(ScheduleAttr schedule, Int number,
+                            Side side) const {
+  if (!(*this)[getOffsets(side)]) {
+    Int tiles = buildFormula(b, getTileCount(schedule, side));
     return {number / tiles, number % tiles, number, Int::constant(b, 1, 1),
-            getAllRows("q")};
+            getAllRows(getTensor(side))};
   }
   // A binary search for the last sequence that starts at or before this tile.
   Int zero = number.like(0), one = zero.like(1), batchSize = getBatchSize();
@@ -266,21 +305,21 @@ FoundTile Storage::findTile(ScheduleAttr schedule, Int number) const {
   auto tryBit = [&](Int step, ValueRange found) -> SmallVector<Value> {
     Int bit(b, arith::ShLIOp::create(b, one, bits - 1 - step));
     Int probe = (bit + found.front()).min(batchSize - 1);
-    return {
-        (getFirstTile(schedule, probe) <= number).select(probe, found.front())};
+    return {(getFirstTile(schedule, probe, side) <= number)
+                .select(probe, found.front())};
   };
   Int batch(b, buildFor(b, zero, bits, Value(zero), tryBit).getResult(0));
-  Int tile = number - getFirstTile(schedule, batch);
-  Span queries = getQueries(batch, one);
-  Int tiles = (queries.length + (schedule.getPositions() - 1)) /
-              schedule.getPositions();
+  Int tile = number - getFirstTile(schedule, batch, side);
+  Span rows = getSpan(getOffsets(side), getTensor(side), batch, one);
+  Int tiles =
+      (rows.length + (schedule.getPositions() - 1)) / schedule.getPositions();
   Int hasStarted = tile >= 0;
-  return {batch, tile, number, hasStarted & (tile < tiles), queries};
+  return {batch, tile, number, hasStarted & (tile < tiles), rows};
 }
 
 void Storage::forEachTile(
     ScheduleAttr schedule, Int heads, Value partitions,
-    function_ref<void(const WorkItem &, const Span &)> body) const {
+    function_ref<void(const WorkItem &, const Span &)> body, Side side) const {
   Int zero = Int::constant(b, 0), batchSize = getBatchSize();
   Int packs = heads / schedule.getHeads();
   auto build = [&](SmallVector<Value> bounds,
@@ -294,24 +333,25 @@ void Storage::forEachTile(
 
   // The tiles of a head are neighbours, so its K and V are read from memory
   // once and then found in the cache.
-  if (!(*this)["q_offsets"]) {
-    Int tiles = buildFormula(b, getTileCount(schedule));
+  if (!(*this)[getOffsets(side)]) {
+    Int tiles = buildFormula(b, getTileCount(schedule, side));
     return build({batchSize, packs, tiles},
                  [&](ArrayRef<Int> at, Int partition) {
                    body({at[0], at[1] * schedule.getHeads(), at[2], partition,
                          at[0] * tiles + at[2]},
-                        getAllRows("q"));
+                        getAllRows(getTensor(side)));
                  });
   }
 
   // Ragged tiles differ in work, but the heads of one do not. With those as
   // neighbours, every block gets a fair sample of the batch.
-  build({countTiles(schedule), packs}, [&](ArrayRef<Int> at, Int partition) {
-    FoundTile found = findTile(schedule, at[0]);
-    buildIf(b, found.exists, [&] {
-      body({found.batch, at[1] * schedule.getHeads(), found.tile, partition,
-            at[0]},
-           found.queries);
-    });
-  });
+  build({countTiles(schedule, side), packs},
+        [&](ArrayRef<Int> at, Int partition) {
+          FoundTile found = findTile(schedule, at[0], side);
+          buildIf(b, found.exists, [&] {
+            body({found.batch, at[1] * schedule.getHeads(), found.tile,
+                  partition, at[0]},
+                 found.rows);
+          });
+        });
 }

@@ -21,17 +21,21 @@ struct Span {
   Int length;
 };
 
-/// A query tile: which sequence, its first head, and its number in that head.
+/// The tensor whose tiles the blocks share out.
+enum class Side : uint8_t { Queries, Keys };
+
+/// A tile: which sequence, its first head, and its number in that head.
 struct WorkItem {
   Int batch, head, tile, partition;
   /// Tells the tile from all others of its head in the batch.
   Int number;
 };
 
-/// The query tile of each head that has a `number`, if there is one.
+/// The tile of each head that has a `number`, if there is one.
 struct FoundTile {
   Int batch, tile, number, exists;
-  Span queries;
+  /// Those of its sequence.
+  Span rows;
 };
 
 class Storage;
@@ -82,6 +86,12 @@ public:
   /// Adds parts with `splits` times the heads of `out`.
   void addWorkspace(const Formula &splits);
 
+  /// Adds f32 tensors of the shape of `lse`, from the start of the workspace.
+  void addColumns(ArrayRef<StringRef> names);
+
+  /// Returns an f32 tensor as one of `i32`s, which `fa.read_range` can scan.
+  Value getBits(StringRef tensor) const;
+
   Int getHeads(StringRef tensor) const;
   Span getAllRows(StringRef tensor) const;
   /// Returns the rows of Q and O that belong to `count` sequences from `batch`.
@@ -89,6 +99,9 @@ public:
   /// Returns how many of a sequence's `queries` are not padding.
   Int getQueryLength(Int batch, const Span &queries) const;
   Span getKeys(Int batch) const;
+  /// Returns the rows that belong to any sequence, in entry `batch` of a dense
+  /// tensor or in all of a ragged one.
+  Span getOwnedRows(Side side, Int batch) const;
   Int getBatchSize() const;
 
   Value getSequence(StringRef tensor, Value batch, Value head, const Span &span,
@@ -98,16 +111,17 @@ public:
   Value getKeySequence(StringRef tensor, Value batch, Value head,
                        const Span &span, Value list) const;
 
-  /// Returns how many numbers the query tiles of one head take.
-  Int countTiles(ScheduleAttr schedule) const;
-  FoundTile findTile(ScheduleAttr schedule, Int number) const;
+  /// Returns how many numbers the tiles of one head take.
+  Int countTiles(ScheduleAttr schedule, Side side = Side::Queries) const;
+  FoundTile findTile(ScheduleAttr schedule, Int number,
+                     Side side = Side::Queries) const;
   FoundTile findFirstTile(ScheduleAttr schedule, Int batch) const;
 
-  /// Builds the work loop, and `body` for each query tile of the first `heads`
-  /// that has rows.
-  void
-  forEachTile(ScheduleAttr schedule, Int heads, Value partitions,
-              function_ref<void(const WorkItem &, const Span &)> body) const;
+  /// Builds the work loop, and `body` for each tile of the first `heads` that
+  /// has rows.
+  void forEachTile(ScheduleAttr schedule, Int heads, Value partitions,
+                   function_ref<void(const WorkItem &, const Span &)> body,
+                   Side side = Side::Queries) const;
 
 private:
   /// Adds a contiguous tensor at `offset` in the workspace, and returns its
@@ -116,7 +130,7 @@ private:
                          const Formula &offset, ArrayRef<Formula> sizes);
   Int lookUp(StringRef tensor, Value index, Value limit) const;
   Span getSpan(StringRef offsets, StringRef tensor, Int first, Int count) const;
-  Int getFirstTile(ScheduleAttr schedule, Int batch) const;
+  Int getFirstTile(ScheduleAttr schedule, Int batch, Side side) const;
 
   IRBuilder &b;
   std::optional<TileLists> lists;
@@ -131,7 +145,8 @@ void buildWorkLoop(IRBuilder &b, ValueRange bounds,
                    function_ref<void(ArrayRef<Int>)> body);
 
 /// Returns the trips of `forEachTile` with one partition.
-Formula getWorkCount(AttentionOp op, ScheduleAttr schedule);
+Formula getWorkCount(AttentionOpInterface op, ScheduleAttr schedule,
+                     Side side = Side::Queries);
 /// Returns the bytes that `addWorkspace` takes.
 Formula getWorkspaceBytes(AttentionOp op, const Formula &splits);
 

@@ -28,7 +28,7 @@ void expandMath(gpu::GPUFuncOp kernel);
 void populateFunctionPatterns(RewritePatternSet &patterns,
                               const Placement &placement);
 
-/// The softmax and the rescale.
+/// The softmax, the rescale, and the other steps between tiles and columns.
 void populateSoftmaxPatterns(RewritePatternSet &patterns,
                              const Placement &placement);
 

@@ -326,9 +326,28 @@ static Value lowerRescale(IRBuilder &b, const Placement &placement, RescaleOp,
   return buildIf(b, changed, partial, multiply).getResult(0);
 }
 
+static Value lowerRowMax(IRBuilder &b, const Placement &, RowMaxOp,
+                         Operands<RowMaxOp> operands) {
+  return reduceRows(b, Combiner::Max, only(operands.getTile()));
+}
+
+static Value lowerRowSum(IRBuilder &b, const Placement &, RowSumOp,
+                         Operands<RowSumOp> operands) {
+  return reduceRows(b, Combiner::Sum, only(operands.getTile()));
+}
+
+static Value lowerSpread(IRBuilder &b, const Placement &placement, SpreadOp op,
+                         Operands<SpreadOp> operands) {
+  return tile::BroadcastOp::create(b, placement.getFragmentType(op.getType()),
+                                   only(operands.getColumn()), kColumnAxis);
+}
+
 void fa::populateSoftmaxPatterns(RewritePatternSet &patterns,
                                  const Placement &placement) {
   addLowering(patterns, placement, lowerEmptyStats);
   addLowering(patterns, placement, lowerSoftmax);
   addLowering(patterns, placement, lowerRescale);
+  addLowering(patterns, placement, lowerRowMax);
+  addLowering(patterns, placement, lowerRowSum);
+  addLowering(patterns, placement, lowerSpread);
 }

@@ -75,6 +75,10 @@ struct CdnaRules final : ScheduleRules {
     return {{fitWithSameTiles(target, problem, given)}};
   }
 
+  SmallVector<TileRows> listTiles(const Problem &) const override {
+    return {{kGroupWaves * kWide, kWide}};
+  }
+
   bool isCdna4;
 };
 } // namespace

@@ -112,6 +112,10 @@ struct AppleRules final : ScheduleRules {
     return {{fitWithSameTiles(target, problem, given)}};
   }
 
+  SmallVector<TileRows> listTiles(const Problem &) const override {
+    return {{4 * chip.block, 16}};
+  }
+
   const AppleChip &chip;
 };
 

@@ -115,7 +115,7 @@ static void buildKernel(ImplicitLocOpBuilder &b, StringRef name,
 }
 
 static EntryOp outline(DescriptionOpInterface op, SymbolTable &symbols) {
-  if (auto attention = dyn_cast<AttentionOp>(*op);
+  if (auto attention = dyn_cast<AttentionOpInterface>(*op);
       attention && failed(checkRegions(attention)))
     return {};
 

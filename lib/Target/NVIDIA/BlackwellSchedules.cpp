@@ -152,6 +152,11 @@ struct BlackwellRules final : ScheduleRules {
     given.scoreStages = given.overlap ? 2 : 1;
     return {{fitWithSameTiles(target, problem, given)}};
   }
+
+  SmallVector<TileRows> listTiles(const Problem &) const override {
+    // A thread holds all of a row's scores, and their gradients.
+    return {{kTensorRows, 32}, {kTensorRows, 16}};
+  }
 };
 } // namespace
 

@@ -309,6 +309,22 @@ struct HopperRules final : ScheduleRules {
     given.lateRescale = given.lateWeights = true;
     return {{fitWithSameTiles(target, problem, given)}};
   }
+
+  /// A loop that runs out of registers has its products serialised.
+  SmallVector<TileRows> listTiles(const Problem &problem) const override {
+    // Those that counters and addresses leave. Gathering takes some too.
+    int64_t budget = problem.gathers ? 204 : 216;
+    // A thread has half a register for each column of a tile. Each query's
+    // three numbers come to a tile and a half, and a function or a mask that is
+    // worked out for each pair to about as much.
+    int64_t quarters =
+        2 * problem.tiles->scores + 3 * (1 + problem.scored + problem.listed);
+    SmallVector<TileRows> tiles;
+    for (int64_t step : {64, 48, 32, 16})
+      if (llvm::sum_of(problem.tiles->sums) / 2 + step * quarters / 4 <= budget)
+        tiles.push_back({2 * kMmaRows, step});
+    return tiles;
+  }
 };
 } // namespace
 

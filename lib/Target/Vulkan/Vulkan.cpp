@@ -155,6 +155,11 @@ struct VulkanRules final : ScheduleRules {
     return proposals;
   }
 
+  SmallVector<TileRows> listTiles(const Problem &) const override {
+    // Two streams of the greatest depth then fit every device.
+    return {{kGroupThreads, kLeastColumns}};
+  }
+
   /// Returns when the device can run a schedule with cooperative matrices.
   static Guard hasMatrices(const Target &target, ScheduleAttr schedule,
                            const Problem &problem) {

@@ -142,7 +142,7 @@ func.func @f(%x: !t, %m: tensor<?x?xi1>) {
 // -----
 
 func.func @f() {
-  // expected-error @below {{expects parent op 'fa.attention'}}
+  // expected-error @below {{expects parent op to be one of 'fa.attention, fa.attention_backward'}}
   %row = fa.index row
   return
 }

@@ -21,6 +21,26 @@ LogicalResult verifyDepth(Operation *op, const NamedOperand &operand);
 /// Adds the results that stand for `inits`, which are none for memrefs.
 void addResults(SmallVectorImpl<Type> &types, ValueRange inits);
 
+/// Checks one of Q, K, V, O and LSE, or its gradient, by itself.
+LogicalResult verifyTensor(Operation *op, const NamedOperand &operand,
+                           bool isRagged);
+/// Adds the rules by which `lhs` has the shape of `rhs`, or for an LSE its
+/// rows.
+void addSameShape(SmallVectorImpl<SizeRule> &rules, const NamedOperand &lhs,
+                  const NamedOperand &rhs);
+
+// What both passes of attention share.
+
+/// Returns `tensors`, and then the optional operands and the captures of `op`.
+SmallVector<NamedOperand> nameOperands(AttentionOpInterface op,
+                                       ArrayRef<NamedOperand> tensors);
+SmallVector<SizeRule> getAttentionSizeRules(AttentionOpInterface op);
+LogicalResult verifyAttention(AttentionOpInterface op);
+/// Folds casts of the operands. Upstream's pattern for destination-style ops
+/// would too, but it crashes on a region with no block.
+LogicalResult foldCasts(DestinationStyleOpInterface op,
+                        PatternRewriter &rewriter);
+
 } // namespace mlir::fa
 
 #endif // FA_DIALECT_FA_IR_DESCRIPTIONS_H

@@ -187,5 +187,6 @@ static LogicalResult readStored(DialectBytecodeReader &reader,
   }
 
 FA_DEFINE_STORED(AppendOp)
+FA_DEFINE_STORED(AttentionBackwardOp)
 FA_DEFINE_STORED(AttentionOp)
 FA_DEFINE_STORED(LseCombineOp)

@@ -58,6 +58,13 @@ static void addSameRows(SmallVectorImpl<SizeRule> &rules,
   rules.push_back({"head count", {lhs, left.head}, {rhs, right.head}});
 }
 
+void fa::addSameShape(SmallVectorImpl<SizeRule> &rules, const NamedOperand &lhs,
+                      const NamedOperand &rhs) {
+  addSameRows(rules, lhs, rhs);
+  if (lhs.getDims().depth)
+    rules.push_back({"depth", getDepth(lhs), getDepth(rhs)});
+}
+
 LogicalResult fa::verifySizeRules(DescriptionOpInterface op) {
   for (const SizeRule &rule : op.getSizeRules()) {
     int64_t lhs = rule.lhs.getStatic(), rhs = rule.rhs.getStatic();
@@ -82,9 +89,8 @@ void fa::addResults(SmallVectorImpl<Type> &types, ValueRange inits) {
       types.push_back(init.getType());
 }
 
-/// Checks one of Q, K, V, O and LSE by itself.
-static LogicalResult verifyTensor(Operation *op, const NamedOperand &operand,
-                                  bool isRagged) {
+LogicalResult fa::verifyTensor(Operation *op, const NamedOperand &operand,
+                               bool isRagged) {
   RankedTensorType type = operand.getType();
   Type element = type.getElementType();
   auto error = [&] { return op->emitOpError() << operand.name << " "; };
@@ -120,6 +126,201 @@ LogicalResult fa::verifyDepth(Operation *op, const NamedOperand &operand) {
 }
 
 //===----------------------------------------------------------------------===//
+// AttentionOpInterface
+//===----------------------------------------------------------------------===//
+
+SmallVector<NamedOperand> fa::nameOperands(AttentionOpInterface op,
+                                           ArrayRef<NamedOperand> tensors) {
+  SmallVector<NamedOperand> operands(tensors);
+  operands.append({{"scale", op.getScale()},
+                   {"q_offsets", op.getQOffsets()},
+                   {"kv_offsets", op.getKvOffsets()},
+                   {"q_lengths", op.getQLengths()},
+                   {"kv_lengths", op.getKvLengths()},
+                   {"kv_starts", op.getKvStarts()},
+                   {"page_table", op.getPageTable()}});
+  auto add = [&](StringRef name, Value value) {
+    operands.push_back({name.str(), value, /*isOutput=*/false,
+                        value && isa<ShapedType>(value.getType())});
+  };
+  add("softcap", op.getSoftcap());
+  add("bias", op.getBias());
+  add("alibi_slopes", op.getAlibiSlopes());
+  add("sinks", op.getSinks());
+  add("q_scale", op.getQScale());
+  add("k_scale", op.getKScale());
+  add("v_scale", op.getVScale());
+  add("documents", op.getDocuments());
+  add("dense_mask", op.getDenseMask());
+  llvm::erase_if(operands,
+                 [](const NamedOperand &operand) { return !operand.value; });
+
+  SetVector<Value> captures;
+  getUsedValuesDefinedAbove(op->getRegions(), captures);
+  int64_t count = 0;
+  for (Value capture : captures)
+    if (!llvm::is_contained(op->getOperands(), capture) &&
+        !isConstantScalar(capture))
+      add("capture" + std::to_string(count++), capture);
+  return operands;
+}
+
+OperandSize fa::getBatchSize(AttentionOpInterface op) {
+  if (op.getQOffsets())
+    return {{"q_offsets", op.getQOffsets()}, 0, /*isOffsets=*/true};
+  return {{"q", op.getQuery()}, kBatchDim};
+}
+
+SmallVector<SizeRule> fa::getAttentionSizeRules(AttentionOpInterface op) {
+  SmallVector<NamedOperand> all = op.getNamedOperands();
+  const NamedOperand &q = all[0], &k = all[1], &v = all[2], &out = all[3];
+  SmallVector<SizeRule> rules;
+  if (!op.getKvOffsets() && !op.getPageTable())
+    rules.push_back({"batch size", {k, kBatchDim}, getBatchSize(op)});
+  rules.push_back({"depth", getDepth(k), getDepth(q)});
+  addSameRows(rules, v, k);
+  addSameRows(rules, out, q);
+  rules.push_back({"depth", getDepth(out), getDepth(v)});
+  if (op.getLse())
+    addSameRows(rules, all[4], q);
+  for (const NamedOperand &operand : all) {
+    auto type = dyn_cast<ShapedType>(operand.value.getType());
+    if (!type || !type.hasRank() || type.getRank() == 0)
+      continue;
+    OperandSize last = getDepth(operand);
+    auto isOneOf = [&](ArrayRef<StringRef> names) {
+      return llvm::is_contained(names, operand.name);
+    };
+    if (isOneOf({"kv_offsets", "q_lengths", "kv_lengths", "kv_starts",
+                 "page_table"}) ||
+        (isOneOf({"alibi_slopes", "documents"}) && type.getRank() == 2))
+      rules.push_back({"batch size",
+                       {operand, 0, operand.name == "kv_offsets"},
+                       getBatchSize(op)});
+    if (isOneOf({"alibi_slopes", "sinks", "q_scale"}))
+      rules.push_back({"head count", last, {q, q.getDims().head}});
+    if (isOneOf({"k_scale", "v_scale"}))
+      rules.push_back({"head count", last, {k, k.getDims().head}});
+  }
+  return rules;
+}
+
+static LogicalResult verifyStorage(AttentionOpInterface op) {
+  if (op.getQOffsets() && op.getQLengths())
+    return op.emitOpError("has q_lengths, but q_offsets already give them");
+  if (op.getKvOffsets() &&
+      (op.getKvLengths() || op.getKvStarts() || op.getPageTable()))
+    return op.emitOpError("has kv_offsets, which go with none of kv_lengths, "
+                          "kv_starts and page_table");
+  if (op.getKvStarts() && op.getPageTable())
+    return op.emitOpError(
+        "has kv_starts, but a paged sequence starts with its first page");
+  if ((op.getKvStarts() || op.getPageTable()) && !op.getKvLengths())
+    return op.emitOpError("needs kv_lengths with kv_starts or a page_table");
+  if (op.getLengthsBeforeAppend() && !op.getKvLengths())
+    return op.emitOpError("has lengths_before_append, which needs kv_lengths");
+  return success();
+}
+
+/// Checks that the named mask has the tensors that it reads, and that those
+/// that it does not read are left to a region.
+static LogicalResult verifyMaskOperands(AttentionOpInterface op) {
+  auto verify = [&]<typename Mask>(Mask, StringRef name, Value operand) {
+    bool isNamed = false;
+    if (Attribute mask = op.getNamedMaskAttr())
+      mask.walk([&](Mask) { isNamed = true; });
+    if (isNamed == !!operand || (operand && !op.getMask().empty()))
+      return success();
+    return LogicalResult(op.emitOpError("needs the mask #fa.")
+                         << Mask::getMnemonic() << " and the operand " << name
+                         << " together");
+  };
+  if (op.getKvOffsets() && op.getDocuments() &&
+      op.getDocuments().getType().getRank() != 1)
+    return op.emitOpError("has kv_offsets, so documents must be [total_kv]");
+  return success(
+      succeeded(verify(DocumentsAttr(), "documents", op.getDocuments())) &&
+      succeeded(verify(DenseAttr(), "dense_mask", op.getDenseMask())));
+}
+
+/// Checks the scales and the cap that are constants. A call checks the others.
+static LogicalResult verifyNumbers(AttentionOpInterface op) {
+  for (const NamedOperand &operand : op.getNamedOperands()) {
+    APFloat number(0.F);
+    if (!operand.value.getType().isF32() ||
+        !matchPattern(operand.value, m_ConstantFloat(&number)))
+      continue;
+    if (!number.isFinite())
+      return op.emitOpError("has a ")
+             << operand.name << " of " << number.convertToDouble()
+             << ", but it must be finite";
+    if (operand.name == "softcap" &&
+        (number.isNegative() || !number.isNormal()))
+      return op.emitOpError("has a softcap of ")
+             << number.convertToDouble()
+             << ", but it must be positive and normal; leave it out for no cap";
+  }
+  return success();
+}
+
+LogicalResult fa::verifyAttention(AttentionOpInterface op) {
+  if (failed(verifyOneForm(op)) || failed(verifyStorage(op)) ||
+      failed(verifyMaskOperands(op)) || failed(verifyNumbers(op)))
+    return failure();
+  SmallVector<NamedOperand> all = op.getNamedOperands();
+  for (const NamedOperand &operand :
+       ArrayRef(all).take_front(op.getLse() ? 5 : 4)) {
+    bool isKey = operand.name == "k" || operand.name == "v";
+    if (failed(verifyTensor(op, operand,
+                            isKey ? !!op.getKvOffsets() : !!op.getQOffsets())))
+      return failure();
+  }
+  if (op.getKeyType() != op.getInputType() && !isFp8(op.getKeyType()))
+    return op.emitOpError("k holds ")
+           << op.getKeyType() << ", but q holds " << op.getInputType();
+  if (Type value = op.getValue().getType().getElementType();
+      value != op.getKeyType())
+    return op.emitOpError("v holds ")
+           << value << ", but k holds " << op.getKeyType();
+  if (failed(verifySizeRules(op)))
+    return failure();
+
+  int64_t heads = all[0].getType().getDimSize(all[0].getDims().head);
+  int64_t keyHeads = all[1].getType().getDimSize(all[1].getDims().head);
+  if (keyHeads == 0)
+    return op.emitOpError("needs at least one key head");
+  if (ShapedType::isStatic(heads) && ShapedType::isStatic(keyHeads) &&
+      heads % keyHeads != 0)
+    return op.emitOpError("has ")
+           << heads << " query heads, which is not a multiple of its "
+           << keyHeads << " key heads";
+  return success();
+}
+
+LogicalResult fa::foldCasts(DestinationStyleOpInterface op,
+                            PatternRewriter &rewriter) {
+  if (!tensor::hasFoldableTensorCastOperand(op))
+    return failure();
+  SmallVector<Type> types(op->getResultTypes());
+  OperationState state(op.getLoc(), op->getName());
+  state.addOperands(tensor::getUpdatedOperandsAfterCastOpFolding(op, types));
+  state.addTypes(types);
+  state.addAttributes(op->getAttrs());
+  while (state.regions.size() < op->getNumRegions())
+    state.addRegion();
+  Operation *folded = rewriter.create(state);
+  for (auto [from, to] : llvm::zip(op->getRegions(), folded->getRegions()))
+    rewriter.inlineRegionBefore(from, to, to.end());
+  SmallVector<Value> results;
+  for (auto [type, result] :
+       llvm::zip(op->getResultTypes(), folded->getResults()))
+    results.push_back(
+        rewriter.createOrFold<tensor::CastOp>(op.getLoc(), type, result));
+  rewriter.replaceOp(op, results);
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
 // AttentionOp
 //===----------------------------------------------------------------------===//
 
@@ -146,198 +347,26 @@ LogicalResult AttentionOp::inferReturnTypes(MLIRContext *,
 }
 
 SmallVector<NamedOperand> AttentionOp::getNamedOperands() {
-  SmallVector<NamedOperand> operands = {{"q", getQuery()},
-                                        {"k", getKey()},
-                                        {"v", getValue()},
-                                        {"out", getOutput(), true},
-                                        {"lse", getLse(), true},
-                                        {"scale", getScale()},
-                                        {"q_offsets", getQOffsets()},
-                                        {"kv_offsets", getKvOffsets()},
-                                        {"q_lengths", getQLengths()},
-                                        {"kv_lengths", getKvLengths()},
-                                        {"kv_starts", getKvStarts()},
-                                        {"page_table", getPageTable()}};
-  auto add = [&](StringRef name, Value value) {
-    operands.push_back({name.str(), value, /*isOutput=*/false,
-                        value && isa<ShapedType>(value.getType())});
-  };
-  add("softcap", getSoftcap());
-  add("bias", getBias());
-  add("alibi_slopes", getAlibiSlopes());
-  add("sinks", getSinks());
-  add("q_scale", getQScale());
-  add("k_scale", getKScale());
-  add("v_scale", getVScale());
-  add("documents", getDocuments());
-  add("dense_mask", getDenseMask());
-  llvm::erase_if(operands,
-                 [](const NamedOperand &operand) { return !operand.value; });
-
-  SetVector<Value> captures;
-  getUsedValuesDefinedAbove((*this)->getRegions(), captures);
-  int64_t count = 0;
-  for (Value capture : captures)
-    if (!llvm::is_contained(getOperands(), capture) &&
-        !isConstantScalar(capture))
-      add("capture" + std::to_string(count++), capture);
-  return operands;
-}
-
-OperandSize fa::getBatchSize(AttentionOp op) {
-  if (op.getQOffsets())
-    return {{"q_offsets", op.getQOffsets()}, 0, /*isOffsets=*/true};
-  return {{"q", op.getQuery()}, kBatchDim};
+  return nameOperands(*this, {{"q", getQuery()},
+                              {"k", getKey()},
+                              {"v", getValue()},
+                              {"out", getOutput(), true},
+                              {"lse", getLse(), true}});
 }
 
 SmallVector<SizeRule> AttentionOp::getSizeRules() {
-  SmallVector<NamedOperand> all = getNamedOperands();
-  const NamedOperand &q = all[0], &k = all[1], &v = all[2], &out = all[3];
-  SmallVector<SizeRule> rules;
-  if (!getKvOffsets() && !getPageTable())
-    rules.push_back({"batch size", {k, kBatchDim}, getBatchSize(*this)});
-  rules.push_back({"depth", ::getDepth(k), ::getDepth(q)});
-  addSameRows(rules, v, k);
-  addSameRows(rules, out, q);
-  rules.push_back({"depth", ::getDepth(out), ::getDepth(v)});
-  if (getLse())
-    addSameRows(rules, all[4], q);
-  for (const NamedOperand &operand : all) {
-    auto type = dyn_cast<ShapedType>(operand.value.getType());
-    if (!type || !type.hasRank() || type.getRank() == 0)
-      continue;
-    OperandSize last = ::getDepth(operand);
-    auto isOneOf = [&](ArrayRef<StringRef> names) {
-      return llvm::is_contained(names, operand.name);
-    };
-    if (isOneOf({"kv_offsets", "q_lengths", "kv_lengths", "kv_starts",
-                 "page_table"}) ||
-        (isOneOf({"alibi_slopes", "documents"}) && type.getRank() == 2))
-      rules.push_back({"batch size",
-                       {operand, 0, operand.name == "kv_offsets"},
-                       getBatchSize(*this)});
-    if (isOneOf({"alibi_slopes", "sinks", "q_scale"}))
-      rules.push_back({"head count", last, {q, q.getDims().head}});
-    if (isOneOf({"k_scale", "v_scale"}))
-      rules.push_back({"head count", last, {k, k.getDims().head}});
-  }
-  return rules;
+  return getAttentionSizeRules(*this);
 }
 
-static LogicalResult verifyStorage(AttentionOp op) {
-  if (op.getQOffsets() && op.getQLengths())
-    return op.emitOpError("has q_lengths, but q_offsets already give them");
-  if (op.getKvOffsets() &&
-      (op.getKvLengths() || op.getKvStarts() || op.getPageTable()))
-    return op.emitOpError("has kv_offsets, which go with none of kv_lengths, "
-                          "kv_starts and page_table");
-  if (op.getKvStarts() && op.getPageTable())
-    return op.emitOpError(
-        "has kv_starts, but a paged sequence starts with its first page");
-  if ((op.getKvStarts() || op.getPageTable()) && !op.getKvLengths())
-    return op.emitOpError("needs kv_lengths with kv_starts or a page_table");
-  if (op.getLengthsBeforeAppend() && !op.getKvLengths())
-    return op.emitOpError("has lengths_before_append, which needs kv_lengths");
-  return success();
-}
-
-/// Checks that the named mask has the tensors that it reads, and that those
-/// that it does not read are left to a region.
-static LogicalResult verifyMaskOperands(AttentionOp op) {
-  auto verify = [&]<typename Mask>(Mask, StringRef name, Value operand) {
-    bool isNamed = false;
-    if (Attribute mask = op.getNamedMaskAttr())
-      mask.walk([&](Mask) { isNamed = true; });
-    if (isNamed == !!operand || (operand && !op.getMask().empty()))
-      return success();
-    return LogicalResult(op.emitOpError("needs the mask #fa.")
-                         << Mask::getMnemonic() << " and the operand " << name
-                         << " together");
-  };
-  if (op.getKvOffsets() && op.getDocuments() &&
-      op.getDocuments().getType().getRank() != 1)
-    return op.emitOpError("has kv_offsets, so documents must be [total_kv]");
-  return success(
-      succeeded(verify(DocumentsAttr(), "documents", op.getDocuments())) &&
-      succeeded(verify(DenseAttr(), "dense_mask", op.getDenseMask())));
-}
-
-/// Checks the scales and the cap that are constants. A call checks the others.
-static LogicalResult verifyNumbers(AttentionOp op) {
-  for (const NamedOperand &operand : op.getNamedOperands()) {
-    APFloat number(0.F);
-    if (!operand.value.getType().isF32() ||
-        !matchPattern(operand.value, m_ConstantFloat(&number)))
-      continue;
-    if (!number.isFinite())
-      return op.emitOpError("has a ")
-             << operand.name << " of " << number.convertToDouble()
-             << ", but it must be finite";
-    if (operand.name == "softcap" &&
-        (number.isNegative() || !number.isNormal()))
-      return op.emitOpError("has a softcap of ")
-             << number.convertToDouble()
-             << ", but it must be positive and normal; leave it out for no cap";
-  }
-  return success();
-}
-
-LogicalResult AttentionOp::verify() {
-  if (failed(verifyOneForm(*this)) || failed(verifyStorage(*this)) ||
-      failed(verifyMaskOperands(*this)) || failed(verifyNumbers(*this)))
-    return failure();
-  SmallVector<NamedOperand> all = getNamedOperands();
-  for (const NamedOperand &operand :
-       ArrayRef(all).take_front(getLse() ? 5 : 4)) {
-    bool isKey = operand.name == "k" || operand.name == "v";
-    if (failed(verifyTensor(*this, operand,
-                            isKey ? !!getKvOffsets() : !!getQOffsets())))
-      return failure();
-  }
-  if (getKeyType() != getInputType() && !isFp8(getKeyType()))
-    return emitOpError("k holds ")
-           << getKeyType() << ", but q holds " << getInputType();
-  if (Type value = getValue().getType().getElementType(); value != getKeyType())
-    return emitOpError("v holds ") << value << ", but k holds " << getKeyType();
-  if (failed(verifySizeRules(*this)))
-    return failure();
-
-  int64_t heads = all[0].getType().getDimSize(all[0].getDims().head);
-  int64_t keyHeads = all[1].getType().getDimSize(all[1].getDims().head);
-  if (keyHeads == 0)
-    return emitOpError("needs at least one key head");
-  if (ShapedType::isStatic(heads) && ShapedType::isStatic(keyHeads) &&
-      heads % keyHeads != 0)
-    return emitOpError("has ")
-           << heads << " query heads, which is not a multiple of its "
-           << keyHeads << " key heads";
-  return success();
-}
-
-/// Folds casts of the operands. Upstream's pattern for destination-style ops
-/// would too, but it crashes on a region with no block.
-static LogicalResult foldCasts(AttentionOp op, PatternRewriter &rewriter) {
-  if (!tensor::hasFoldableTensorCastOperand(op))
-    return failure();
-  SmallVector<Type> types(op.getResultTypes());
-  SmallVector<Value> operands =
-      tensor::getUpdatedOperandsAfterCastOpFolding(op, types);
-  auto folded = AttentionOp::create(rewriter, op.getLoc(), types, operands,
-                                    op->getAttrs());
-  for (auto [from, to] : llvm::zip(op->getRegions(), folded->getRegions()))
-    rewriter.inlineRegionBefore(from, to, to.end());
-  SmallVector<Value> results;
-  for (auto [type, result] :
-       llvm::zip(op.getResultTypes(), folded.getResults()))
-    results.push_back(
-        rewriter.createOrFold<tensor::CastOp>(op.getLoc(), type, result));
-  rewriter.replaceOp(op, results);
-  return success();
-}
+LogicalResult AttentionOp::verify() { return verifyAttention(*this); }
 
 void AttentionOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
                                               MLIRContext *) {
-  patterns.add(foldCasts, /*benefit=*/2);
+  patterns.add(
+      +[](AttentionOp op, PatternRewriter &rewriter) {
+        return foldCasts(op, rewriter);
+      },
+      /*benefit=*/2);
 }
 
 Type fa::getSignlessElement(Type tensor) {
@@ -410,11 +439,8 @@ SmallVector<NamedOperand> LseCombineOp::getNamedOperands() {
 SmallVector<SizeRule> LseCombineOp::getSizeRules() {
   SmallVector<NamedOperand> all = getNamedOperands();
   SmallVector<SizeRule> rules;
-  for (const NamedOperand &operand : llvm::drop_begin(all)) {
-    addSameRows(rules, operand, all.front());
-    if (operand.getDims().depth)
-      rules.push_back({"depth", getDepth(operand), getDepth(all.front())});
-  }
+  for (const NamedOperand &operand : llvm::drop_begin(all))
+    addSameShape(rules, operand, all.front());
   return rules;
 }
 

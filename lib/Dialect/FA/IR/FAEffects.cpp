@@ -34,6 +34,10 @@ void AttentionOp::getEffects(Effects &effects) {
   addEffects(effects, *this, getDpsInitsMutable());
 }
 
+void AttentionBackwardOp::getEffects(Effects &effects) {
+  addEffects(effects, *this, getDpsInitsMutable());
+}
+
 void AppendOp::getEffects(Effects &effects) {
   addEffects(effects, *this, getDpsInitsMutable());
 }

@@ -60,7 +60,7 @@ Value PrefixAttr::buildCondition(IRBuilder &b, Block &mask) const {
 }
 
 Value DocumentsAttr::buildCondition(IRBuilder &b, Block &mask) const {
-  auto op = cast<AttentionOp>(mask.getParentOp());
+  auto op = cast<AttentionOpInterface>(mask.getParentOp());
   Value ids = op.getDocuments();
   auto read = [&](Value position) -> Int {
     SmallVector<Value> indices = {position};
@@ -86,7 +86,7 @@ Value DocumentsAttr::buildCondition(IRBuilder &b, Block &mask) const {
 
 Value DenseAttr::buildCondition(IRBuilder &b, Block &mask) const {
   return buildBroadcastRead(
-      b, cast<AttentionOp>(mask.getParentOp()).getDenseMask(),
+      b, cast<AttentionOpInterface>(mask.getParentOp()).getDenseMask(),
       mask.getArguments());
 }
 

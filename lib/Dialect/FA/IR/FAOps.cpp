@@ -35,13 +35,21 @@ static LogicalResult verifyFunction(Operation *op, Region &region,
   return success();
 }
 
-LogicalResult AttentionOp::verifyRegions() {
-  Builder b(getContext());
-  StringRef positions[] = {"batch", "head", "query", "key"};
-  return success(succeeded(verifyFunction(*this, getMask(), "mask", positions,
-                                          b.getI1Type())) &&
-                 succeeded(verifyFunction(*this, getScore(), "score function",
-                                          positions, b.getF32Type())));
+static LogicalResult verifyFunctions(AttentionOpInterface op) {
+  Builder b(op.getContext());
+  StringRef roles[] = {"mask", "score function", "derivative"};
+  for (auto [region, role] : llvm::zip(op->getRegions(), roles))
+    if (failed(verifyFunction(
+            op, region, role, {"batch", "head", "query", "key"},
+            &region == &op.getMask() ? Type(b.getI1Type()) : b.getF32Type())))
+      return failure();
+  return success();
+}
+
+LogicalResult AttentionOp::verifyRegions() { return verifyFunctions(*this); }
+
+LogicalResult AttentionBackwardOp::verifyRegions() {
+  return verifyFunctions(*this);
 }
 
 //===----------------------------------------------------------------------===//
@@ -133,7 +141,7 @@ LogicalResult LookupOp::verify() {
 }
 
 LogicalResult ReadOp::verify() {
-  if (!isa<AttentionOp>((*this)->getParentOp()) &&
+  if (!isa<AttentionOpInterface>((*this)->getParentOp()) &&
       ((*this)->getParentOfType<gpu::GPUModuleOp>() ||
        (*this)->getParentOfType<KernelOp>()) &&
       failed(verifyIsArgument(*this, getTensor())))

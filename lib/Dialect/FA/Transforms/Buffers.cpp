@@ -98,6 +98,8 @@ void fa::registerBufferizableOpInterfaceExternalModels(
     DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, FADialect *) {
     AppendOp::attachInterface<BufferizableDescription<AppendOp>>(*context);
+    AttentionBackwardOp::attachInterface<
+        BufferizableDescription<AttentionBackwardOp>>(*context);
     AttentionOp::attachInterface<BufferizableDescription<AttentionOp>>(
         *context);
     LseCombineOp::attachInterface<BufferizableDescription<LseCombineOp>>(

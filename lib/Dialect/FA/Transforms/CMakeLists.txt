@@ -1,6 +1,7 @@
 fa_add_library(FATransforms
   BindParameters.cpp
   Buffers.cpp
+  Differentiate.cpp
   Entry.cpp
   Interfaces.cpp
   Regions.cpp

@@ -56,7 +56,7 @@ void fa::requireAtMost(ImplicitLocOpBuilder &b, const Twine &what,
               Twine(limit));
 }
 
-static void requireNumbers(ImplicitLocOpBuilder &b, AttentionOp op) {
+static void requireNumbers(ImplicitLocOpBuilder &b, AttentionOpInterface op) {
   for (const NamedOperand &argument : getEntryArguments(op)) {
     const std::string &name = argument.name;
     if (!argument.value.getType().isF32() ||
@@ -72,7 +72,7 @@ static void requireNumbers(ImplicitLocOpBuilder &b, AttentionOp op) {
 
 /// A tensor that is too small would be read as zeros. The host knows the
 /// lengths only where all sequences have the same.
-static void requireSpans(ImplicitLocOpBuilder &b, AttentionOp op) {
+static void requireSpans(ImplicitLocOpBuilder &b, AttentionOpInterface op) {
   SmallVector<NamedOperand> operands = op.getNamedOperands();
   const NamedOperand &q = operands[0], &k = operands[1];
   using Count = std::optional<Formula>;
@@ -113,7 +113,8 @@ static void requireOffsets(ImplicitLocOpBuilder &b) {
           "q_offsets needs at least one entry");
 }
 
-static void buildRequirements(ImplicitLocOpBuilder &b, AttentionOp op) {
+static void buildRequirements(ImplicitLocOpBuilder &b,
+                              AttentionOpInterface op) {
   SmallVector<NamedOperand> operands = op.getNamedOperands();
   const NamedOperand &q = operands[0], &k = operands[1];
   Formula heads = Formula::size(q.name, q.getDims().head),
@@ -138,8 +139,17 @@ static void buildRequirements(ImplicitLocOpBuilder &b, AttentionOp op) {
     requireOffsets(b);
     rows = (Formula::size("q", 0) + Formula::size("q_offsets", 0)) * heads;
   }
+  auto forward = dyn_cast<AttentionOp>(*op);
+  uint64_t splits = forward ? forward.getSplits().value_or(1) : 1;
   requireAtMost(b, "the rows of q over all heads number", rows,
-                kMaxItems / static_cast<int64_t>(op.getSplits().value_or(1)));
+                kMaxItems / static_cast<int64_t>(splits));
+  if (!forward)
+    requireAtMost(b, "the rows of k over all heads number",
+                  op.getKvOffsets() ? (Formula::size("k", 0) +
+                                       Formula::size("kv_offsets", 0)) *
+                                          keyHeads
+                                    : getRowCount(k),
+                  kMaxItems);
   requireNumbers(b, op);
   requireSpans(b, op);
 }
@@ -184,7 +194,7 @@ static void buildRequirements(ImplicitLocOpBuilder &b, AppendOp op) {
 
 static void buildRequirements(ImplicitLocOpBuilder &b,
                               DescriptionOpInterface op) {
-  auto attention = dyn_cast<AttentionOp>(*op);
+  auto attention = dyn_cast<AttentionOpInterface>(*op);
   for (const auto &[what, lhs, rhs] : op.getSizeRules())
     if (what != "depth")
       require(b, lhs.getFormula() == rhs.getFormula(),
@@ -204,6 +214,9 @@ static void buildRequirements(ImplicitLocOpBuilder &b,
 static Guard getEmptyGuard(DescriptionOpInterface op) {
   SmallVector<NamedOperand> operands = op.getNamedOperands();
   Formula work = getRowCount(op);
+  // Rows that no sequence owns have a gradient too.
+  if (isa<AttentionBackwardOp>(op))
+    return work + getRowCount(operands[1]) == 0;
   if (auto append = dyn_cast<AppendOp>(*op)) {
     work = getRowCount(operands.front());
     if (append.getQuery())

@@ -287,6 +287,7 @@ void fa::registerInterfaceExternalModels(DialectRegistry &registry) {
     context->loadDialect<arith::ArithDialect, math::MathDialect,
                          memref::MemRefDialect, tensor::TensorDialect>();
     AppendOp::attachInterface<Shapes<AppendOp>>(*context);
+    AttentionBackwardOp::attachInterface<Shapes<AttentionBackwardOp>>(*context);
     AttentionOp::attachInterface<Tiling<AttentionOp>, Shapes<AttentionOp>>(
         *context);
     LseCombineOp::attachInterface<Tiling<LseCombineOp>, Shapes<LseCombineOp>,

@@ -42,7 +42,7 @@ static bool isSupported(Type type) {
                                              type.getIntOrFloatBitWidth()));
 }
 
-static LogicalResult checkOp(Operation *op, StringRef role) {
+LogicalResult fa::checkRegionOp(Operation *op, StringRef role) {
   if (!isSupportedInRegion(op))
     return op->emitOpError("cannot be in a ")
            << role
@@ -63,15 +63,17 @@ static LogicalResult checkOp(Operation *op, StringRef role) {
   return success();
 }
 
-static LogicalResult checkCapture(OpOperand &use, AttentionOp op) {
+static LogicalResult checkCapture(OpOperand &use, AttentionOpInterface op) {
   Operation *user = use.getOwner();
   Type type = use.get().getType();
   if (isConstantScalar(use.get())) {
     use.set(OpBuilder(user).clone(*use.get().getDefiningOp())->getResult(0));
     return success();
   }
-  if (llvm::is_contained(op.getDpsInits(), use.get()))
-    return user->emitOpError("reads an output of its 'fa.attention'");
+  if (llvm::is_contained(cast<DestinationStyleOpInterface>(*op).getDpsInits(),
+                         use.get()))
+    return user->emitOpError("reads an output of its '")
+           << op->getName() << "'";
   if (type.isF32() || type.isInteger(32) || isa<TensorType>(type))
     return success();
   return user->emitOpError("uses a value of type ")
@@ -106,14 +108,14 @@ static void dropPromises(Operation *op) {
 
 LogicalResult fa::checkRegion(Region &region, StringRef role) {
   Operation *op = region.getParentOp();
-  auto attention = dyn_cast<AttentionOp>(op);
+  auto attention = dyn_cast<AttentionOpInterface>(op);
   if (int64_t count = std::distance(region.op_begin(), region.op_end());
       count > kMaxRegionOps)
     return op->emitOpError("has a ")
            << role << " of " << count << " ops, but the limit is "
            << kMaxRegionOps;
   for (Operation &inner : region.getOps()) {
-    if (failed(checkOp(&inner, role)))
+    if (failed(checkRegionOp(&inner, role)))
       return failure();
     for (OpOperand &use : inner.getOpOperands())
       if (attention && use.get().getParentRegion() != &region &&
@@ -125,11 +127,19 @@ LogicalResult fa::checkRegion(Region &region, StringRef role) {
   return success();
 }
 
-LogicalResult fa::checkRegions(AttentionOp op) {
-  if (op.getNamedMask())
+LogicalResult fa::checkRegions(AttentionOpInterface op) {
+  if (op.getNamedMaskAttr())
     return op.emitOpError("has a named mask; run -fa-expand-masks first");
-  return success(succeeded(checkRegion(op.getMask(), "mask")) &&
-                 succeeded(checkRegion(op.getScore(), "score function")));
+  if (failed(checkRegion(op.getMask(), "mask")) ||
+      failed(checkRegion(op.getScore(), "score function")))
+    return failure();
+  auto backward = dyn_cast<AttentionBackwardOp>(*op);
+  if (!backward || op.getScore().empty())
+    return success();
+  if (backward.getDerivative().empty())
+    return op.emitOpError("has a score function without its derivative; run "
+                          "-fa-differentiate-scores first");
+  return checkRegion(backward.getDerivative(), "derivative");
 }
 
 //===----------------------------------------------------------------------===//
@@ -144,16 +154,20 @@ static Block *addBlock(IRBuilder &b, Region &region, TypeRange leading) {
                        SmallVector<Location>(types.size(), b.getLoc()));
 }
 
-static Value buildStandardScore(IRBuilder &b, AttentionOp op, Value score,
-                                ValueRange position) {
+/// Returns the score, and what its softcap takes the `tanh` of, or null.
+static std::pair<Value, Value> buildStandardScore(IRBuilder &b,
+                                                  AttentionOpInterface op,
+                                                  Value score,
+                                                  ValueRange position) {
   constexpr auto kFuse = arith::FastMathFlags::contract;
   Type f32 = b.getF32Type();
+  Value ratio;
   if (Value cap = op.getSoftcap()) {
     // A score divided by a larger cap could be subnormal, and so flushed.
     cap = arith::MinimumFOp::create(b, cap, buildFloat(b, f32, 0x1p100));
     Value inverse = arith::DivFOp::create(b, buildFloat(b, f32, 1), cap);
-    score = math::TanhOp::create(b, arith::MulFOp::create(b, score, inverse));
-    score = arith::MulFOp::create(b, score, cap);
+    ratio = arith::MulFOp::create(b, score, inverse);
+    score = arith::MulFOp::create(b, math::TanhOp::create(b, ratio), cap);
   }
   if (op.getBias()) {
     Value bias = buildBroadcastRead(b, op.getBias(), position);
@@ -169,10 +183,54 @@ static Value buildStandardScore(IRBuilder &b, AttentionOp op, Value score,
     score = math::FmaOp::create(b, arith::NegFOp::create(b, slope),
                                 math::AbsFOp::create(b, distance), score);
   }
-  return score;
+  return {score, ratio};
 }
 
-void fa::expandScores(AttentionOp op) {
+/// Makes `body` start from the standard score. Returns its softcap's ratio.
+static Value prependStandardScore(IRBuilder &b, AttentionOpInterface op,
+                                  Block &body) {
+  SmallVector<OpOperand *> uses;
+  for (OpOperand &use : body.getArgument(0).getUses())
+    uses.push_back(&use);
+  b.setInsertionPointToStart(&body);
+  auto [score, ratio] = buildStandardScore(b, op, body.getArgument(0),
+                                           body.getArguments().drop_front());
+  for (OpOperand *use : uses)
+    use->set(score);
+  return ratio;
+}
+
+Value fa::buildTanhSlope(IRBuilder &b, Value x) {
+  auto number = [&](double value) { return buildFloat(b, x.getType(), value); };
+  Value size = math::AbsFOp::create(b, x);
+  Value decay =
+      math::ExpOp::create(b, arith::MulFOp::create(b, size, number(-2)));
+  Value sum = arith::AddFOp::create(b, decay, number(1));
+  Value square = arith::MulFOp::create(b, sum, sum);
+  return arith::DivFOp::create(b, arith::MulFOp::create(b, decay, number(4)),
+                               square);
+}
+
+/// By the chain rule. Of the standard score, only the softcap has a slope other
+/// than 1.
+static void expandDerivative(IRBuilder &b, AttentionBackwardOp op) {
+  Region &region = op.getDerivative();
+  if (region.empty()) {
+    if (!op.getSoftcap())
+      return;
+    addBlock(b, region, b.getF32Type());
+    fa::YieldOp::create(b, buildFloat(b, b.getF32Type(), 1));
+  }
+  Value ratio = prependStandardScore(b, op, region.front());
+  if (!ratio)
+    return;
+  Operation *yield = region.front().getTerminator();
+  b.setInsertionPoint(yield);
+  Value slope = buildTanhSlope(b, ratio);
+  yield->setOperand(0, arith::MulFOp::create(b, yield->getOperand(0), slope));
+}
+
+void fa::expandScores(AttentionOpInterface op) {
   if (!op.getSoftcap() && !op.getBias() && !op.getAlibiSlopes())
     return;
   IRBuilder b(op.getLoc(), op);
@@ -180,18 +238,12 @@ void fa::expandScores(AttentionOp op) {
     Block *identity = addBlock(b, op.getScore(), b.getF32Type());
     fa::YieldOp::create(b, identity->getArgument(0));
   }
-  Block &body = op.getScore().front();
-  SmallVector<OpOperand *> uses;
-  for (OpOperand &use : body.getArgument(0).getUses())
-    uses.push_back(&use);
-  b.setInsertionPointToStart(&body);
-  Value score = buildStandardScore(b, op, body.getArgument(0),
-                                   body.getArguments().drop_front());
-  for (OpOperand *use : uses)
-    use->set(score);
+  prependStandardScore(b, op, op.getScore().front());
+  if (auto backward = dyn_cast<AttentionBackwardOp>(*op))
+    expandDerivative(b, backward);
 }
 
-void fa::expandMask(AttentionOp op) {
+void fa::expandMask(AttentionOpInterface op) {
   MaskAttrInterface mask = op.getNamedMaskAttr();
   if (!mask)
     return;

@@ -46,6 +46,10 @@ constexpr int64_t kMaxLength = int64_t{1} << 27;
 /// The greatest `rescale_threshold` that keeps weights within f16.
 constexpr int64_t kMaxF16Threshold = 15;
 
+/// An LSE is that of an op's own keys alone, unless it is above theirs by this
+/// share of its size, or of 1. That leaves room for the rounding of both.
+constexpr double kOwnLseMargin = 0x1p-19;
+
 /// On a `gpu.module`, the name of its target.
 constexpr StringLiteral kTargetAttrName = "fa.target";
 /// On a kernel, its schedule.
@@ -156,7 +160,7 @@ struct SizeRule {
 namespace mlir::fa {
 
 /// Returns the number of sequences of `op`.
-OperandSize getBatchSize(AttentionOp op);
+OperandSize getBatchSize(AttentionOpInterface op);
 OperandSize getBatchSize(AppendOp op);
 
 /// Reads a tensor that broadcasts to `[batch, heads, q_len, kv_len]`, in a

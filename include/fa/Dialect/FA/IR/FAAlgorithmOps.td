@@ -166,6 +166,29 @@ def FA_MergePartsOp : FA_Op<"merge_parts",
   let hasVerifier = 1;
 }
 
+class FA_HasColumn<string tile, string column> : TypesMatchWith<
+    "a column has an element for each row", tile, column,
+    "::llvm::cast<::mlir::ShapedType>($_self).clone("
+    "::llvm::cast<::mlir::ShapedType>($_self).getShape().take_front())">;
+
+class FA_RowReductionOp<string name>
+    : FA_Op<"row_" # name, [Pure, FA_HasColumn<"tile", "column">]> {
+  let summary = "(internal) The " # name # " of each row of a tile";
+  let arguments = (ins FA_F32Tile:$tile);
+  let results = (outs FA_F32Column:$column);
+  let assemblyFormat = "$tile attr-dict `:` type($tile)";
+}
+
+def FA_RowMaxOp : FA_RowReductionOp<"max">;
+def FA_RowSumOp : FA_RowReductionOp<"sum">;
+
+def FA_SpreadOp : FA_Op<"spread", [Pure, FA_HasColumn<"tile", "column">]> {
+  let summary = "(internal) Repeats a column all across a tile";
+  let arguments = (ins FA_F32Column:$column);
+  let results = (outs FA_F32Tile:$tile);
+  let assemblyFormat = "$column attr-dict `:` type($tile)";
+}
+
 def FA_JoinBandsOp : FA_Op<"join_bands", [Pure]> {
   let summary = "(internal) Puts bands side by side that lie on top of each other";
   let arguments = (ins FA_F32Tile:$bands, FA_RowStatsType:$band_stats);

@@ -65,6 +65,42 @@ def FA_DescriptionOpInterface : OpInterface<"DescriptionOpInterface"> {
   ];
 }
 
+class FA_Getters<string type, list<string> names> {
+  list<InterfaceMethod> methods =
+      !foreach(name, names, InterfaceMethod<"", type, "get" # name>);
+}
+
+def FA_AttentionOpInterface
+    : OpInterface<"AttentionOpInterface", [FA_DescriptionOpInterface]> {
+  let cppNamespace = "::mlir::fa";
+  let description = [{
+    What `fa.attention` and `fa.attention_backward` both say: where the
+    sequences are, which keys are visible, and how they are scored. The named
+    operands of both start with Q, K, V, O and the LSE.
+  }];
+  let methods = !listconcat(
+    FA_Getters<"::mlir::TypedValue<::mlir::ShapedType>", [
+      "Query", "Key", "Value", "Output", "Lse", "QOffsets", "KvOffsets",
+      "QLengths", "KvLengths", "KvStarts", "PageTable", "Bias", "AlibiSlopes",
+      "Sinks", "Documents", "DenseMask"]>.methods,
+    FA_Getters<"::mlir::Value",
+      ["Scale", "Softcap", "QScale", "KScale", "VScale"]>.methods,
+    FA_Getters<"::mlir::Region &", ["Mask", "Score"]>.methods,
+    FA_Getters<"bool", ["LengthsBeforeAppend"]>.methods,
+    FA_Getters<"::std::optional<Alignment>", ["Alignment"]>.methods,
+    FA_Getters<"MaskAttrInterface", ["NamedMaskAttr"]>.methods,
+    [InterfaceMethod<"", "::mlir::Attribute", "removeNamedMaskAttr">]);
+  let extraSharedClassDeclaration = [{
+    int64_t getDepth() { return $_op.getQuery().getType().getShape().back(); }
+    int64_t getValueDepth() {
+      return $_op.getValue().getType().getShape().back();
+    }
+    Type getInputType() { return $_op.getQuery().getType().getElementType(); }
+    Type getKeyType() { return $_op.getKey().getType().getElementType(); }
+    Type getOutputType() { return $_op.getOutput().getType().getElementType(); }
+  }];
+}
+
 class FA_Mask<string name, string attrMnemonic, string condition>
     : FA_Attr<name, attrMnemonic,
               [DeclareAttrInterfaceMethods<FA_MaskAttrInterface>]> {

@@ -48,9 +48,52 @@ class FA_OperandNames<dag arguments> {
       "\"};\n";
 }
 
-def FA_AttentionOp : FA_StoredOp<"attention", [
+// The optional operands of `FA_AttentionOpInterface`, and their syntax.
+defvar FA_AttentionOperands = (ins
+  Optional<F32>:$scale,
+  Optional<FA_Indices<1>>:$q_offsets, Optional<FA_Indices<1>>:$kv_offsets,
+  Optional<FA_Indices<1>>:$q_lengths, Optional<FA_Indices<1>>:$kv_lengths,
+  Optional<FA_Indices<1>>:$kv_starts, Optional<FA_Indices<2>>:$page_table,
+  Optional<F32>:$softcap,
+  Optional<FA_Array<[BF16, F16, F32], !range(5)>>:$bias,
+  Optional<FA_Array<[F32], [1, 2]>>:$alibi_slopes,
+  Optional<FA_Array<[BF16, F16, F32], [1]>>:$sinks,
+  Optional<FA_Scale>:$q_scale, Optional<FA_Scale>:$k_scale,
+  Optional<FA_Scale>:$v_scale,
+  Optional<FA_Array<FA_Integers, [1, 2]>>:$documents,
+  Optional<FA_Array<[I1], !range(5)>>:$dense_mask);
+defvar FA_AttentionClauses = [{
+    `scale` `(` $scale `)` | `mask` `(` $named_mask `)`
+  | `align` `(` $alignment `)`
+  | `q_offsets` `(` $q_offsets `:` type($q_offsets) `)`
+  | `kv_offsets` `(` $kv_offsets `:` type($kv_offsets) `)`
+  | `q_lengths` `(` $q_lengths `:` type($q_lengths) `)`
+  | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`
+  | `lengths_before_append` $lengths_before_append
+  | `kv_starts` `(` $kv_starts `:` type($kv_starts) `)`
+  | `page_table` `(` $page_table `:` type($page_table) `)`
+  | `softcap` `(` $softcap `)`
+  | `bias` `(` $bias `:` type($bias) `)`
+  | `alibi_slopes` `(` $alibi_slopes `:` type($alibi_slopes) `)`
+  | `sinks` `(` $sinks `:` type($sinks) `)`
+  | `q_scale` `(` $q_scale `:` type($q_scale) `)`
+  | `k_scale` `(` $k_scale `:` type($k_scale) `)`
+  | `v_scale` `(` $v_scale `:` type($v_scale) `)`
+  | `documents` `(` $documents `:` type($documents) `)`
+  | `dense_mask` `(` $dense_mask `:` type($dense_mask) `)`
+}];
+
+class FA_AttentionPassOp<string mnemonic> : FA_StoredOp<mnemonic, [
+    FA_AttentionOpInterface,
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
     DestinationStyleOpInterface, InferTypeOpAdaptor, RecursiveMemoryEffects]> {
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let hasVerifier = 1;
+  let hasRegionVerifier = 1;
+  let hasCanonicalizer = 1;
+}
+
+def FA_AttentionOp : FA_AttentionPassOp<"attention"> {
   let summary = "Scaled dot-product attention";
   let description = [{
     For each query row, over the keys that the mask leaves visible:
@@ -132,74 +175,36 @@ def FA_AttentionOp : FA_StoredOp<"attention", [
     }
     ```
   }];
-  let arguments = (ins
+  let arguments = !con((ins
     FA_AnyArray:$query, FA_AnyArray:$key, FA_AnyArray:$value,
-    FA_AnyArray:$output, Optional<FA_AnyArray>:$lse,
-    Optional<F32>:$scale,
-    Optional<FA_Indices<1>>:$q_offsets, Optional<FA_Indices<1>>:$kv_offsets,
-    Optional<FA_Indices<1>>:$q_lengths, Optional<FA_Indices<1>>:$kv_lengths,
-    Optional<FA_Indices<1>>:$kv_starts, Optional<FA_Indices<2>>:$page_table,
-    Optional<F32>:$softcap,
-    Optional<FA_Array<[BF16, F16, F32], !range(5)>>:$bias,
-    Optional<FA_Array<[F32], [1, 2]>>:$alibi_slopes,
-    Optional<FA_Array<[BF16, F16, F32], [1]>>:$sinks,
-    Optional<FA_Scale>:$q_scale, Optional<FA_Scale>:$k_scale,
-    Optional<FA_Scale>:$v_scale,
-    Optional<FA_Array<FA_Integers, [1, 2]>>:$documents,
-    Optional<FA_Array<[I1], !range(5)>>:$dense_mask,
+    FA_AnyArray:$output, Optional<FA_AnyArray>:$lse), FA_AttentionOperands, (ins
     OptionalAttr<ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<128>]>>
         :$splits,
     UnitAttr:$batch_invariant, UnitAttr:$lengths_before_append,
     OptionalAttr<FA_MaskAttrInterface>:$named_mask,
     OptionalAttr<FA_AlignmentAttr>:$alignment,
-    OptionalAttr<FA_ScheduleAttr>:$schedule);
-  let results = (outs Variadic<AnyRankedTensor>:$results);
+    OptionalAttr<FA_ScheduleAttr>:$schedule));
   let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$score);
-  let assemblyFormat = [{
+  let assemblyFormat = !strconcat([{
     `ins` `(` $query `,` $key `,` $value `:` type($query) `,` type($key) `,`
         type($value) `)`
     `outs` `(` $output (`,` $lse^)? `:` type($output) (`,` type($lse)^)? `)`
-    oilist(`scale` `(` $scale `)` | `mask` `(` $named_mask `)`
-         | `align` `(` $alignment `)`
-         | `q_offsets` `(` $q_offsets `:` type($q_offsets) `)`
-         | `kv_offsets` `(` $kv_offsets `:` type($kv_offsets) `)`
-         | `q_lengths` `(` $q_lengths `:` type($q_lengths) `)`
-         | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`
-         | `lengths_before_append` $lengths_before_append
-         | `kv_starts` `(` $kv_starts `:` type($kv_starts) `)`
-         | `page_table` `(` $page_table `:` type($page_table) `)`
-         | `softcap` `(` $softcap `)`
-         | `bias` `(` $bias `:` type($bias) `)`
-         | `alibi_slopes` `(` $alibi_slopes `:` type($alibi_slopes) `)`
-         | `sinks` `(` $sinks `:` type($sinks) `)`
-         | `q_scale` `(` $q_scale `:` type($q_scale) `)`
-         | `k_scale` `(` $k_scale `:` type($k_scale) `)`
-         | `v_scale` `(` $v_scale `:` type($v_scale) `)`
-         | `documents` `(` $documents `:` type($documents) `)`
-         | `dense_mask` `(` $dense_mask `:` type($dense_mask) `)`
+    oilist(}], FA_AttentionClauses, [{
          | `splits` `(` $splits `)` | `batch_invariant` $batch_invariant
          | `schedule` `(` qualified($schedule) `)`)
     (`where` $mask^)? (`score` $score^)? attr-dict
-  }];
+  }]);
   let builders = [
     // Add any other operand through its `get...Mutable().assign`.
     OpBuilder<(ins "::mlir::Value":$query, "::mlir::Value":$key,
       "::mlir::Value":$value, "::mlir::Value":$output,
       CArg<"MaskAttrInterface", "{}">:$mask, CArg<"::mlir::Value", "{}">:$lse)>
   ];
-  let hasVerifier = 1;
-  let hasRegionVerifier = 1;
-  let hasCanonicalizer = 1;
   let extraClassDeclaration = FA_OperandNames<arguments>.declaration # [{
     MutableOperandRange getDpsInitsMutable() {
       return MutableOperandRange(*this, getOutputMutable().getOperandNumber(),
                                  getLse() ? 2 : 1);
     }
-    int64_t getDepth() { return getQuery().getType().getShape().back(); }
-    int64_t getValueDepth() { return getValue().getType().getShape().back(); }
-    Type getInputType() { return getQuery().getType().getElementType(); }
-    Type getKeyType() { return getKey().getType().getElementType(); }
-    Type getOutputType() { return getOutput().getType().getElementType(); }
   }];
 }
 
@@ -284,7 +289,8 @@ def FA_ReadOp : FA_Op<"read", FA_PureOnTensors # [FA_IsElement<"result">]> {
   let hasVerifier = 1;
 }
 
-def FA_IndexOp : FA_Op<"index", [Pure, HasParent<"AttentionOp">]> {
+def FA_IndexOp : FA_Op<"index", [Pure,
+    ParentOneOf<["AttentionOp", "AttentionBackwardOp"]>]> {
   let summary = "Says where a mask or a score function is evaluated";
   let description = [{
     `row` is the query's row in its sequence, and `q_length` and `kv_length` are
@@ -301,8 +307,8 @@ def FA_IndexOp : FA_Op<"index", [Pure, HasParent<"AttentionOp">]> {
 }
 
 def FA_YieldOp : FA_Op<"yield", [Pure, Terminator,
-    ParentOneOf<["AttentionOp", "MaskOp", "ModifyOp", "ListTilesOp",
-                 "CutWorkOp"]>]> {
+    ParentOneOf<["AttentionOp", "AttentionBackwardOp", "MaskOp", "ModifyOp",
+                 "ListTilesOp", "CutWorkOp"]>]> {
   let summary = "Says whether a key is visible, or gives its score";
   let arguments = (ins AnyTypeOf<[I1, I32, F32]>:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";

@@ -8,6 +8,7 @@
 #define FA_DIALECT_FA_IR_FAOPS_TD
 
 include "fa/Dialect/FA/IR/FADescriptionOps.td"
+include "fa/Dialect/FA/IR/FABackwardOps.td"
 include "fa/Dialect/FA/IR/FAAppendOps.td"
 include "fa/Dialect/FA/IR/FAAlgorithmOps.td"
 include "fa/Dialect/FA/IR/FAHostOps.td"

@@ -20,19 +20,26 @@ bool isSupportedInRegion(Operation *op);
 /// quotient would wrap. Leaves other ops alone.
 void guardDivisor(Operation *op);
 
+/// Checks that every target can lower `op`, in a region that has that `role`.
+LogicalResult checkRegionOp(Operation *op, StringRef role);
 /// Checks that every target can lower `region`, which its op calls its `role`,
 /// and makes it harmless at any position.
 LogicalResult checkRegion(Region &region, StringRef role);
-/// Checks that the mask of `op` is expanded, and both its regions. Copies the
-/// constants that they use into them.
-LogicalResult checkRegions(AttentionOp op);
+/// Checks that the mask of `op` is expanded and any derivative derived, and all
+/// its regions. Copies the constants that they use into them.
+LogicalResult checkRegions(AttentionOpInterface op);
 
 /// Writes the named mask of `op`, if it has one, into its mask region.
-void expandMask(AttentionOp op);
+void expandMask(AttentionOpInterface op);
 
-/// Puts the softcap, the bias and ALiBi at the start of the score region. They
-/// stay operands, so call this once, just before `op` is lowered.
-void expandScores(AttentionOp op);
+/// Builds the derivative of `tanh` at `x`. As `1 - tanh(x)^2` it would have no
+/// bits left where `x` is large.
+Value buildTanhSlope(ImplicitLocOpBuilder &b, Value x);
+
+/// Puts the softcap, the bias and ALiBi at the start of the score region, and
+/// of a derivative, which stays empty where it is 1. They stay operands, so
+/// call this once, just before `op` is lowered.
+void expandScores(AttentionOpInterface op);
 
 } // namespace mlir::fa
 

@@ -1,0 +1,95 @@
+//===- Backward.h - The kernels of the backward pass ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+// No block adds to what another writes or waits for it, so the same call gives
+// the same bits on every target. The kernels run in this order:
+//
+//   clear   zeroes the rows that no sequence owns
+//   rows    leaves four numbers for each query in the workspace
+//   stats   mends two of those where an LSE is too large to hold its row's sum
+//   dq      keeps Q and dO, and streams K and V
+//   dkv     keeps K and V, and streams Q and dO
+
+#ifndef FA_CONVERSION_FATOLOOP_BACKWARD_H
+#define FA_CONVERSION_FATOLOOP_BACKWARD_H
+
+#include "Algorithm.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+namespace mlir::fa {
+
+/// Those four numbers. A weight is `exp2((score - origin) * log2(e) - log)`,
+/// the mean is `dot(dO, O) - dLSE`, and the flag is not 0 if the row needs
+/// mending.
+constexpr StringRef kOrigins = "lse_origins", kLogs = "lse_logs",
+                    kMeans = "lse_means", kFlags = "lse_flags";
+constexpr StringRef kRowColumns[] = {kOrigins, kLogs, kMeans, kFlags};
+
+/// What a loop with products computes.
+enum class BackwardLoop : uint8_t { Stats, Dq, Dk, Dv, Dkv };
+
+/// What the kernels are built with.
+struct BackwardBuilder {
+  BackwardBuilder(IRBuilder &b, AttentionBackwardOp op, const Tiling &tiling);
+
+  /// Returns the power of 2 that all weights are multiplied by. It keeps the
+  /// faint ones of a long row within f16's range.
+  int getLift() const { return tiling.weights.isF16() ? 14 : 0; }
+
+  Value getRows(StringRef tensor, const QueryTile &tile) const {
+    return storage.getSequence(tensor, tile.item.batch, tile.item.head,
+                               tile.queries);
+  }
+  Value load(Value sequence, Value row, ArrayRef<int64_t> shape) const;
+  Value loadColumn(StringRef tensor, const QueryTile &tile) const;
+  /// Returns the indices of a row in a tensor like the LSE.
+  SmallVector<Value> locate(Value batch, Value head, const Span &queries,
+                            Int row) const;
+
+  /// Returns the products of two tiles, in f32.
+  Value multiplyRows(Value resident, Value streamed) const;
+  /// Returns those times the scale. It is rounded, so that a huge score comes
+  /// out the same in every kernel.
+  Value scale(Value products) const;
+  /// Returns `hide(tile)`, unless the tile `isFull`.
+  Value hideUnless(Int isFull, Value tile, function_ref<Value()> hide) const;
+  Value spread(Value column, Value like) const {
+    return SpreadOp::create(b, like.getType(), column);
+  }
+
+  Value number(Value like, double value) const {
+    return buildFloat(b, like.getType(), value);
+  }
+  Value minus(Value lhs, Value rhs) const {
+    return arith::SubFOp::create(b, lhs, rhs);
+  }
+  Value times(Value lhs, Value rhs) const {
+    return arith::MulFOp::create(b, lhs, rhs);
+  }
+
+  IRBuilder &b;
+  mutable AttentionBackwardOp op;
+  const Tiling &tiling;
+  ScheduleAttr schedule;
+  Storage storage;
+};
+
+/// Builds the body of a kernel that zeroes the three results: `all` of them, or
+/// at least what no sequence owns.
+void buildClear(const BackwardBuilder &builder, bool all);
+/// Returns a bound on the trips of its work loops.
+Formula getClearCount(AttentionBackwardOp op, ScheduleAttr schedule);
+
+/// These build the bodies of the other kernels.
+void buildRows(const BackwardBuilder &builder);
+void buildStats(const BackwardBuilder &builder);
+void buildQueryGrads(const BackwardBuilder &builder);
+void buildKeyGrads(const BackwardBuilder &builder, BackwardLoop loop);
+
+} // namespace mlir::fa
+
+#endif // FA_CONVERSION_FATOLOOP_BACKWARD_H

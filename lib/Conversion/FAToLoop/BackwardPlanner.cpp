@@ -1,0 +1,265 @@
+//===- BackwardPlanner.cpp - The plans of the backward pass ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Backward.h"
+#include "Planner.h"
+
+#include "fa/Dialect/FA/Transforms/Entry.h"
+#include "fa/Schedule/Proposals.h"
+#include "fa/Schedule/Verifier.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::fa;
+
+static StringRef getName(BackwardLoop loop) {
+  constexpr StringRef kNames[] = {"stats", "dq", "dk", "dv", "dkv"};
+  return kNames[static_cast<size_t>(loop)];
+}
+
+static Side getSide(BackwardLoop loop) {
+  return loop == BackwardLoop::Stats || loop == BackwardLoop::Dq ? Side::Queries
+                                                                 : Side::Keys;
+}
+
+/// Returns what `loop` holds, given the depths of its tiles.
+static LoopTiles getTiles(BackwardLoop loop, TileDepths depths, Type result) {
+  using enum BackwardLoop;
+  LoopTiles tiles = {.queries = {depths.keys}};
+  if (loop == Dv)
+    tiles.values.push_back(depths.values);
+  else if (loop != Stats)
+    tiles.queries.push_back(depths.values);
+  if (loop == Dv || loop == Dkv)
+    tiles.sums.push_back(depths.values);
+  if (loop != Dv && loop != Stats)
+    tiles.sums.push_back(depths.keys);
+  tiles.keys = tiles.queries;
+  tiles.scores = std::ssize(tiles.queries);
+  tiles.weights = std::ssize(tiles.sums);
+  tiles.stores.assign(tiles.sums.size(), result);
+  return tiles;
+}
+
+namespace {
+/// How one loop runs, in each form of product that the target has.
+struct LoopPlan {
+  BackwardLoop loop;
+  TileDepths depths;
+  SmallVector<Proposal> forms;
+};
+
+class BackwardPlanner {
+public:
+  BackwardPlanner(const PlanSite &site, AttentionBackwardOp op)
+      : site(site), target(site.target), op(op), mask(op.getMask()),
+        depths{op.getDepth(), op.getValueDepth()},
+        naive{getNaiveSchedule(target, op.getContext()),
+              pad(target.chip.lanes)} {
+    naive.weights = Float32Type::get(op.getContext());
+  }
+
+  void addPlans() {
+    SmallVector<NamedOperand> operands = op.getNamedOperands();
+    Guard hasNoPairs = getRowCount(operands[0]) == 0 ||
+                       getRowCount(operands[1]) == 0 ||
+                       getBatchSize(op).getFormula() == 0;
+    appendPlan(site.entry, "zeros", hasNoPairs, "", addClear(/*all=*/true));
+    if (op.getInputType().isF32())
+      return addNaivePlan("");
+
+    Problem whole = getProblem(BackwardLoop::Dkv, depths);
+    if (std::optional<std::string> why = target.unit.whyNotTiled(whole))
+      return addNaivePlan(*why + ", so the slow naive kernels run");
+    SmallVector<LoopPlan> loops = chooseLoops();
+    if (loops.empty())
+      return addNaivePlan(
+          llvm::formatv("{0} has no room for tiled gradients at depths {1} "
+                        "and {2}, so the slow naive kernels run",
+                        target.chip.name, depths.keys, depths.values));
+    Guard copyable;
+    for (const NamedOperand &operand : operands)
+      if (llvm::is_contained(
+              {"q", "k", "v", "out_grad", "q_grad", "k_grad", "v_grad"},
+              operand.name))
+        copyable &=
+            target.pipeline.getCopyGuard(operand.name, operand.getType());
+    addTiledPlans(loops, copyable);
+    addNaivePlan("the slow naive kernels run, because q, k, v or a gradient "
+                 "has an address or a stride that is negative or not a "
+                 "multiple of 16 bytes; pass a contiguous copy");
+  }
+
+private:
+  TileDepths pad(int64_t step) const {
+    return {roundUp(depths.keys, step), roundUp(depths.values, step)};
+  }
+
+  /// Its types, depths and tiles are what `readProblem` will find in the
+  /// kernel.
+  Problem getProblem(BackwardLoop loop, TileDepths padded) {
+    LoopTiles exact = getTiles(loop, depths, op.getGradType());
+    bool sums = !exact.sums.empty();
+    bool hasEnds = getSide(loop) == Side::Queries
+                       ? op.getKvOffsets() || op.getKvLengths()
+                       : op.getQOffsets() || op.getQLengths();
+    return {.depth = *llvm::max_element(exact.queries),
+            .valueDepth = sums ? *llvm::max_element(exact.sums) : 0,
+            .input = op.getInputType(),
+            .cache = op.getInputType(),
+            .output = sums ? op.getGradType() : naive.weights,
+            .group = 1,
+            .gathers = sums && hasEnds,
+            .listed = !mask.isClosedForm(),
+            .scored = !op.getScore().empty(),
+            .tiles = getTiles(loop, padded, op.getGradType())};
+  }
+
+  /// Returns whether tiles that deep can be either factor of a product.
+  bool takes(ScheduleAttr schedule, Problem problem, int64_t depth) const {
+    problem.depth = problem.valueDepth = depth;
+    TileDepths needed = target.unit.getTileDepths(schedule, problem);
+    return needed.keys == depth && needed.values == depth;
+  }
+
+  std::optional<LoopPlan> choose(BackwardLoop loop) {
+    // One tile is a factor of both kinds of product, so a loop cannot overlap.
+    ScheduleFields given = {.groups = 1, .overlap = false};
+    // The units of a sum in f16 seldom change.
+    given.rescaleThreshold = 1;
+    if (!target.pipeline.getCopyEngine())
+      given.staging = 0;
+    if (mask.isTriangular() && !mask.isBanded() &&
+        !(getSide(loop) == Side::Queries ? op.getQOffsets()
+                                         : op.getKvOffsets()))
+      given.order = WorkOrder::Folded;
+
+    for (int64_t step : {16, 32, 64}) {
+      TileDepths padded = pad(step);
+      Problem problem = getProblem(loop, padded);
+      auto runs = [&](const Proposal &form) {
+        return takes(form.schedule, problem, padded.keys) &&
+               takes(form.schedule, problem, padded.values) &&
+               canRun(target, form, problem);
+      };
+      for (TileRows rows : target.rules.listTiles(problem)) {
+        given.queries = rows.resident;
+        given.keys = rows.streamed;
+        SmallVector<Proposal> forms =
+            target.rules.complete(target, problem, given);
+        if (llvm::all_of(forms, runs))
+          return LoopPlan{loop, padded, forms};
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// Where dK and dV do not fit a block together, each has a loop of its own.
+  SmallVector<LoopPlan> chooseLoops() {
+    using enum BackwardLoop;
+    SmallVector<std::optional<LoopPlan>> loops = {choose(Stats), choose(Dq),
+                                                  choose(Dkv)};
+    if (!loops.back()) {
+      loops.back() = choose(Dk);
+      loops.push_back(choose(Dv));
+    }
+    SmallVector<LoopPlan> chosen;
+    for (const std::optional<LoopPlan> &loop : loops) {
+      if (!loop)
+        return {};
+      chosen.push_back(*loop);
+    }
+    return chosen;
+  }
+
+  StringRef addKernel(StringRef kind, const Tiling &tiling,
+                      function_ref<void(const BackwardBuilder &)> build) {
+    return fa::addKernel(site, kind, tiling.schedule,
+                         [&](IRBuilder &b) { build({b, op, tiling}); });
+  }
+
+  KernelLaunch addClear(bool all) {
+    return {addKernel("clear", naive,
+                      [&](const BackwardBuilder &b) { buildClear(b, all); }),
+            getBlockCount(target, naive.schedule,
+                          getClearCount(op, naive.schedule))};
+  }
+
+  Formula countBlocks(ScheduleAttr schedule, Side side) const {
+    return getBlockCount(target, schedule, getWorkCount(op, schedule, side));
+  }
+
+  KernelLaunch addLoop(BackwardLoop loop, const Tiling &tiling) {
+    auto build = [&](const BackwardBuilder &builder) {
+      if (loop == BackwardLoop::Stats)
+        buildStats(builder);
+      else if (loop == BackwardLoop::Dq)
+        buildQueryGrads(builder);
+      else
+        buildKeyGrads(builder, loop);
+    };
+    return {addKernel(getName(loop), tiling, build),
+            countBlocks(tiling.schedule, getSide(loop))};
+  }
+
+  /// Adds a plan of `loops`, whose weights are of that type.
+  void addPlan(StringRef name, const Guard &guard, StringRef warning,
+               Type weights, ArrayRef<KernelLaunch> loops) {
+    Tiling rows = naive;
+    rows.weights = weights;
+    PlanOp plan = appendPlan(site.entry, name, guard, warning,
+                             {addKernel("rows", rows, buildRows),
+                              countBlocks(rows.schedule, Side::Queries)});
+    plan.setWorkspace(
+        (getRowCount(op) * (std::size(kRowColumns) * sizeof(float))).str());
+    auto b = IRBuilder::atBlockBegin(plan.getLoc(), plan.getBody());
+    auto launch = [&](const KernelLaunch &each) {
+      fa::LaunchOp::create(b, each.kernel, each.blocks.str());
+    };
+    if (op.getQOffsets() || op.getKvOffsets() || op.getKvLengths())
+      launch(addClear(/*all=*/false));
+    b.setInsertionPointToEnd(plan.getBody());
+    llvm::for_each(loops, launch);
+  }
+
+  void addNaivePlan(const Twine &warning) {
+    using enum BackwardLoop;
+    addPlan("naive", {}, warning.str(), naive.weights,
+            {addLoop(Stats, naive), addLoop(Dq, naive), addLoop(Dkv, naive)});
+  }
+
+  /// A plan has one form throughout, so that its loops agree on the scores.
+  void addTiledPlans(ArrayRef<LoopPlan> loops, const Guard &copyable) {
+    size_t count = SIZE_MAX;
+    for (const LoopPlan &each : loops)
+      count = std::min(count, each.forms.size());
+    for (size_t index : llvm::seq(count)) {
+      Guard guard = copyable;
+      SmallVector<KernelLaunch> launches;
+      for (const LoopPlan &each : loops) {
+        const Proposal &form = ArrayRef(each.forms).take_back(count)[index];
+        Tiling tiling = {form.schedule, each.depths};
+        tiling.weights = op.getInputType();
+        guard &= form.guard;
+        launches.push_back(addLoop(each.loop, tiling));
+      }
+      addPlan("tiled", guard, "", op.getInputType(), launches);
+    }
+  }
+
+  const PlanSite &site;
+  const Target &target;
+  AttentionBackwardOp op;
+  MaskAnalysis mask;
+  TileDepths depths;
+  Tiling naive;
+};
+} // namespace
+
+void fa::addPlans(const PlanSite &site, AttentionBackwardOp op) {
+  BackwardPlanner(site, op).addPlans();
+}

@@ -1,0 +1,222 @@
+//===- BackwardRows.cpp - What the gradients need first -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Backward.h"
+
+#include <numbers>
+
+using namespace mlir;
+using namespace mlir::fa;
+using arith::CmpFPredicate;
+using std::numbers::log2e;
+
+constexpr double kInfinity = -kMinusInfinity;
+
+//===----------------------------------------------------------------------===//
+// Clearing
+//===----------------------------------------------------------------------===//
+
+/// Returns the bounds of a loop over the tiles of all heads of `result`.
+static SmallVector<Formula> getClearBounds(const NamedOperand &result,
+                                           ScheduleAttr schedule) {
+  Dims dims = result.getDims();
+  return {dims.batch ? Formula::size(result.name, kBatchDim) : 1,
+          ceilDiv(Formula::size(result.name, dims.row), schedule.getQueries())};
+}
+
+Formula fa::getClearCount(AttentionBackwardOp op, ScheduleAttr schedule) {
+  auto count = [&](const NamedOperand &result) {
+    return llvm::product_of(getClearBounds(result, schedule), Formula(1));
+  };
+  return max(count({"q_grad", op.getQueryGrad()}),
+             count({"k_grad", op.getKeyGrad()}));
+}
+
+static void clear(const BackwardBuilder &builder, const NamedOperand &result,
+                  bool all) {
+  IRBuilder &b = builder.b;
+  const Storage &storage = builder.storage;
+  Side side = result.name == "q_grad" ? Side::Queries : Side::Keys;
+  int64_t rows = builder.schedule.getQueries();
+  const TileDepths &depths = builder.tiling.depths;
+  Type type = builder.tiling.getTileType(result.name == "v_grad" ? depths.values
+                                                                 : depths.keys,
+                                         builder.op.getGradType());
+  SmallVector<Value> bounds;
+  for (const Formula &bound : getClearBounds(result, builder.schedule))
+    bounds.push_back(buildFormula(b, bound));
+
+  buildWorkLoop(b, bounds, [&](ArrayRef<Int> at) {
+    Int row = at[1] * rows, zero = row.like(0);
+    Int heads = storage.getHeads(result.name);
+    if (!all) {
+      Span owned = storage.getOwnedRows(side, at[0]);
+      Int first = owned.start ? row - owned.start : row, starts = first >= 0;
+      heads = (starts & (first + rows <= owned.length)).select(zero, heads);
+    }
+    buildFor(b, zero, heads, {}, [&](Int head, ValueRange) {
+      Value sequence = storage.getSequence(result.name, at[0], head,
+                                           storage.getAllRows(result.name));
+      StoreOp::create(b, buildFloat(b, type, 0), sequence, row);
+      return SmallVector<Value>();
+    });
+  });
+}
+
+void fa::buildClear(const BackwardBuilder &builder, bool all) {
+  AttentionBackwardOp op = builder.op;
+  if (all || op.getQOffsets())
+    clear(builder, {"q_grad", op.getQueryGrad()}, all);
+  if (all || op.getKvOffsets() || op.getKvLengths()) {
+    clear(builder, {"k_grad", op.getKeyGrad()}, all);
+    clear(builder, {"v_grad", op.getValueGrad()}, all);
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Rows
+//===----------------------------------------------------------------------===//
+
+namespace {
+struct RowKernels : BackwardBuilder {
+  void forEachTile(function_ref<void(const QueryTile &)> body) const {
+    MaskAnalysis mask(op.getMask());
+    storage.forEachTile(
+        schedule, storage.getHeads("q"), {},
+        [&](const WorkItem &item, const Span &queries) {
+          body(QueryTile(b, op, mask, storage, schedule, item, queries));
+        });
+  }
+
+  void store(StringRef tensor, const QueryTile &tile, Value column) const {
+    StoreOp::create(b, column, getRows(tensor, tile), tile.row);
+  }
+
+  /// A row with no keys has an origin above any score.
+  Value getOrigins(Value lse) const {
+    Int isEmpty(b, compare(b, CmpFPredicate::OEQ, lse, kMinusInfinity));
+    return isEmpty.select(number(lse, kInfinity), lse);
+  }
+
+  Value getMeans(const QueryTile &tile) const {
+    Type f32 = b.getF32Type();
+    auto loadWide = [&](StringRef tensor) {
+      return convertFloat(b,
+                          load(getRows(tensor, tile), tile.row,
+                               {schedule.getQueries(), tiling.depths.values}),
+                          f32);
+    };
+    Value output = loadWide("out");
+    auto terms = ModifyOp::create(b, times(output, loadWide("out_grad")));
+    buildElementwise(b, terms, f32, [&](Int, Int column) -> Value {
+      Value term = terms.getRegion().getArgument(0);
+      Int exists = column < op.getValueDepth();
+      return exists.select(term, number(term, 0));
+    });
+    Value means = RowSumOp::create(b, tiling.getColumnType(), terms);
+    return op.getLseGrad() ? minus(means, loadColumn("lse_grad", tile)) : means;
+  }
+
+  /// Builds whether rounding may have cost `lse` more of its row's sum than
+  /// rounding the weights costs them.
+  Int isCoarse(Value lse) const {
+    constexpr double kCoarseLse = 256;
+    Value size = math::AbsFOp::create(b, lse);
+    Int isLarge(b, compare(b, CmpFPredicate::OGE, size,
+                           op.getInputType().isF32() ? 0 : kCoarseLse));
+    return isLarge & Value(compare(b, CmpFPredicate::OLT, size, kInfinity));
+  }
+
+  Int hasFlaggedRow(const QueryTile &tile) const {
+    auto at = [&](Int row) {
+      return locate(tile.item.batch, tile.item.head, tile.queries, row);
+    };
+    SmallVector<Value> first = at(tile.row);
+    Int count = tile.getRealRows();
+    auto flags = ReadRangeOp::create(
+        b, b.getI32Type(), b.getI32Type(), storage.getBits(kFlags), first,
+        at(tile.row + count.max(1) - 1), /*broadcast=*/false);
+    Int hasRows = count > 0;
+    return hasRows & (Int(b, flags.getMost()) > 0);
+  }
+
+  Value getWeights(Value scores, Value max) const {
+    return math::ExpOp::create(b, minus(scores, max));
+  }
+
+  /// Returns the rows' maxima and sums over the op's own keys and sinks.
+  ValueRange sumAgain(const QueryTile &tile) const {
+    RankedTensorType column = tiling.getColumnType();
+    int64_t depth = tiling.depths.keys;
+    Value queries =
+        load(getRows("q", tile), tile.row, {schedule.getQueries(), depth});
+    Value keys =
+        storage.getSequence("k", tile.item.batch, tile.getKeyHead(), tile.keys);
+    Route route = tile.getRoute();
+    auto step = [&](Int index, ValueRange old) -> SmallVector<Value> {
+      KeyTile at = tile.getKeyTile(route, index);
+      Value scores = scale(multiplyRows(
+          queries, load(keys, at.key, {schedule.getKeys(), depth})));
+      if (!op.getScore().empty())
+        scores = tile.evaluate(op.getScore(), scores, at.key);
+      scores = hideUnless(at.isFull, scores,
+                          [&] { return tile.hide(scores, at.key); });
+      Value max = arith::MaxNumFOp::create(b, old[0],
+                                           RowMaxOp::create(b, column, scores));
+      Value sum =
+          RowSumOp::create(b, column, getWeights(scores, spread(max, scores)));
+      return {max,
+              math::FmaOp::create(b, old[1], getWeights(old[0], max), sum)};
+    };
+
+    // A finite maximum keeps the weights of a row of -inf from being NaN.
+    Value max = buildFloat(b, column, std::numeric_limits<float>::lowest());
+    Value sum = number(max, 0);
+    if (op.getSinks()) {
+      Value sinks = tile.getSinks(column);
+      max = arith::MaxNumFOp::create(b, max, sinks);
+      sum = getWeights(sinks, max);
+    }
+    return buildFor(b, route.begin, route.end, {max, sum}, step).getResults();
+  }
+
+  /// An LSE that is over more keys than the op has stays as it is.
+  void mend(const QueryTile &tile) const {
+    ValueRange own = sumAgain(tile);
+    Value lse = loadColumn("lse", tile), log = math::Log2Op::create(b, own[1]);
+    Value excess =
+        minus(minus(lse, own[0]), times(log, number(log, 1 / log2e)));
+    Value size = math::AbsFOp::create(b, lse);
+    size = arith::MaxNumFOp::create(b, size, number(lse, 1));
+    Int isOwn(b,
+              arith::CmpFOp::create(b, CmpFPredicate::OLE, excess,
+                                    times(size, number(lse, kOwnLseMargin))));
+    isOwn = isOwn & isCoarse(lse);
+    store(kOrigins, tile, isOwn.select(own[0], getOrigins(lse)));
+    log = isOwn.select(log, number(log, 0));
+    store(kLogs, tile, minus(log, number(log, getLift())));
+  }
+};
+} // namespace
+
+void fa::buildRows(const BackwardBuilder &builder) {
+  RowKernels kernel = {builder};
+  kernel.forEachTile([&](const QueryTile &tile) {
+    Value lse = kernel.loadColumn("lse", tile);
+    kernel.store(kOrigins, tile, kernel.getOrigins(lse));
+    kernel.store(kLogs, tile, kernel.number(lse, -kernel.getLift()));
+    kernel.store(kMeans, tile, kernel.getMeans(tile));
+    Value one = kernel.number(lse, 1), zero = kernel.number(lse, 0);
+    kernel.store(kFlags, tile, kernel.isCoarse(lse).select(one, zero));
+  });
+}
+
+void fa::buildStats(const BackwardBuilder &builder) {
+  RowKernels kernel = {builder};
+  kernel.forEachTile([&](const QueryTile &tile) {
+    buildIf(kernel.b, kernel.hasFlaggedRow(tile), [&] { kernel.mend(tile); });
+  });
+}

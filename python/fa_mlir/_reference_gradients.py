@@ -1,0 +1,112 @@
+"""The gradients of attention written plainly, for the reference and for the yardstick."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fa_mlir import _slopes
+from fa_mlir._arrays import Array
+from fa_mlir._grids import Grid
+from fa_mlir._reference import CHUNK_ELEMENTS, Options, Problem, cast, on_host
+
+
+class GradientProblem(Problem):
+    """One call of the backward pass."""
+
+    def __init__(
+        self, d_out: Array, q: Array, k: Array, v: Array, d_lse: Array | None, options: Options
+    ) -> None:
+        super().__init__(q, k, v, options)
+        for name in self._options.keys() & {"page_table", "q_scale", "k_scale", "v_scale"}:
+            raise NotImplementedError(f"there are no gradients with '{name}'")
+        self._is_ragged = "q_offsets" in self.indices
+        out, lse = self.evaluate(range(q.shape[-3]), exact=True)
+        d_lse = self._xp.zeros_like(lse) if d_lse is None else d_lse
+        self._rows = [self._as_dense(x) for x in (q, out, d_out, d_lse.swapaxes(-1, -2))]
+        self._scale = float(self._options.get("scale", 1 / math.sqrt(q.shape[-1])))
+
+    def differentiate(self, *, exact: bool) -> tuple[list[Array], list[Array]]:
+        """Returns dQ, dK and dV, and how large their terms are before those cancel."""
+        xp, queries = self._xp, self._rows[0]
+        real = xp.float64 if exact else xp.float32
+        sums = [
+            xp.zeros(x.shape, dtype=real, device=x.device) for x in (queries, self._k, self._v) * 2
+        ]
+        for entry, owned, (_, k, v, b, *offsets) in self._sequences(queries):
+            (_, kv_len, kv_heads, _), heads = k.shape, queries.shape[2]
+            align = self._options.get("align", "bottom_right")
+            shift = {"bottom_right": kv_len - len(owned), "top_left": 0}[align]
+            step, j = max(1, CHUNK_ELEMENTS // max(kv_len, 1)), np.arange(kv_len, dtype=np.int32)
+            for h in range(heads if kv_len else 0):
+                kv_head = h // (heads // kv_heads)
+                keys = [cast(x[0, :, kv_head], real) for x in (k, v)]
+                for start in range(0, len(owned), step):
+                    part = owned[start : start + step]
+                    place = entry, slice(part.start, part.stop), h
+                    row = np.arange(start, start + len(part), dtype=np.int32)[:, None]
+                    grid = Grid(
+                        np.int32(b), np.int32(h), row, row + shift, j, len(owned), kv_len, *offsets
+                    )
+                    with np.errstate(all="ignore"):
+                        terms = self._differentiate([x[place] for x in self._rows], keys, grid)
+                    for index, (total, term) in enumerate(zip(sums, terms, strict=True)):
+                        if index % 3:
+                            self._gather(total, b, len(owned))[:, kv_head] += term
+                        else:
+                            total[place] = term
+        if self._is_ragged:
+            sums[0], sums[3] = sums[0][0], sums[3][0]
+        return sums[:3], [x**0.5 for x in sums[3:]]
+
+    def _as_dense(self, x: Array) -> Array:
+        return x[None] if self._is_ragged else x
+
+    def _differentiate(self, rows: list[Array], keys: list[Array], grid: Grid) -> list[Array]:
+        """Returns what some rows of one head add to the gradients, and to their terms' squares."""
+        xp, (k, v) = self._xp, keys
+        exact = k.dtype == xp.float64
+        q, out, d_out, d_lse = rows
+        q, out, d_out, d_lse = (
+            cast(x, k.dtype)
+            for x in (q, out if exact else cast(out, self._input_type), d_out, d_lse)
+        )
+        products = q @ k.T * self._scale
+        weights = self._weigh(self._modify(products, grid), grid)
+        gains = xp.where(weights == 0, 0, weights * self._slopes(products, grid))
+        means = ((out * d_out).sum(-1) - d_lse)[:, None]
+        slopes = xp.where(gains == 0, 0, gains * (d_out @ v.T - means))
+        if not exact:
+            weights, slopes = self._round_fractions(weights), self._round_fractions(slopes)
+        squares = gains**2 * (d_out**2 @ (v**2).T) * self._scale**2
+        return [
+            slopes @ k * self._scale,
+            slopes.T @ q * self._scale,
+            weights.T @ d_out,
+            squares @ k**2,
+            squares.T @ q**2,
+            (weights**2).T @ d_out**2,
+        ]
+
+    def _weigh(self, scores: Array, grid: Grid) -> Array:
+        xp = self._xp
+        if "mask" in self._options:
+            visible = self._upload(self._evaluator.visible(self._options["mask"], grid))
+            scores = xp.where(visible, scores, -math.inf)
+        sink = self._per_head("sinks", grid.h, -math.inf, scores.dtype)
+        top = xp.maximum(xp.amax(scores, -1)[:, None], sink)
+        top = xp.where(top == -math.inf, 0, top)
+        weights = xp.exp(scores - top)
+        total = weights.sum(-1)[:, None] + xp.exp(sink - top)
+        return xp.where(total == 0, 0, weights / total)
+
+    def _slopes(self, products: Array, grid: Grid) -> Any:
+        """Returns the derivative of each score by its scaled product."""
+        slopes: Any = 1
+        if "softcap" in self._options:
+            slopes = 1 / self._xp.cosh(products / float(self._options["softcap"])) ** 2
+        if self._score_mod is None:
+            return slopes
+        scores = on_host(self._modify_by_operands(products, grid))
+        own = _slopes.differentiate(self._evaluator, self._score_mod, scores, grid)
+        return slopes * self._upload(own)
