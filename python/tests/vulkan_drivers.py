@@ -123,6 +123,8 @@ class Lavapipe:
             "FA_VULKAN_DEVICE": "llvmpipe",
             "FA_VULKAN_MATRICES": str(int(self.matrices)),
             "LP_NATIVE_VECTOR_WIDTH": str(32 * self.subgroup_size),
+            # The thread that writes Mesa's cache reads the environment, while tests change it.
+            "MESA_SHADER_CACHE_DISABLE": "true",
             "VK_DRIVER_FILES": str(folder / "driver.json"),
             "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
             "VK_LAYER_PATH": str(folder / "layers"),
