@@ -137,7 +137,7 @@ def test_the_same_bits_on_any_schedule_and_strides(device):
     ("depth", "v_depth", "dtype"),
     [
         (64, 64, BF16),
-        slow_unless(False, 128, 128, F16),
+        slow_unless(False, 128, 128, BF16),
         slow_unless(False, 72, 40, BF16),
         slow_unless(False, 192, 128, BF16),
         slow_unless(False, 256, 256, BF16),
