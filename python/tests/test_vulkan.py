@@ -141,6 +141,8 @@ def test_the_device_picks_the_form():
     with_matrices, without = run(WITH_MATRICES), run(WITHOUT_MATRICES)
     assert with_matrices == run(WITH_MATRICES, cooperative) != without
     assert without == run(WITHOUT_MATRICES, plain)
+    inputs = normal(70, 90, 72, dtype=F16)
+    assert run(WITH_MATRICES) == run(WITHOUT_MATRICES)
 
 
 def test_what_a_device_lacks_is_named():

@@ -41,10 +41,16 @@ struct Form {
   int64_t keys, stages, prefillGroups;
   /// What the devices that it is for have.
   int64_t sharedBytes;
+  int64_t maxDepth = std::numeric_limits<int64_t>::max();
+
+  bool suits(const Problem &problem) const {
+    return std::max(problem.depth, problem.valueDepth) <= maxDepth;
+  }
 };
 constexpr Form kPlainForm = {0, 32, 1, 2, kLeastSharedBytes};
-/// Only lavapipe has these, and it takes long to compile each product.
-constexpr Form kSmallMatrices = {8, 8, 1, 2, 32 * kKiB};
+/// Only lavapipe has these. It takes long to compile each product, and half a
+/// minute for those of a deep kernel.
+constexpr Form kSmallMatrices = {8, 8, 1, 2, 32 * kKiB, /*maxDepth=*/64};
 /// Measured on an H100; see docs/reference/performance.md.
 constexpr Form kLargeMatrices = {16, 64, 2, 4, 48 * kKiB};
 
@@ -126,7 +132,7 @@ struct VulkanRules final : ScheduleRules {
   SmallVector<Proposal> propose(const Target &target,
                                 const Problem &problem) const override {
     SmallVector<Proposal> proposals;
-    if (matrices && !isFp8(problem.cache))
+    if (matrices && matrices->suits(problem) && !isFp8(problem.cache))
       proposals = proposeForm(target, problem, *matrices);
     for (Proposal &each : proposals)
       each.guard = hasMatrices(target, each.schedule, problem) && each.guard;
@@ -148,7 +154,8 @@ struct VulkanRules final : ScheduleRules {
       return fitWithSameTiles(target, problem, given, form.sharedBytes);
     };
     SmallVector<Proposal> proposals;
-    if (ScheduleAttr fast = matrices ? inForm(*matrices) : nullptr;
+    if (ScheduleAttr fast =
+            matrices && matrices->suits(problem) ? inForm(*matrices) : nullptr;
         fast && canRun(target, {fast}, problem))
       proposals.push_back({fast, hasMatrices(target, fast, problem)});
     proposals.push_back({inForm(kPlainForm)});
