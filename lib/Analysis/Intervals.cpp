@@ -131,6 +131,8 @@ Intervals::Intervals(IRBuilder &b, Region &region, const Place &place,
     Value value = op.getResult(0);
     if (auto index = dyn_cast<IndexOp>(op)) {
       set(value, getPosition(index.getKind(), place));
+    } else if (auto mark = dyn_cast<VariableOp>(op)) {
+      set(value, (*this)[mark.getValue()]);
     } else if (llvm::all_of(op.getOperands(),
                             [&](Value v) { return isPoint(v); })) {
       lasts.map(value, b.clone(op, firsts)->getResult(0));

@@ -44,7 +44,8 @@ static SmallVector<NamedOperand> getNamedOperands(Operation *op) {
 /// whatever defines one. Only the contents of an output do not matter, unless
 /// it is a cache.
 static LogicalResult checkOperands(Operation *op) {
-  for (const auto &[name, value, isOutput, isStrided] : getNamedOperands(op))
+  for (const auto &[name, value, isOutput, isStrided, isStats] :
+       getNamedOperands(op))
     if ((!isOutput || StringRef(name).ends_with("_cache")) &&
         isa<ShapedType>(value.getType()) && !isa<BlockArgument>(value))
       return suggestPipeline(op->emitError()

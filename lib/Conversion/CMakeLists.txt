@@ -24,8 +24,10 @@ fa_add_library(FAToLoop
   FAToLoop/Backward.cpp
   FAToLoop/BackwardPlanner.cpp
   FAToLoop/BackwardRows.cpp
+  FAToLoop/BackwardVariables.cpp
   FAToLoop/Balance.cpp
   FAToLoop/Combine.cpp
+  FAToLoop/CombineBackward.cpp
   FAToLoop/FAToLoop.cpp
   FAToLoop/Forward.cpp
   FAToLoop/Kernel.cpp
@@ -68,6 +70,7 @@ fa_add_library(FATileToThreads
   TileToThreads/ReduceScatter.cpp
   TileToThreads/Roles.cpp
   TileToThreads/Rows.cpp
+  TileToThreads/ScatterAdd.cpp
   TileToThreads/Sync.cpp
   TileToThreads/TensorMemory.cpp
   TileToThreads/Thread.cpp

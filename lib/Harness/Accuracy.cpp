@@ -6,131 +6,41 @@
 
 #include "fa/Harness/Accuracy.h"
 
-#include "fa/Harness/Batch.h"
+#include "Rows.h"
+#include "fa/Harness/Inputs.h"
 
-#include "llvm/Support/Format.h"
-#include "llvm/Support/raw_ostream.h"
-
-#include <cmath>
-#include <numeric>
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace fa_mlir::harness;
 using llvm::ArrayRef;
 
 namespace {
-/// The RMS and the largest magnitude of a series. NaN spoils both.
-struct Series {
-  void add(double value) {
-    squares += value * value;
-    ++count;
-    if (std::isnan(value) || std::abs(value) > worst)
-      worst = std::abs(value);
-  }
-  double getRMS() const { return count ? std::sqrt(squares / count) : 0; }
-
-  double squares = 0, count = 0, worst = 0;
-};
-
-/// Some rows of one head of Q, K, V or O.
-class Head {
-public:
-  /// `slots` count rows through all the dimensions before the heads.
-  Head(const Tensor &tensor, ArrayRef<int64_t> slots, int64_t head)
-      : rows(std::ssize(slots)), depth(tensor.getShape().back()) {
-    for (int64_t slot : slots)
-      for (int64_t column = 0; column < depth; ++column)
-        elements.push_back(static_cast<float>(
-            tensor.get((slot * tensor.getHeads() + head) * depth + column)));
-  }
-
-  ArrayRef<float> operator[](int64_t row) const {
-    return ArrayRef(elements).slice(row * depth, depth);
-  }
-
-  int64_t rows, depth;
-
-private:
-  std::vector<float> elements;
-};
-
 template <typename Real>
 struct Row {
   std::vector<Real> out;
-  Real lse;
-};
-
-struct Tally {
-  void add(double exact, double yardstick, double given) {
-    size.add(exact);
-    error.add(given - exact);
-    yardstickError.add(yardstick - exact);
-  }
-
-  void addLSE(double exact, double given) {
-    double tolerance = std::max(2e-3, 1e-3 * std::abs(exact));
-    lse.add(given == exact ? 0 : (given - exact) / tolerance);
-  }
-
-  Accuracy summarize(ElementType inputType) const {
-    double epsilon = getEpsilon(inputType);
-    return {error.getRMS(),
-            std::max(2 * yardstickError.getRMS(), epsilon / 4 * size.getRMS()),
-            error.worst,
-            std::max(4 * yardstickError.worst, epsilon / 2 * size.worst),
-            lse.worst};
-  }
-
-  Series size, error, yardstickError, lse;
+  Real max, lse;
 };
 } // namespace
 
-std::string Accuracy::describe() const {
-  std::string text;
-  llvm::raw_string_ostream(text) << llvm::format(
-      "RMS error %.2e (limit %.2e), worst %.2e (limit %.2e), LSE at %.0f%% of "
-      "its tolerance",
-      rms, rmsLimit, worst, worstLimit, 100 * lse);
-  return text;
+std::string Accuracy::describeErrors() const {
+  return llvm::formatv("RMS error {0:e2} (limit {1:e2}), worst {2:e2} (limit "
+                       "{3:e2})",
+                       rms, rmsLimit, worst, worstLimit);
 }
 
-/// Returns the scores of the row at `place` in `Real`, with -inf for the hidden
-/// keys.
-template <typename Real>
-static Result<std::vector<Real>> getScores(Description &description,
-                                           Place place, ArrayRef<float> query,
-                                           const Head &keys) {
-  constexpr Precision kPrecision =
-      std::is_same_v<Real, float> ? Precision::Single : Precision::Double;
-  std::vector<Real> scores(keys.rows, -std::numeric_limits<Real>::infinity());
-  auto undefined = [&](const llvm::Twine &what) {
-    return invalid("the " + what + " has no defined value at query position " +
-                   llvm::Twine(place.position) + " and key " +
-                   llvm::Twine(place.key));
-  };
-  for (place.key = 0; place.key < keys.rows; ++place.key) {
-    std::optional<bool> visible = description.isVisible(place);
-    if (!visible)
-      return undefined("mask");
-    if (!*visible)
-      continue;
-    Real dot =
-        std::inner_product(query.begin(), query.end(), keys[place.key].begin(),
-                           Real(0), std::plus(), std::multiplies<Real>());
-    std::optional<double> score = description.getScore(dot, place, kPrecision);
-    if (!score)
-      return undefined("score");
-    scores[place.key] = static_cast<Real>(*score);
-  }
-  return scores;
+std::string Accuracy::describe() const {
+  return llvm::formatv("{0}, LSE at {1:f0}% of its tolerance", describeErrors(),
+                       100 * lse);
 }
 
 /// Computes one row in `Real`, passing each weight through `round` before it
-/// meets V.
+/// meets its `dropout` and V.
 template <typename Real>
 static Row<Real> attend(const std::vector<Real> &scores, const Head &values,
-                        Real sink, Real valueScale, auto round) {
+                        ArrayRef<double> dropout, Real sink, Real valueScale,
+                        auto round) {
   constexpr Real kHidden = -std::numeric_limits<Real>::infinity();
-  Row<Real> row = {std::vector<Real>(values.depth), sink};
+  Row<Real> row = {std::vector<Real>(values.depth), sink, sink};
   if (llvm::count(scores, kHidden) == values.rows)
     return row;
   Real peak = std::ranges::max(scores), total = 0;
@@ -139,7 +49,7 @@ static Row<Real> attend(const std::vector<Real> &scores, const Head &values,
       continue;
     Real weight = std::exp(scores[key] - peak);
     total += weight;
-    auto rounded = static_cast<Real>(round(weight));
+    auto rounded = static_cast<Real>(round(weight) * dropout[key]);
     ArrayRef<float> value = values[key];
     for (int64_t column = 0; column < values.depth; ++column)
       row.out[column] += rounded * value.data()[column];
@@ -150,6 +60,7 @@ static Row<Real> attend(const std::vector<Real> &scores, const Head &values,
   total = total * share + std::exp(sink - top);
   for (Real &element : row.out)
     element = element * valueScale * share / total;
+  row.max = top;
   row.lse = top + std::log(total);
   return row;
 }
@@ -167,10 +78,8 @@ Result<Reference> Reference::compute(Description &description,
   int64_t heads = q->getHeads(), length = q->getLength();
   // In FP8 a weight keeps its exponent, so that none is lost.
   auto roundWeight = [&](double x) {
-    int exponent = 0;
-    if (q->getType() == ElementType::F8E4M3)
-      x = std::frexp(x, &exponent);
-    return std::ldexp(roundTo(q->getType(), x), exponent);
+    return q->getType() == ElementType::F8E4M3 ? roundFraction(q->getType(), x)
+                                               : roundTo(q->getType(), x);
   };
   Reference reference;
   int64_t taken = std::min(batch.size() * heads, sample.heads);
@@ -185,32 +94,28 @@ Result<Reference> Reference::compute(Description &description,
     Head keys(*k, sequence.slots, keyHead), values(*v, sequence.slots, keyHead);
     double sink = description.getSink(head);
     double valueScale = description.getValueScale(head);
-    int64_t shift = description.isTopLeft() ? 0 : keys.rows - sequence.queries;
 
     int64_t checked = std::min(sequence.rows, sample.rows);
     for (int64_t i = 0; i < checked; ++i) {
       int64_t row = spread(i, checked, sequence.rows);
-      Place place = {.batch = sequence.number,
-                     .head = head,
-                     .row = row,
-                     .position = row + shift,
-                     .queries = sequence.queries,
-                     .keys = keys.rows,
-                     .queryOffset = sequence.firstRow,
-                     .keyOffset = sequence.keyOffset};
+      Place place = getPlace(description, sequence, head, row);
+      std::vector<double> dropout;
+      for (Place pair = place; pair.key < keys.rows; ++pair.key)
+        dropout.push_back(description.getDropout(pair));
       auto fine = getScores<double>(description, place, queries[row], keys);
       auto rough = getScores<float>(description, place, queries[row], keys);
       if (!fine || !rough)
         return fine ? rough.error() : fine.error();
       Row<double> exact =
-          attend(*fine, values, sink, valueScale, std::identity());
+          attend(*fine, values, dropout, sink, valueScale, std::identity());
       Row<float> yardstick =
-          attend(*rough, values, static_cast<float>(sink),
+          attend(*rough, values, dropout, static_cast<float>(sink),
                  static_cast<float>(valueScale), roundWeight);
       reference.rows.push_back(
           {(rows[row] * heads + head) * values.depth,
            (sequence.entry * heads + head) * length + sequence.firstRow + row,
-           std::move(exact.out), std::move(yardstick.out), exact.lse});
+           std::move(exact.out), std::move(yardstick.out), exact.max,
+           exact.lse});
     }
   }
   return reference;
@@ -225,8 +130,30 @@ Accuracy Reference::measure(const runtime::Entry &entry,
     int64_t index = row.outIndex;
     for (auto [exact, rough] : llvm::zip_equal(row.exact, row.yardstick))
       tally.add(exact, roundTo(out->getType(), rough), out->get(index++));
-    if (lse)
+    if (lse && lse->getShape().size() == out->getShape().size()) {
+      double max = lse->get(2 * row.lseIndex);
+      tally.addLSE(row.max, max);
+      tally.addLSE(row.lse, max + lse->get(2 * row.lseIndex + 1));
+    } else if (lse) {
       tally.addLSE(row.lse, lse->get(row.lseIndex));
+    }
   }
   return tally.summarize(batch.find("q")->getType());
+}
+
+void Reference::write(const runtime::Entry &entry, Tensors &tensors) const {
+  Tensor &out = tensors[findArgument(entry, "out").value_or(0)],
+         &lse = tensors[findArgument(entry, "lse").value_or(0)];
+  for (const Expected &row : rows) {
+    int64_t index = row.outIndex;
+    for (double element : row.exact)
+      out.set(index++, element);
+    if (lse.getShape().size() < out.getShape().size()) {
+      lse.set(row.lseIndex, row.lse);
+      continue;
+    }
+    lse.set(2 * row.lseIndex, row.max);
+    lse.set(2 * row.lseIndex + 1,
+            std::isinf(row.max) ? row.max : row.lse - row.max);
+  }
 }

@@ -5,6 +5,7 @@ fa_add_library(FAHarness
   Contents.cpp
   Description.cpp
   Device.cpp
+  Gradients.cpp
   Indices.cpp
   Inputs.cpp
   Interpreter.cpp
@@ -16,5 +17,5 @@ fa_add_library(FAHarness
   USES LLVM LINK FADialects FAEmulator FAHost FARuntime FASupport)
 add_dependencies(FAHarness fa-headers)
 # The reference is the slow part of a check.
-set_source_files_properties(Accuracy.cpp Description.cpp Interpreter.cpp
-  PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(Accuracy.cpp Description.cpp Gradients.cpp
+  Interpreter.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -29,6 +29,7 @@ static void drawFloats(const Argument &argument, Dice &dice, Tensor &tensor) {
   constexpr int64_t kPeriod = 4000037;
   for (int64_t i = 0, end = std::min(tensor.size(), kPeriod); i < end; ++i)
     tensor.set(i, name == "softcap"        ? 1 + dice.uniform()
+                  : name == "dropout"      ? dice.uniform() / 2
                   : name == "alibi_slopes" ? dice.uniform() / 8
                   : isFactor               ? 0.5 + dice.uniform()
                                            : drawNormal(dice));

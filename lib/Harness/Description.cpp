@@ -7,33 +7,38 @@
 #include "fa/Harness/Description.h"
 
 #include "fa/Harness/Batch.h"
+#include "fa/Harness/Inputs.h"
 
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <cmath>
 
 using namespace fa_mlir::harness;
 using namespace mlir;
-using mlir::fa::AttentionOp;
+using mlir::fa::AttentionOpInterface;
 
 Result<Description> Description::find(ModuleOp module,
                                       const runtime::Entry &entry,
                                       const Tensors &tensors) {
-  SmallVector<AttentionOp> all, named;
-  module.walk([&](AttentionOp op) {
+  StringRef kind = isBackward(entry) ? "fa.attention_backward" : "fa.attention";
+  SmallVector<AttentionOpInterface> all, named;
+  module.walk([&](AttentionOpInterface op) {
+    if (op->getName().getStringRef() != kind)
+      return;
     all.push_back(op);
     auto function = op->getParentOfType<FunctionOpInterface>();
     if (function && function.getName() == entry.name)
       named.push_back(op);
   });
   if (all.empty())
-    return invalid("--check needs an 'fa.attention'; give the description "
-                   "with --reference");
+    return invalid("--check needs an '" + kind +
+                   "'; give the description with --reference");
   if (all.size() > 1 && named.size() != 1)
-    return invalid("--check needs exactly one 'fa.attention' in @" +
+    return invalid("--check needs exactly one '" + kind + "' in @" +
                    entry.name + ", but there are " + Twine(named.size()));
   Description description;
   description.op = all.size() == 1 ? all.front() : named.front();
@@ -165,7 +170,7 @@ bool Description::passes(Attribute mask, const Place &place) const {
 
 std::optional<bool> Description::isVisible(const Place &place) {
   if (place.row >= place.queries ||
-      (op.getNamedMask() && !passes(*op.getNamedMask(), place)))
+      (op.getNamedMaskAttr() && !passes(op.getNamedMaskAttr(), place)))
     return false;
   if (!maskRegion)
     return true;
@@ -192,10 +197,76 @@ std::optional<double> Description::getScore(double dot, const Place &place,
   score =
       round(score - round(read("alibi_slopes", {place.batch, place.head}, 0) *
                           distance));
+  score += nudge;
   if (!scoreRegion)
     return score;
   const Interpreter::Scalar &result = scoreRegion->run(place, score, precision);
   return result.isDefined ? std::optional(result.real) : std::nullopt;
+}
+
+double Description::differentiate(double dot, const Place &place,
+                                  SmallVectorImpl<Partial> &partials) {
+  auto by = [&](double &variable) {
+    constexpr double kStep = 0x1p-20;
+    auto scoreAt = [&](double step) {
+      llvm::SaveAndRestore moved(variable, variable + step);
+      return getScore(dot, place, Precision::Double).value_or(NAN);
+    };
+    return (scoreAt(kStep) - scoreAt(-kStep)) / (2 * kStep);
+  };
+  partials.clear();
+  auto add = [&](const Tensor &gradient, ArrayRef<int64_t> position,
+                 bool broadcasts, double slope) {
+    if (std::optional<int64_t> index = gradient.locate(
+            position.take_back(gradient.getShape().size()), broadcasts))
+      partials.push_back({&gradient, *index, slope});
+  };
+  if (const Tensor *gradient = operands.lookup("bias_grad"))
+    add(*gradient, {place.batch, place.head, place.row, place.key}, true,
+        by(nudge));
+  if (const Tensor *gradient = operands.lookup("alibi_slopes_grad"))
+    add(*gradient, {place.batch, place.head}, false,
+        -static_cast<double>(std::abs(place.position - place.key)) * by(nudge));
+  if (scoreRegion) {
+    for (Interpreter::Mark &mark : scoreRegion->marks) {
+      double slope = by(mark.nudge);
+      add(*operands.at("capture_grad" + std::to_string(mark.number)),
+          scoreRegion->getIndices(mark), mark.broadcasts, slope);
+    }
+  }
+  return by(dot);
+}
+
+static uint32_t stir(uint32_t x) {
+  x = (x ^ x >> 16) * 0x85EBCA6B;
+  return x ^ x >> 13;
+}
+
+static uint32_t hash(std::initializer_list<uint64_t> words) {
+  auto x = static_cast<uint32_t>(*words.begin());
+  for (uint64_t word : llvm::drop_begin(words)) {
+    x = stir(x + static_cast<uint32_t>(word) + 0x9E3779B9) * 0xC2B2AE35;
+    x ^= x >> 16;
+  }
+  return x;
+}
+
+double Description::getDropout(const Place &place) const {
+  const Tensor *seed = operands.lookup("seed");
+  if (!seed)
+    return 1;
+  uint64_t low = seed->getBits(0), high = low >> 32;
+  uint64_t batch = place.batch, head = place.head;
+  uint32_t first = hash({low, 0, high, batch}),
+           second = hash({high, 1, low, batch});
+  auto scatter = [](int64_t index, uint32_t stride, uint32_t start) {
+    return stir(static_cast<uint32_t>(index) * (stride | 1) + start) | 1;
+  };
+  uint32_t number =
+      scatter(place.row, hash({first, head}), hash({second, head})) *
+      scatter(place.key, first, second);
+  double chance = read("dropout", {}, 0);
+  return (number >> 8) >= std::floor(chance * 0x1p24) ? 1 / (1 - chance) : 0;
 }
 
 double Description::getSink(int64_t head) const {

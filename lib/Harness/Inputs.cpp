@@ -46,7 +46,10 @@ struct Sizes {
         pages(options.pages), raggedKeys(findArgument(entry, "kv_offsets")),
         paged(isPaged(entry)), appends(isAppend(entry)),
         written(isKernel(entry)) {
-    if (std::optional<size_t> rows = findArgument(entry, appends ? "k" : "out"))
+    if (std::optional<size_t> rows =
+            findArgument(entry, appends                     ? "k"
+                                : findArgument(entry, "o0") ? "o0"
+                                                            : "out"))
       raggedQueries = entry.arguments[*rows].shape.size() == 3;
   }
 
@@ -57,6 +60,7 @@ struct Sizes {
 
   /// Whether the sizes of `name` are free, or may be 1 to broadcast.
   bool hasLooseShape(StringRef name) const {
+    name.consume_back("_grad");
     return written || name.starts_with("capture") || name.ends_with("_scale") ||
            is_contained(
                {"bias", "alibi_slopes", "sinks", "documents", "dense_mask"},
@@ -80,14 +84,17 @@ struct Sizes {
                         : Shape{&batch, &keyLength, &keyHeads, last};
     };
     name.consume_back("_grad");
+    Shape lse = raggedQueries ? Shape{&heads, &totalQueries}
+                              : Shape{&batch, &heads, &queryLength};
+    if (rank == lse.size() + 1)
+      lse.push_back(&components);
     // The parts of `fa.lse_combine` are numbered.
     return StringSwitch<Shape>(name.rtrim("0123456789"))
         .Case("q", queries(&depth))
         .Case("k", keys(&depth))
         .Case("v", keys(&valueDepth))
         .Cases({"out", "o"}, queries(&valueDepth))
-        .Case("lse", raggedQueries ? Shape{&heads, &totalQueries}
-                                   : Shape{&batch, &heads, &queryLength})
+        .Case("lse", lse)
         .Case("page_table", {&batch, &tableWidth})
         .StartsWith("q_", {&batch})
         .StartsWith("kv_", {&batch})
@@ -127,6 +134,7 @@ struct Sizes {
                  : Shape{&batch, &queryLength, &heads, &depth};
     if (written && rank == 3)
       return {&batch, &heads, &queryLength};
+    name.consume_back("_grad");
     Size *rows = raggedQueries ? &totalQueries : &queryLength;
     Size *keys = paged ? &capacity : raggedKeys ? &totalKeys : &keyLength;
     Shape all =
@@ -215,7 +223,7 @@ struct Sizes {
   }
 
   Size batch, queryLength, keyLength, heads, keyHeads, pageSize, pages;
-  Size depth, valueDepth, totalQueries, totalKeys, tableWidth;
+  Size depth, valueDepth, totalQueries, totalKeys, tableWidth, components = 2;
   /// The keys that a row of the page table spans.
   Size capacity;
   /// For captured tensors: past any position, and past any sequence or head.
@@ -301,6 +309,12 @@ Result<Tensors> fa_mlir::harness::makeArguments(const Entry &entry,
                           ? declared
                           : size->value_or(1) +
                                 sizes.countExtraEntries(argument.name));
+    // A gradient comes before its tensor, which may be in a file.
+    if (StringRef source = argument.name; source.consume_back("_grad") &&
+                                          sizes.hasLooseShape(source) &&
+                                          options.files.contains(source))
+      if (std::optional<size_t> given = findArgument(entry, source))
+        shape = llvm::to_vector(tensors[*given].getShape());
     Result<Tensor> tensor = Tensor::create(shape, argument.type);
     if (!tensor)
       return invalid("'" + argument.name + "': " + tensor.error().message);

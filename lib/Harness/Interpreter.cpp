@@ -204,6 +204,8 @@ static Function decode(Operation *op) {
     return getConstant(makeReal(real.convertToDouble()));
   if (auto index = dyn_cast<fa::IndexOp>(op))
     return decodeIndex(index);
+  if (isa<fa::VariableOp>(op))
+    return [](Operands x, const Place &) { return *x.front(); };
   if (isa<arith::SelectOp>(op))
     return [](Operands x, const Place &) {
       Scalar chosen = *x[x[0]->integer.isZero() ? 2 : 1];
@@ -277,6 +279,13 @@ Result<Interpreter> Interpreter::create(Region &region,
     step.function = tensor ? decodeRead(read, *tensor) : decode(&op);
     if (!step.function)
       return refuse(&op);
+    if (auto mark = dyn_cast<fa::VariableOp>(op)) {
+      // Rounding would lose a nudge.
+      step.usesScore = true;
+      step.mark = interpreter.marks.size();
+      interpreter.marks.push_back({mark.getNumber(), mark.getBroadcast(),
+                                   static_cast<unsigned>(steps.size())});
+    }
     define(op.getResult(0), std::move(step));
   }
   interpreter.results.resize(steps.size());
@@ -293,10 +302,18 @@ const Scalar &Interpreter::run(const Place &place, double score,
     for (unsigned index : step.operands)
       operands.push_back(&results[index]);
     result = step.function(operands, place);
+    if (step.mark)
+      result.real += marks[*step.mark].nudge;
     for (const Scalar *operand : operands)
       result.isDefined &= step.selects || operand->isDefined;
     if (precision == Precision::Single || !step.usesScore)
       result.real = static_cast<float>(result.real);
   }
   return results[yielded];
+}
+
+SmallVector<int64_t> Interpreter::getIndices(const Mark &mark) const {
+  return llvm::map_to_vector(
+      ArrayRef(steps[mark.step].operands).drop_front(),
+      [&](unsigned index) { return results[index].integer.getSExtValue(); });
 }

@@ -56,6 +56,10 @@ Operand Invocation::describe(Record<Result> result) const {
               uint32_t(PyTuple_Size(sizes))};
   for (uint32_t dim = 0; dim < argument.rank; ++dim) {
     PyObject *source = PyTuple_GetItem(sizes, dim);
+    if (PyLong_CheckExact(source)) {
+      argument.sizes[dim] = PyLong_AsLongLong(source);
+      continue;
+    }
     size_t position = PyLong_AsSize_t(PyTuple_GetItem(source, 0));
     argument.sizes[dim] =
         std::ranges::find(operands, position, &Operand::position)

@@ -55,6 +55,7 @@ Result<Scope> fa_mlir::runtime::buildScope(const Entry &entry) {
     if (isScalar && type == ElementType::F32) {
       declare(name, ".finite");
       declare(name, ".positive");
+      declare(name, ".fraction");
     }
     if (isScalar)
       continue;
@@ -140,6 +141,7 @@ void Bindings::bindFloat(const void *data) {
     std::memcpy(&number, data, sizeof(number));
   values[numValues++] = std::isfinite(number);
   values[numValues++] = number >= std::numeric_limits<float>::min();
+  values[numValues++] = number >= 0 && number <= 1;
 }
 
 Status Bindings::bind(const Entry &entry, const Call &call,

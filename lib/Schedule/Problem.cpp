@@ -77,7 +77,7 @@ Problem fa::getProblem(const Target &target, AttentionOp op,
                      .banded = mask.isBanded(),
                      .listed = !mask.isClosedForm() || mask.readsData() ||
                                op.getQLengths(),
-                     .scored = !op.getScore().empty(),
+                     .scored = !op.getScore().empty() || op.getDropout(),
                      .keyWords = countKeyWords(op),
                      .splits = static_cast<int64_t>(op.getSplits().value_or(0)),
                      .batchInvariant = op.getBatchInvariant(),

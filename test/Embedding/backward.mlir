@@ -1,9 +1,7 @@
 // RUN: fa-opt %s --canonicalize --one-shot-bufferize=bufferize-function-boundaries -o %t.mlir
 // RUN: FileCheck %s < %t.mlir
 // RUN: fa-opt %t.mlir --fa-lower-to-target=target=cpu | FileCheck %s --check-prefix=CALL
-// RUN: fa-opt %s --canonicalize | not fa-run - --target cpu --check 2>&1 \
-// RUN:   | FileCheck %s --check-prefix=REFUSED
-// RUN: fa-opt %s --canonicalize | fa-run - --target sm_90a --emulate --q-len 9
+// RUN: fa-opt %s --canonicalize | fa-run - --target sm_90a --emulate --check --q-len 9
 
 !q = tensor<?x?x4x64xbf16>
 !kv = tensor<?x?x2x64xbf16>
@@ -15,7 +13,6 @@
 // CHECK: fa.attention_backward ins(%arg0, %arg1, %arg1 : memref{{.*}} outs(%arg3, %arg4, %arg5 :
 // CALL-NOT: fa.attention_backward
 // CALL: call @fa_gradients
-// REFUSED: --check has no reference for gradients
 func.func @gradients(%q: !q, %known: !known, %lse: !lse, %dq: !q, %dk: !kv, %dv: !kv)
     -> (!q, !kv, !kv) {
   %k = tensor.cast %known : !known to !kv

@@ -7,6 +7,7 @@
 #include "fa/Compiler/Compiler.h"
 #include "fa/Harness/Accuracy.h"
 #include "fa/Harness/Append.h"
+#include "fa/Harness/Gradients.h"
 #include "fa/Harness/Inputs.h"
 #include "fa/Harness/Npy.h"
 #include "fa/Harness/Runner.h"
@@ -363,17 +364,46 @@ static Status check(const AppendReference &reference, const Entry &entry,
   return status;
 }
 
+static Status checkGradients(Description &description, const Entry &entry,
+                             const Tensors &tensors) {
+  auto accuracies = measureGradients(description, entry, tensors);
+  if (!accuracies)
+    return accuracies.error();
+  bool holds = all_of(make_second_range(*accuracies),
+                      [](const Accuracy &each) { return each.holds(); });
+  outs() << "check " << (holds ? "passed" : "failed") << ":\n";
+  for (const auto &[name, accuracy] : *accuracies)
+    outs() << "  " << name << ": " << accuracy.describeErrors() << '\n';
+  return holds ? Status() : invalid("a gradient is outside the accuracy rule");
+}
+
+/// Gives a backward pass the right O and LSE.
+static Status runForward(const Flags &flags, Description &description,
+                         const Entry &entry, Tensors &tensors) {
+  if (flags.checkRows.getIfGiven())
+    return invalid("--check-rows does not apply to gradients, which need all");
+  for (StringRef input : flags.inputs)
+    if (input.starts_with("out=") || input.starts_with("lse="))
+      return invalid("--check works out 'out' and 'lse' for a backward pass; "
+                     "leave out --input=" +
+                     input);
+  auto reference = Reference::compute(description, entry, tensors, {});
+  if (!reference)
+    return reference.error();
+  if (reference->empty())
+    return invalid("--check has nothing to compare, as the output has no rows");
+  reference->write(entry, tensors);
+  return {};
+}
+
 /// Returns what checks `tensors` after the run.
 static Result<std::function<Status()>> prepareCheck(const Flags &flags,
                                                     Frontend &frontend,
                                                     const Entry &entry,
-                                                    const Tensors &tensors) {
+                                                    Tensors &tensors) {
   using Check = std::function<Status()>;
   if (!flags.check)
     return Check([] { return Status(); });
-  if (!isKernel(entry) && findArgument(entry, "q_grad"))
-    return invalid("--check has no reference for gradients; write them with "
-                   "--output, and use fa_mlir.testing.GradientChecker");
   Result<mlir::ModuleOp> module = frontend.describe(flags);
   if (!module)
     return module.error();
@@ -389,6 +419,13 @@ static Result<std::function<Status()>> prepareCheck(const Flags &flags,
   if (!found)
     return found.error();
   auto description = std::make_shared<Description>(std::move(*found));
+  if (isBackward(entry)) {
+    if (Status done = runForward(flags, *description, entry, tensors); !done)
+      return done.error();
+    return Check([&, description] {
+      return checkGradients(*description, entry, tensors);
+    });
+  }
   return Check(
       [&, description] { return check(flags, *description, entry, tensors); });
 }

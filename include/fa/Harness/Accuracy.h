@@ -29,8 +29,9 @@ struct Accuracy {
   bool holds() const {
     return rms <= rmsLimit && worst <= worstLimit && lse <= 1;
   }
-  /// For people.
+  /// For people. The second leaves out the LSE.
   std::string describe() const;
+  std::string describeErrors() const;
 };
 
 /// The right results for some rows, to measure any number of kernels by.
@@ -50,6 +51,8 @@ public:
 
   /// Measures the outputs among `tensors`.
   Accuracy measure(const runtime::Entry &entry, const Tensors &tensors) const;
+  /// Puts the right results in `out` and `lse`, as a backward pass takes them.
+  void write(const runtime::Entry &entry, Tensors &tensors) const;
 
 private:
   struct Expected {
@@ -57,7 +60,7 @@ private:
     int64_t outIndex, lseIndex;
     std::vector<double> exact;
     std::vector<float> yardstick;
-    double lse;
+    double max, lse;
   };
 
   std::vector<Expected> rows;

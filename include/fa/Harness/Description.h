@@ -16,8 +16,8 @@
 
 namespace fa_mlir::harness {
 
-/// Reads an `fa.attention` with none of the compiler's help, so that a mistake
-/// there does not agree with itself.
+/// Reads an `fa.attention` or its backward op with none of the compiler's help,
+/// so that a mistake there does not agree with itself.
 class Description {
 public:
   /// Finds the op that `entry` came from, and its operands among `tensors`.
@@ -35,6 +35,20 @@ public:
   std::optional<double> getScore(double dot, const Place &place,
                                  Precision precision);
 
+  /// The derivative of a score by one element of a tensor.
+  struct Partial {
+    /// The tensor's gradient, and the index there.
+    const Tensor *gradient;
+    int64_t index;
+    double slope;
+  };
+  /// Returns the derivative of that score by `dot`, from differences. Sets
+  /// `partials` to those by whatever else has a gradient.
+  double differentiate(double dot, const Place &place,
+                       llvm::SmallVectorImpl<Partial> &partials);
+
+  /// Returns what dropout multiplies a weight by.
+  double getDropout(const Place &place) const;
   /// Returns the sink of a head, or -inf.
   double getSink(int64_t head) const;
   double getValueScale(int64_t head) const;
@@ -49,13 +63,15 @@ private:
   double read(llvm::StringRef name, llvm::ArrayRef<int64_t> position,
               double otherwise) const;
 
-  mlir::fa::AttentionOp op;
+  mlir::fa::AttentionOpInterface op;
   llvm::StringMap<const Tensor *> operands;
   /// The scalar operands that are not arguments.
   std::vector<std::unique_ptr<Tensor>> constants;
   std::optional<Interpreter> maskRegion, scoreRegion;
   /// The query heads that share a key head.
   int64_t group = 1;
+  /// What is added to the score before its function.
+  double nudge = 0;
 };
 
 } // namespace fa_mlir::harness

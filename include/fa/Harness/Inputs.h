@@ -43,6 +43,11 @@ inline bool isAppend(const runtime::Entry &entry) {
   return !isKernel(entry) && findArgument(entry, "k_cache").has_value();
 }
 
+/// Returns whether `entry` came from an `fa.attention_backward`.
+inline bool isBackward(const runtime::Entry &entry) {
+  return !isKernel(entry) && findArgument(entry, "q_grad").has_value();
+}
+
 Result<Tensors> makeArguments(const runtime::Entry &entry,
                               const InputOptions &options);
 

@@ -48,12 +48,24 @@ public:
   const Scalar &run(const Place &place, double score = 0,
                     Precision precision = Precision::Single);
 
+  /// An `fa.variable`, and what is added to it in each run.
+  struct Mark {
+    uint64_t number;
+    bool broadcasts;
+    unsigned step;
+    double nudge = 0;
+  };
+  std::vector<Mark> marks;
+  /// Returns the indices that `mark` had in the last run.
+  llvm::SmallVector<int64_t> getIndices(const Mark &mark) const;
+
 private:
   /// An op or an outer value. Its result has the step's index.
   struct Step {
     Function function;
     llvm::SmallVector<unsigned, 3> operands;
     bool usesScore = false, selects = false;
+    std::optional<size_t> mark = {};
   };
 
   std::vector<Step> steps;

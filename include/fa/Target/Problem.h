@@ -55,7 +55,7 @@ struct Problem {
   bool banded = false;
   /// Whether a kernel must read memory to find the keys that the mask leaves.
   bool listed = false;
-  /// Whether a function changes the scores.
+  /// Whether a score function or dropout adds to the work on each score.
   bool scored = false;
   /// About how many registers a mask and a score function take for what they
   /// read of each key.

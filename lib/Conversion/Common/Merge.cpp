@@ -71,6 +71,10 @@ Normalized Merger::normalize(const Part &part) const {
   return {add(part, &Part::output, invert(part.sum)), lse};
 }
 
+SmallVector<Value> Merger::getStats(const Part &part) const {
+  return {part.max, getLse(buildFloat(b, part.max.getType(), 0), part.sum)};
+}
+
 /// Dividing the weights spares a pass over O.
 Normalized Merger::mergeAndNormalize(ArrayRef<Part> parts) const {
   auto [max, sum, weights] = weigh(parts);

@@ -40,6 +40,8 @@ public:
   /// gives zeros.
   Normalized normalize(const Part &part) const;
   Normalized mergeAndNormalize(ArrayRef<Part> parts) const;
+  /// Returns what users get as stats: the maxima, and the logs of whole sums.
+  SmallVector<Value> getStats(const Part &part) const;
 
 private:
   /// The merged maxima and sums, and each part's weight relative to those.

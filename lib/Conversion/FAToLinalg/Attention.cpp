@@ -16,7 +16,7 @@ static SmallVector<Value> attend(const RowBlock &rows, ValueRange outputs) {
   AttentionOpInterface op = rows.op;
   auto [weights, max, sum] =
       rows.getWeights(rows.multiply(op.getQuery(), op.getKey()));
-  Value partial = rows.weigh(weights, op.getValue());
+  Value partial = rows.weigh(rows.dropOut(weights), op.getValue());
 
   Value valueScale = getOfHead(b, op.getVScale(), rows.keyHead, 1);
   Slice out = rows.slice("out", outputs[0]);
@@ -28,10 +28,14 @@ static SmallVector<Value> attend(const RowBlock &rows, ValueRange outputs) {
   if (!op.getLse())
     return results;
 
-  Slice lse = rows.slice("lse", outputs[1]);
-  results.push_back(
-      lse.write(b.generic("r", {{max, "r"}, {sum, "r"}}, {lse.read(), "r"},
-                          [&](auto x) { return b.logSumExp(x[0], x[1]); })));
+  results.push_back(outputs[1]);
+  for (int64_t index : llvm::seq(1 + op.hasStats())) {
+    auto component = op.hasStats() ? std::optional(index) : std::nullopt;
+    Slice lse = rows.slice("lse", results.back()).pick(component);
+    results.back() = lse.write(
+        b.generic("r", {{max, "r"}, {sum, "r"}}, {lse.read(), "r"},
+                  [&](auto x) { return b.logSumExp(x[0], x[1], component); }));
+  }
   return results;
 }
 

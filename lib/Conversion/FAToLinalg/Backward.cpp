@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::fa;
@@ -16,19 +17,38 @@ using namespace mlir::fa::to_linalg;
 namespace {
 class BackwardLowering {
 public:
-  explicit BackwardLowering(AttentionBackwardOp op) : op(op), b(op) {}
+  BackwardLowering(AttentionBackwardOp op, ArrayRef<Variable> variables)
+      : op(op), variables(variables), b(op) {}
 
   /// Returns what replaces the results of the op.
   SmallVector<Value> build() {
     Value zero = buildFloat(b, op.getGradType(), 0);
-    SmallVector<Value> zeros =
-        llvm::map_to_vector(op.getDpsInits(), [&](Value init) {
+    SmallVector<Value> results =
+        llvm::map_to_vector(op.getDpsInits().take_front(3), [&](Value init) {
           return linalg::FillOp::create(b, zero, init).getResult(0);
         });
-    if (llvm::is_contained(op.getKey().getType().getShape(), 0))
-      return zeros;
+    for (const Variable &variable : variables)
+      results.push_back(b.filled(
+          tensor::getMixedSizes(b, b.getLoc(), variable.gradient.value), 0));
+    // To upstream's verifier, even an empty slice of no sequences is out of
+    // bounds.
+    if (op.getKvOffsets() || op.getKey().getType().getDimSize(kBatchDim) != 0)
+      results = addSequences(results);
+    for (auto [variable, sum] :
+         llvm::zip(variables, llvm::drop_begin(results, 3))) {
+      RankedTensorType type = variable.gradient.getType();
+      StringRef loops = StringRef("uvwxyz").take_front(type.getRank());
+      sum = b.generic(
+          loops, {{sum, loops}}, {variable.gradient.value, loops},
+          [&](auto x) { return b.narrow(x[0], type.getElementType()); });
+    }
+    return results;
+  }
+
+private:
+  ValueRange addSequences(ValueRange results) {
     Int keyHeads = countHeads(b, op.getKey());
-    return b.loop(countSequences(b, op), 1, zeros, [&](Int batch, auto all) {
+    return b.loop(countSequences(b, op), 1, results, [&](Int batch, auto all) {
       Sequence sequence(b, op, batch);
       return b.loop(keyHeads, 1, all, [&](Int keyHead, ValueRange current) {
         return addKeyHead(sequence, keyHead, current);
@@ -36,15 +56,14 @@ public:
     });
   }
 
-private:
   /// Returns `results` with the gradients of one key head of `sequence` in
   /// them, and those of its query heads.
   SmallVector<Value> addKeyHead(Sequence &sequence, Int keyHead,
                                 ValueRange results) {
     OpFoldResult keys = getAsOpFoldResult(sequence.getKeyCount());
-    SmallVector<Value> sums = {results[0]};
-    for (int64_t depth : {op.getDepth(), op.getValueDepth()})
-      sums.push_back(b.filled({keys, b.getIndexAttr(depth)}, 0));
+    SmallVector<Value> sums = results;
+    sums[1] = b.filled({keys, b.getIndexAttr(op.getDepth())}, 0);
+    sums[2] = b.filled({keys, b.getIndexAttr(op.getValueDepth())}, 0);
     Int heads = countHeads(b, op.getQuery());
     Int group = heads / countHeads(b, op.getKey());
     sums = b.loop(group, 1, sums, [&](Int member, ValueRange sofar) {
@@ -53,23 +72,49 @@ private:
                                return addRows(rows, current);
                              });
     });
+    bool hasKeys = !llvm::is_contained(op.getKey().getType().getShape(), 0);
     for (size_t index : {1, 2})
-      sums[index] =
-          write(sequence.sliceKeys(results[index], keyHead), sums[index], "rd");
+      sums[index] = hasKeys ? write(sequence.sliceKeys(results[index], keyHead),
+                                    sums[index], "rd")
+                            : results[index];
     return sums;
   }
 
-  /// `sums` are dQ, and dK and dV of one head so far.
+  /// What one block of rows has worked out, by key and row.
+  struct Pairs {
+    Value dots, weights, scoreGrads;
+  };
+
+  /// `sums` are dQ, dK and dV of one head so far, and the further gradients.
   SmallVector<Value> addRows(const RowBlock &rows, ValueRange sums) {
     Value dots = rows.multiply(op.getQuery(), op.getKey());
-    Value weights = normalize(rows, rows.getWeights(dots));
+    Weights own = rows.getWeights(dots);
+    Value factors = getFactors(rows, own), means = getMeans(rows);
+    Value weights =
+        b.generic("jr", {{factors, "r"}}, {own.weights, "jr"}, [&](auto x) {
+          return zeroWhere(b, x[1], 0, times(x[0], x[1]));
+        });
+    Value weightGrads =
+        rows.dropOut(rows.multiply(op.getOutputGrad(), op.getValue()));
+    Value scoreGrads =
+        b.generic("jr", {{weights, "jr"}, {means, "r"}}, {weightGrads, "jr"},
+                  [&](auto x) {
+                    return times(arith::SubFOp::create(b, x[2], x[1]), x[0]);
+                  });
+
+    SmallVector<Value> next = sums;
+    for (auto [variable, sum] :
+         llvm::zip(variables, llvm::drop_begin(next, 3))) {
+      if (variable.isSinks())
+        sum = addSinks(rows, own.max, factors, means, sum);
+      for (const VariableUse &use : variable.uses)
+        sum = addUse(rows, {dots, weights, scoreGrads}, use, sum);
+    }
+
     Value scale = rows.getScale();
-    Value slopes = rows.multiply(op.getOutputGrad(), op.getValue());
-    slopes = b.generic(
-        "jr", {{weights, "jr"}, {dots, "jr"}, {getMeans(rows), "r"}},
-        {slopes, "jr"}, [&](auto x) {
-          Value slope =
-              times(times(arith::SubFOp::create(b, x[3], x[2]), x[0]), scale);
+    Value slopes = b.generic(
+        "jr", {{weights, "jr"}, {dots, "jr"}}, {scoreGrads, "jr"}, [&](auto x) {
+          Value slope = times(x[2], scale);
           if (Region &derivative = op.getDerivative(); !derivative.empty()) {
             Value score = times(x[1], scale);
             slope =
@@ -78,26 +123,81 @@ private:
           }
           return zeroWhere(b, x[0], 0, slope);
         });
-
-    auto addTo = [&](Value sum, Value factors, Value tensor) {
+    auto addTo = [&](Value sum, Value pairs, Value tensor) {
       return b.generic(
-          "jrd", {{factors, "jr"}, {rows.slice("q", tensor).read(), "rd"}},
+          "jrd", {{pairs, "jr"}, {rows.slice("q", tensor).read(), "rd"}},
           {sum, "jd"},
           [&](auto x) { return addWeighted(b, x[2], x[0], x[1]); });
     };
-    return {
-        write(rows.slice("q", sums[0]), rows.weigh(slopes, op.getKey()), "dr"),
-        addTo(sums[1], slopes, op.getQuery()),
-        addTo(sums[2], weights, op.getOutputGrad())};
+    next[0] =
+        write(rows.slice("q", sums[0]), rows.weigh(slopes, op.getKey()), "dr");
+    next[1] = addTo(sums[1], slopes, op.getQuery());
+    next[2] = addTo(sums[2], rows.dropOut(weights), op.getOutputGrad());
+    return next;
   }
 
-  /// Divides the weights by their own sum, unless the LSE is over more keys.
-  Value normalize(const RowBlock &rows, const Weights &own) {
-    Value factors = b.generic(
-        "r",
-        {{rows.slice("lse", op.getLse()).read(), "r"},
-         {own.max, "r"},
-         {own.sum, "r"}},
+  Value addAt(Value sum, ValueRange position, Value term) {
+    Value total = arith::AddFOp::create(b, b.extract(sum, position), term);
+    return tensor::InsertOp::create(b, total, sum, position);
+  }
+
+  Value addUse(const RowBlock &rows, const Pairs &pairs, const VariableUse &use,
+               Value sum) {
+    Value scale = rows.getScale();
+    auto add = [&](Int key, Int row, Value sofar) {
+      SmallVector<Value> pair = {key, row}, indices = use.indices;
+      Place place = {rows.sequence, {b, rows.head}, row + rows.first, key};
+      Value score = times(b.extract(pairs.dots, pair), scale);
+      Value term = b.widen(evaluate(b, *use.partial, place, score, indices));
+      term = times(term, b.extract(pairs.scoreGrads, pair));
+      term = zeroWhere(b, b.extract(pairs.weights, pair), 0, term);
+      return buildIfInside(
+          b, sofar, indices, use.broadcast, sofar,
+          [&](ValueRange position) { return addAt(sofar, position, term); });
+    };
+    auto addKey = [&](Int key, ValueRange outer) -> SmallVector<Value> {
+      return b.loop(rows.count, 1, outer, [&](Int row, ValueRange inner) {
+        return SmallVector{add(key, row, inner.front())};
+      });
+    };
+    return b.loop(rows.sequence.getKeyCount(), 1, sum, addKey).front();
+  }
+
+  /// A sink's weight has a value of 0.
+  Value addSinks(const RowBlock &rows, Value max, Value factors, Value means,
+                 Value sum) {
+    Value sink = getOfHead(b, op.getSinks(), rows.head, -kInfinity);
+    Value total = b.generic(
+        "r", {{max, "r"}, {factors, "r"}, {means, "r"}}, {b.filled({}, 0), ""},
+        [&](auto x) {
+          Value weight =
+              math::ExpOp::create(b, arith::SubFOp::create(b, sink, x[0]));
+          Value term =
+              zeroWhere(b, weight, 0, times(times(weight, x[1]), x[2]));
+          return arith::SubFOp::create(b, x[3], term);
+        });
+    return addAt(sum, rows.head, b.extract(total, {}));
+  }
+
+  /// Returns what each row's weights are multiplied by. That is 1 over their
+  /// own sum, unless the LSE is over more keys.
+  Value getFactors(const RowBlock &rows, const Weights &own) {
+    auto read = [&](std::optional<int64_t> component) {
+      return rows.slice("lse", op.getLse()).pick(component).read();
+    };
+    if (op.hasStats())
+      return b.generic("r", {{own.max, "r"}, {read(0), "r"}, {read(1), "r"}},
+                       {b.empty({rows.count}), "r"}, [&](auto x) {
+                         // The maximum of the stats has been rounded in the
+                         // same way.
+                         Value below = b.widen(b.narrow(x[0], b.getF32Type()));
+                         below = arith::SubFOp::create(b, below, b.widen(x[1]));
+                         below = arith::MinimumFOp::create(b, below, b.real(0));
+                         return math::ExpOp::create(
+                             b, arith::SubFOp::create(b, below, b.widen(x[2])));
+                       });
+    return b.generic(
+        "r", {{read(std::nullopt), "r"}, {own.max, "r"}, {own.sum, "r"}},
         {b.empty({rows.count}), "r"}, [&](auto x) {
           Value lse = b.widen(x[0]), log = math::LogOp::create(b, x[2]);
           Value below = arith::SubFOp::create(b, x[1], lse);
@@ -110,9 +210,6 @@ private:
           return math::ExpOp::create(
               b, isOwn.select(arith::NegFOp::create(b, log), below));
         });
-    return b.generic("jr", {{factors, "r"}}, {own.weights, "jr"}, [&](auto x) {
-      return zeroWhere(b, x[1], 0, times(x[0], x[1]));
-    });
   }
 
   /// Returns `dot(dO, O) - dLSE` of each row.
@@ -126,9 +223,9 @@ private:
                      {{rows.slice("out", op.getOutput()).read(), "rd"},
                       {rows.slice("out", op.getOutputGrad()).read(), "rd"}},
                      {means, "r"}, [&](auto x) {
+                       // In padding, O is 0 and dO may be NaN.
                        Value output = b.widen(x[0]);
-                       return arith::AddFOp::create(
-                           b, x[2], times(output, b.widen(x[1])));
+                       return addWeighted(b, x[2], output, x[1]);
                      });
   }
 
@@ -144,10 +241,12 @@ private:
   }
 
   AttentionBackwardOp op;
+  ArrayRef<Variable> variables;
   LinalgBuilder b;
 };
 } // namespace
 
-SmallVector<Value> to_linalg::lower(AttentionBackwardOp op) {
-  return BackwardLowering(op).build();
+SmallVector<Value> to_linalg::lower(AttentionBackwardOp op,
+                                    ArrayRef<Variable> variables) {
+  return BackwardLowering(op, variables).build();
 }

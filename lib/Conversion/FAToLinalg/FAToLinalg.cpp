@@ -24,9 +24,23 @@ namespace mlir::fa {
 using namespace mlir;
 using namespace mlir::fa;
 
-static void replace(auto op) {
-  op->replaceAllUsesWith(to_linalg::lower(op));
+static void replace(auto op, const auto &...more) {
+  op->replaceAllUsesWith(to_linalg::lower(op, more...));
   op.erase();
+}
+
+static LogicalResult convert(AttentionOpInterface op) {
+  auto backward = dyn_cast<AttentionBackwardOp>(*op);
+  SmallVector<Variable, 0> variables;
+  if (failed(checkRegions(op)) ||
+      (backward && failed(findVariables(backward, variables))))
+    return failure();
+  expandScores(op);
+  if (backward)
+    replace(backward, variables);
+  else
+    replace(cast<AttentionOp>(*op));
+  return success();
 }
 
 namespace {
@@ -39,19 +53,12 @@ struct ConvertFAToLinalg
     if (failed(runPipeline(expansion, getOperation())))
       return signalPassFailure();
     getOperation()->walk([](DescriptionOpInterface op) { viewAsTensors(op); });
-    WalkResult result = getOperation()->walk([](AttentionOpInterface op) {
-      if (failed(checkRegions(op)))
-        return WalkResult::interrupt();
-      expandScores(op);
-      if (auto forward = dyn_cast<AttentionOp>(*op))
-        replace(forward);
-      else
-        replace(cast<AttentionBackwardOp>(*op));
-      return WalkResult::advance();
-    });
+    WalkResult result = getOperation()->walk(
+        [](AttentionOpInterface op) { return WalkResult(convert(op)); });
     if (result.wasInterrupted())
       return signalPassFailure();
     getOperation()->walk([](AppendOp op) { replace(op); });
+    getOperation()->walk([](LseCombineBackwardOp op) { replace(op); });
     getOperation()->walk([](LseCombineOp op) {
       // Without `outs`, it merges the tiles of a kernel.
       if (!op.getInits().empty())

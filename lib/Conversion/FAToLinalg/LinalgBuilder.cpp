@@ -118,9 +118,13 @@ Value LinalgBuilder::normalize(Value partial, Value sum, Type type) {
   return narrow(arith::SelectOp::create(*this, isEmpty, real(0), mean), type);
 }
 
-Value LinalgBuilder::logSumExp(Value max, Value sum) {
+Value LinalgBuilder::logSumExp(Value max, Value sum,
+                               std::optional<int64_t> component) {
   Value log = math::LogOp::create(*this, sum);
-  return narrow(arith::AddFOp::create(*this, max, log), getF32Type());
+  return narrow(!component ? Value(arith::AddFOp::create(*this, max, log))
+                : *component == 0 ? max
+                                  : log,
+                getF32Type());
 }
 
 Int LinalgBuilder::index(int64_t number) {
@@ -147,6 +151,12 @@ Slice &Slice::fix(std::optional<unsigned> dim, Value index) {
     return *this;
   fixed.set(*dim);
   return narrow(*dim, index, b.getIndexAttr(1));
+}
+
+Slice &Slice::pick(std::optional<int64_t> component) {
+  if (!component)
+    return *this;
+  return fix(sizes.size() - 1, arith::ConstantIndexOp::create(b, *component));
 }
 
 Value Slice::read() const {

@@ -7,7 +7,7 @@
 #ifndef FA_CONVERSION_FATOLINALG_LINALGBUILDER_H
 #define FA_CONVERSION_FATOLINALG_LINALGBUILDER_H
 
-#include "fa/Dialect/FA/IR/FA.h"
+#include "fa/Dialect/FA/Transforms/Variables.h"
 #include "fa/Support/Int.h"
 
 #include "llvm/ADT/SmallBitVector.h"
@@ -58,8 +58,9 @@ public:
 
   /// Returns an element of O from its weighted sum and the sum of the weights.
   Value normalize(Value partial, Value sum, Type type);
-  /// Returns a row's LSE from its maximum and the sum of its weights.
-  Value logSumExp(Value max, Value sum);
+  /// Returns a row's LSE from its maximum and the sum of its weights, or that
+  /// `component` of its stats.
+  Value logSumExp(Value max, Value sum, std::optional<int64_t> component);
 
   Value real(double number) { return buildFloat(*this, getF64Type(), number); }
   Int index(int64_t number);
@@ -74,6 +75,8 @@ public:
   Slice &narrow(unsigned dim, Value first, OpFoldResult count);
   /// Does nothing if the tensor's form lacks the dimension.
   Slice &fix(std::optional<unsigned> dim, Value index);
+  /// Takes one of the two components of stats, or with none all of an LSE.
+  Slice &pick(std::optional<int64_t> component);
 
   Value read() const;
   /// Returns the whole tensor, with `part` in place of the slice.
@@ -88,8 +91,9 @@ private:
 
 /// These build what replaces the results of `op` before it.
 SmallVector<Value> lower(AppendOp op);
-SmallVector<Value> lower(AttentionBackwardOp op);
+SmallVector<Value> lower(AttentionBackwardOp op, ArrayRef<Variable> variables);
 SmallVector<Value> lower(AttentionOp op);
+SmallVector<Value> lower(LseCombineBackwardOp op);
 SmallVector<Value> lower(LseCombineOp op);
 
 } // namespace mlir::fa::to_linalg

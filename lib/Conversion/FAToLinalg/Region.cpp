@@ -12,7 +12,7 @@ using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::to_linalg;
 
-static Value toI32(IRBuilder &b, Value index) {
+Value to_linalg::toI32(IRBuilder &b, Value index) {
   return arith::IndexCastOp::create(b, b.getI32Type(), index);
 }
 
@@ -32,25 +32,31 @@ static Value getIndex(IndexKind kind, const Place &place) {
   llvm_unreachable("every kind is listed");
 }
 
-static Value buildRead(LinalgBuilder &b, ReadOp op) {
+Value to_linalg::buildIfInside(LinalgBuilder &b, Value tensor,
+                               ValueRange indices, bool broadcast,
+                               Value otherwise,
+                               function_ref<Value(ValueRange)> body) {
   SmallVector<Value> position;
   Int isInside = Int::constant(b, 1, 1);
-  for (auto [dim, given] : llvm::enumerate(op.getIndices())) {
-    Int size = b.size(op.getTensor(), dim), zero = b.index(0);
+  for (auto [dim, given] : llvm::enumerate(indices)) {
+    Int size = b.size(tensor, dim), zero = b.index(0);
     Int index(b, arith::IndexCastOp::create(b, b.getIndexType(), given));
-    if (op.getBroadcast())
+    if (broadcast)
       index = (size == b.index(1)).select(zero, index);
     isInside = isInside & (index >= zero);
     isInside = isInside & (index < size);
     position.push_back(index);
   }
-  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(op.getType()));
-  return buildIf(b, isInside, zero,
-                 [&] {
-                   return SmallVector<Value>{
-                       b.extract(op.getTensor(), position)};
-                 })
+  return buildIf(b, isInside, otherwise,
+                 [&] { return SmallVector{body(position)}; })
       .getResult(0);
+}
+
+static Value buildRead(LinalgBuilder &b, ReadOp op) {
+  return buildIfInside(
+      b, op.getTensor(), op.getIndices(), op.getBroadcast(),
+      arith::ConstantOp::create(b, b.getZeroAttr(op.getType())),
+      [&](ValueRange position) { return b.extract(op.getTensor(), position); });
 }
 
 /// `copy` has f64 operands where `op` has those f32 ones that depend on the
@@ -70,7 +76,7 @@ static void settlePrecision(LinalgBuilder &b, Operation &op, Operation &copy) {
 }
 
 Value to_linalg::evaluate(LinalgBuilder &b, Region &region, const Place &place,
-                          Value score) {
+                          Value score, MutableArrayRef<Value> others) {
   IRMapping mapping;
   if (score)
     mapping.map(region.getArgument(0), score);
@@ -84,6 +90,8 @@ Value to_linalg::evaluate(LinalgBuilder &b, Region &region, const Place &place,
     if (auto index = dyn_cast<IndexOp>(op)) {
       mapping.map(index.getResult(),
                   toI32(b, getIndex(index.getKind(), place)));
+    } else if (auto mark = dyn_cast<VariableOp>(op)) {
+      mapping.map(mark.getResult(), mapping.lookupOrDefault(mark.getValue()));
     } else if (auto read = dyn_cast<ReadOp>(op)) {
       auto copy = cast<ReadOp>(b.clone(op, mapping));
       mapping.map(read.getResult(), buildRead(b, copy));
@@ -95,5 +103,7 @@ Value to_linalg::evaluate(LinalgBuilder &b, Region &region, const Place &place,
       settlePrecision(b, op, *copy);
     }
   }
+  for (Value &other : others)
+    other = mapping.lookupOrDefault(other);
   return mapping.lookupOrDefault(region.front().getTerminator()->getOperand(0));
 }

@@ -17,11 +17,20 @@ struct Place {
   Int head, row, key;
 };
 
+Value toI32(IRBuilder &b, Value index);
+
+/// Builds `body` of the position that `indices` stand for in `tensor`, or else
+/// `otherwise` if they lie outside it. `broadcast` is as for `fa.read`.
+Value buildIfInside(LinalgBuilder &b, Value tensor, ValueRange indices,
+                    bool broadcast, Value otherwise,
+                    function_ref<Value(ValueRange)> body);
+
 /// Copies `region` of an `fa.attention` to the builder's position, as upstream
 /// ops, and returns what it yields. A score region takes `score`, which is f64,
-/// and what is computed from that is f64 too.
+/// and what is computed from that is f64 too. `others` are values of the region
+/// to replace with their copies.
 Value evaluate(LinalgBuilder &b, Region &region, const Place &place,
-               Value score = nullptr);
+               Value score = nullptr, MutableArrayRef<Value> others = {});
 
 } // namespace mlir::fa::to_linalg
 

@@ -6,6 +6,8 @@
 
 #include "RowBlock.h"
 
+#include "fa/Dialect/FA/Transforms/Dropout.h"
+
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -130,4 +132,20 @@ Weights RowBlock::getWeights(Value dots) const {
   sum = b.generic("jr", {{weights, "jr"}}, {sum, "r"},
                   [&](auto x) { return arith::AddFOp::create(b, x[0], x[1]); });
   return {weights, max, sum};
+}
+
+Value RowBlock::dropOut(Value pairs) const {
+  if (!op.getDropout())
+    return pairs;
+  Dropout dropout(b, op.getDropout(), b.extract(op.getSeed(), {}),
+                  toI32(b, sequence.getBatch()));
+  Value gain = Dropout::buildGain(b, b.widen(op.getDropout()));
+  Value result = b.empty({getAsOpFoldResult(sequence.getKeyCount()), count});
+  return b.generic("jr", {{pairs, "jr"}}, {result, "jr"}, [&](auto x) {
+    Place place = getPlace();
+    Value inHead = toI32(b, head), row = toI32(b, place.row);
+    Value key = toI32(b, place.key);
+    return dropout.apply(arith::MulFOp::create(b, x[0], gain), inHead, row,
+                         key);
+  });
 }

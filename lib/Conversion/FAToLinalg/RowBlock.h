@@ -37,6 +37,8 @@ struct RowBlock {
   Place getPlace() const;
   /// Returns the softmax of the scores that come of those products.
   Weights getWeights(Value dots) const;
+  /// Applies any dropout to a tensor by key and row.
+  Value dropOut(Value pairs) const;
 
   LinalgBuilder &b;
   mutable AttentionOpInterface op;

@@ -66,7 +66,11 @@ Sequence::Range Sequence::findKeys() {
 
 Slice Sequence::sliceRows(StringRef name, Value tensor, Value head, Value first,
                           Value count) const {
-  Dims dims = getDims(name, tensor);
+  Dims dims = NamedOperand{.name = name.str(),
+                           .value = tensor,
+                           .isStats = name == "lse" &&
+                                      holdsStats(tensor, op.getQuery())}
+                  .getDims();
   Value start = b.createOrFold<arith::AddIOp>(first, rows.first);
   return Slice(b, tensor)
       .fix(dims.batch, batch)

@@ -42,11 +42,16 @@ void buildTileLists(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
                     const TileLists &lists);
 
 /// Builds the body of a kernel that merges the parts of an `fa.lse_combine`,
-/// or those that an `fa.attention` left in the workspace.
+/// or those that an `fa.attention` left in the workspace, or gives the
+/// gradients of the former.
 void buildCombine(IRBuilder &b, DescriptionOpInterface op,
                   const Tiling &tiling);
 /// Returns the trips of that kernel's work loop.
 Formula getCombineCount(DescriptionOpInterface op, ScheduleAttr schedule);
+
+/// Returns the dot product of the first `depth` columns of each row of two
+/// tiles.
+Value buildRowDots(IRBuilder &b, Value lhs, Value rhs, int64_t depth);
 
 /// A tile of O that is not normalised, and the maxima and sums of its rows.
 struct Partial {

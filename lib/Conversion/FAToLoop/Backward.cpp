@@ -60,59 +60,111 @@ Value BackwardBuilder::hideUnless(Int isFull, Value tile,
       .getResult(0);
 }
 
+Value BackwardBuilder::evaluate(const Pairs &pairs, Region &function) const {
+  return pairs.map(pairs.scaled, [&](Value score, const Place &place) -> Value {
+    return Intervals(b, function, place, score).getResult().first;
+  });
+}
+
+/// The mask comes last, since a query past the end has no origin.
+Value BackwardBuilder::getWeights(const Pairs &pairs) const {
+  Value scores =
+      op.getScore().empty() ? pairs.scaled : evaluate(pairs, op.getScore());
+  scores = minus(scores, pairs.ofQuery(kOrigins));
+  // Another matrix unit may have found the maximum a little lower.
+  if (op.hasStats())
+    scores = arith::SelectOp::create(
+        b, compare(b, arith::CmpFPredicate::OGT, scores, 0), number(scores, 0),
+        scores);
+  Value logs = arith::NegFOp::create(b, pairs.ofQuery(kLogs));
+  Value exponents =
+      math::FmaOp::create(b, scores, number(scores, std::numbers::log2e), logs);
+  exponents = hideUnless(pairs.isFull, exponents,
+                         [&] { return pairs.hide(exponents); });
+  return math::Exp2Op::create(b, exponents, arith::FastMathFlags::afn);
+}
+
+/// Returns `tile` with zeros for the pairs that dropout leaves out.
+static Value dropOut(const Pairs &pairs, Value tile) {
+  const std::optional<Dropout> &dropout = pairs.dropout;
+  if (!dropout)
+    return tile;
+  return pairs.map(tile, [&](Value element, const Place &place) {
+    return drop(*dropout, element, place);
+  });
+}
+
+static Value splatGain(const BackwardBuilder &builder, Value like) {
+  Value gain = Dropout::buildGain(builder.b, builder.storage["dropout"]);
+  return tensor::SplatOp::create(builder.b, gain, like.getType());
+}
+
+Value BackwardBuilder::getSlopes(const Pairs &pairs, Value weights,
+                                 Region &partial) const {
+  Value means = pairs.ofQuery(kMeans), excess;
+  if (pairs.dropout) {
+    Value kept = dropOut(pairs, pairs.weightGrads);
+    Value gain = splatGain(*this, kept);
+    excess =
+        math::FmaOp::create(b, kept, gain, arith::NegFOp::create(b, means));
+  } else {
+    excess = minus(pairs.weightGrads, means);
+  }
+  Value slopes = times(weights, excess);
+  if (!partial.empty())
+    slopes = times(slopes, evaluate(pairs, partial));
+  return zeroWhere(b, weights, 0, slopes);
+}
+
+ValueRange BackwardBuilder::forEachKeyTile(
+    const QueryTile &tile, ValueRange state,
+    function_ref<SmallVector<Value>(const Pairs &, Int, Value, ValueRange)>
+        step) const {
+  auto [depth, valueDepth] = tiling.depths;
+  int64_t rows = schedule.getQueries(), count = schedule.getKeys();
+  Value queries = load(getRows("q", tile), tile.row, {rows, depth});
+  Value outputs = load(getRows("out_grad", tile), tile.row, {rows, valueDepth});
+  llvm::StringMap<Value> columns;
+  for (StringRef name : {kOrigins, kLogs, kMeans})
+    columns[name] = loadColumn(name, tile);
+  auto getKeys = [&](StringRef tensor) {
+    return storage.getSequence(tensor, tile.item.batch, tile.getKeyHead(),
+                               tile.keys);
+  };
+  Value allKeys = getKeys("k"), allValues = getKeys("v");
+  std::optional<Dropout> dropout = buildDropout(b, storage, tile.item.batch);
+
+  Route route = tile.getRoute();
+  auto trip = [&](Int index, ValueRange sofar) {
+    KeyTile at = tile.getKeyTile(route, index);
+    Value keys = load(allKeys, at.key, {count, depth});
+    Value values = load(allValues, at.key, {count, valueDepth});
+    Value dots = multiplyRows(queries, keys);
+    Value weightGrads = multiplyRows(outputs, values);
+    auto map = [&](Value x, PairFunction function) {
+      return tile.map(x, at.key, function);
+    };
+    auto hide = [&](Value x) { return tile.hide(x, at.key); };
+    auto ofQuery = [&](StringRef name) { return spread(columns[name], dots); };
+    return step(
+        {scale(dots), weightGrads, at.isFull, dropout, map, hide, ofQuery},
+        at.key, keys, sofar);
+  };
+  return buildFor(b, route.begin, route.end, state, trip).getResults();
+}
+
 //===----------------------------------------------------------------------===//
 // The loops
 //===----------------------------------------------------------------------===//
 
 namespace {
-/// The pairs of a query and a key in one step, along either axis.
-struct Pairs {
-  /// The products of Q and K, times the scale.
-  Value scaled;
-  Int isFull;
-  /// Applies a region of the op to `scaled`.
-  function_ref<Value(Region &)> evaluate;
-  function_ref<Value(Value)> hide;
-  /// Returns a tile with one of `kRowColumns` of each pair's query.
-  function_ref<Value(StringRef)> ofQuery;
-};
-
 struct GradientKernels : BackwardBuilder {
   void sumQueryGrads(const QueryTile &tile) const {
-    auto [depth, valueDepth] = tiling.depths;
-    int64_t rows = schedule.getQueries(), count = schedule.getKeys();
-    Value queries = load(getRows("q", tile), tile.row, {rows, depth});
-    Value outputs =
-        load(getRows("out_grad", tile), tile.row, {rows, valueDepth});
-    llvm::StringMap<Value> columns;
-    for (StringRef name : {kOrigins, kLogs, kMeans})
-      columns[name] = loadColumn(name, tile);
-    auto getKeys = [&](StringRef tensor) {
-      return storage.getSequence(tensor, tile.item.batch, tile.getKeyHead(),
-                                 tile.keys);
+    auto step = [&](const Pairs &pairs, Int, Value keys, ValueRange sum) {
+      return addSlopes(
+          sum, getSlopes(pairs, getWeights(pairs), op.getDerivative()), keys);
     };
-    Value allKeys = getKeys("k"), allValues = getKeys("v");
-
-    Route route = tile.getRoute();
-    auto step = [&](Int index, ValueRange sum) {
-      KeyTile at = tile.getKeyTile(route, index);
-      Value keys = load(allKeys, at.key, {count, depth});
-      Value values = load(allValues, at.key, {count, valueDepth});
-      Value dots = multiplyRows(queries, keys);
-      Value weightGrads = multiplyRows(outputs, values), scaled = scale(dots);
-      auto evaluate = [&](Region &function) {
-        return tile.evaluate(function, scaled, at.key);
-      };
-      auto hide = [&](Value x) { return tile.hide(x, at.key); };
-      auto ofQuery = [&](StringRef name) {
-        return spread(columns[name], dots);
-      };
-      Pairs pairs = {scaled, at.isFull, evaluate, hide, ofQuery};
-      return addSlopes(sum, getSlopes(pairs, getWeights(pairs), weightGrads),
-                       keys);
-    };
-    ValueRange sum =
-        buildFor(b, route.begin, route.end, startSlopes(), step).getResults();
+    ValueRange sum = forEachKeyTile(tile, startSlopes(), step);
     store(finishSlopes(sum), getRows("q_grad", tile), tile.row);
   }
 
@@ -134,6 +186,7 @@ struct GradientKernels : BackwardBuilder {
 
     MaskAnalysis mask(op.getMask(), MaskAnalysis::Queries);
     ResidentKeys tile(b, op, mask, storage, schedule, sequence, keyHead, key);
+    std::optional<Dropout> dropout = buildDropout(b, storage, sequence.batch);
     auto step = [&](Int index, ValueRange sums) {
       QueryStep at = tile.getStep(index);
       auto stream = [&](StringRef tensor, int64_t columns) {
@@ -144,9 +197,8 @@ struct GradientKernels : BackwardBuilder {
             outputs = stream("out_grad", valueDepth);
       Value dots = multiplyRows(keys, queries);
       Value weightGrads = hasDk ? multiplyRows(values, outputs) : Value();
-      Value scaled = scale(dots);
-      auto evaluate = [&](Region &function) {
-        return tile.evaluate(function, scaled, at);
+      auto map = [&](Value x, PairFunction function) {
+        return tile.map(x, at, function);
       };
       auto hide = [&](Value x) { return tile.hide(x, at); };
       auto ofQuery = [&](StringRef name) {
@@ -159,14 +211,17 @@ struct GradientKernels : BackwardBuilder {
                   /*broadcast=*/false);
             });
       };
-      Pairs pairs = {scaled, at.isFull, evaluate, hide, ofQuery};
+      Pairs pairs = {scale(dots), weightGrads, at.isFull, dropout,
+                     map,         hide,        ofQuery};
       Value weights = getWeights(pairs);
       SmallVector<Value> next;
       if (hasDv)
-        next.push_back(accumulate(sums.front(), weights, outputs));
+        next.push_back(
+            accumulate(sums.front(), dropOut(pairs, weights), outputs));
       if (hasDk)
         next.append(addSlopes(sums.drop_front(hasDv),
-                              getSlopes(pairs, weights, weightGrads), queries));
+                              getSlopes(pairs, weights, op.getDerivative()),
+                              queries));
       return next;
     };
     SmallVector<Value> empty(hasDv, getZeros(valueDepth));
@@ -175,30 +230,10 @@ struct GradientKernels : BackwardBuilder {
     ValueRange sums =
         buildFor(b, key.like(0), tile.countSteps(), empty, step).getResults();
     if (hasDv)
-      store(sums.front(), getKeys("v_grad"), key);
+      store(dropout ? times(sums[0], splatGain(*this, sums[0])) : sums[0],
+            getKeys("v_grad"), key);
     if (hasDk)
       store(finishSlopes(sums.drop_front(hasDv)), getKeys("k_grad"), key);
-  }
-
-  /// The mask comes last, since a query past the end has no origin.
-  Value getWeights(const Pairs &pairs) const {
-    Value scores =
-        op.getScore().empty() ? pairs.scaled : pairs.evaluate(op.getScore());
-    scores = minus(scores, pairs.ofQuery(kOrigins));
-    Value logs = arith::NegFOp::create(b, pairs.ofQuery(kLogs));
-    Value exponents = math::FmaOp::create(
-        b, scores, number(scores, std::numbers::log2e), logs);
-    exponents = hideUnless(pairs.isFull, exponents,
-                           [&] { return pairs.hide(exponents); });
-    return math::Exp2Op::create(b, exponents, arith::FastMathFlags::afn);
-  }
-
-  /// Returns the gradients of the scaled products.
-  Value getSlopes(const Pairs &pairs, Value weights, Value weightGrads) const {
-    Value slopes = times(weights, minus(weightGrads, pairs.ofQuery(kMeans)));
-    if (!op.getDerivative().empty())
-      slopes = times(slopes, pairs.evaluate(op.getDerivative()));
-    return zeroWhere(b, weights, 0, slopes);
   }
 
   Value getZeros(int64_t depth) const {

@@ -12,11 +12,19 @@
 //   stats   mends two of those where an LSE is too large to hold its row's sum
 //   dq      keeps Q and dO, and streams K and V
 //   dkv     keeps K and V, and streams Q and dO
+//
+// and then for each further gradient:
+//
+//   reset   zeroes copies of it in the workspace
+//   spread  adds to those what each pair gives, for one read of the tensor
+//   collect adds the copies up
 
 #ifndef FA_CONVERSION_FATOLOOP_BACKWARD_H
 #define FA_CONVERSION_FATOLOOP_BACKWARD_H
 
 #include "Algorithm.h"
+
+#include "fa/Dialect/FA/Transforms/Variables.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -30,7 +38,21 @@ constexpr StringRef kOrigins = "lse_origins", kLogs = "lse_logs",
 constexpr StringRef kRowColumns[] = {kOrigins, kLogs, kMeans, kFlags};
 
 /// What a loop with products computes.
-enum class BackwardLoop : uint8_t { Stats, Dq, Dk, Dv, Dkv };
+enum class BackwardLoop : uint8_t { Stats, Dq, Spread, Dk, Dv, Dkv };
+
+/// The pairs of a query and a key in one step, along either axis.
+struct Pairs {
+  /// The products of Q and K, times the scale.
+  Value scaled;
+  /// Those of dO and V, if the loop needs them.
+  Value weightGrads;
+  Int isFull;
+  const std::optional<Dropout> &dropout;
+  function_ref<Value(Value, PairFunction)> map;
+  function_ref<Value(Value)> hide;
+  /// Returns a tile with one of `kRowColumns` of each pair's query.
+  function_ref<Value(StringRef)> ofQuery;
+};
 
 /// What the kernels are built with.
 struct BackwardBuilder {
@@ -57,6 +79,19 @@ struct BackwardBuilder {
   Value scale(Value products) const;
   /// Returns `hide(tile)`, unless the tile `isFull`.
   Value hideUnless(Int isFull, Value tile, function_ref<Value()> hide) const;
+  /// Applies `function`, which is like a score region, to the scaled products.
+  Value evaluate(const Pairs &pairs, Region &function) const;
+  Value getWeights(const Pairs &pairs) const;
+  /// Returns the gradients of the scores, times `partial` unless that is empty.
+  Value getSlopes(const Pairs &pairs, Value weights, Region &partial) const;
+
+  /// Builds a loop over the keys that `tile` sees. Its `step` updates `state`,
+  /// and also gets the first key and the tile of K.
+  ValueRange forEachKeyTile(
+      const QueryTile &tile, ValueRange state,
+      function_ref<SmallVector<Value>(const Pairs &, Int, Value, ValueRange)>
+          step) const;
+
   Value spread(Value column, Value like) const {
     return SpreadOp::create(b, like.getType(), column);
   }
@@ -89,6 +124,54 @@ void buildRows(const BackwardBuilder &builder);
 void buildStats(const BackwardBuilder &builder);
 void buildQueryGrads(const BackwardBuilder &builder);
 void buildKeyGrads(const BackwardBuilder &builder, BackwardLoop loop);
+
+/// How the blocks share the sum of one further gradient. Those that may touch
+/// the same element add to different copies of it.
+class VariableSums {
+public:
+  /// `warps` is how many of a block of `schedule` hold scores.
+  VariableSums(AttentionBackwardOp op, const Variable &variable,
+               ScheduleAttr schedule, int64_t warps);
+
+  /// Returns a bound on the bytes of workspace, for any one of `all`.
+  static Formula getWorkspaceBytes(AttentionBackwardOp op,
+                                   ArrayRef<VariableSums> all);
+
+  /// Returns how many `spread` kernels there are.
+  size_t countUses() const { return owners.size(); }
+  /// Return the trips of the kernels' work loops.
+  Formula getSpreadCount(size_t use) const;
+  Formula getElementwiseCount(int64_t threads) const;
+
+  /// These build the bodies of the kernels. With no `copies`, the last stores
+  /// zeros.
+  void buildReset(BackwardBuilder builder, int64_t threads) const;
+  void buildSpread(BackwardBuilder builder, size_t use) const;
+  void buildCollect(BackwardBuilder builder, int64_t threads,
+                    bool hasCopies) const;
+
+private:
+  /// Into how many classes the sequences, the heads and the query tiles fall,
+  /// such that no two classes touch the same element.
+  struct Owners {
+    Formula batches = 1, heads = 1, tiles = 1;
+
+    Formula getCount() const { return batches * heads * tiles; }
+  };
+
+  /// Returns the copies that each of the `teams` takes.
+  Formula getTeamCopies() const;
+  void addCopies(Storage &storage) const;
+
+  AttentionBackwardOp op;
+  const Variable &variable;
+  int64_t warps;
+  /// Whether a pair's row and key tell its element from all others of a tile.
+  Guard isDistinct;
+  SmallVector<Owners, 1> owners;
+  /// The blocks that share the tiles of one class.
+  Formula teams = 1;
+};
 
 } // namespace mlir::fa
 

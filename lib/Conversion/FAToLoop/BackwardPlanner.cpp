@@ -17,13 +17,12 @@ using namespace mlir;
 using namespace mlir::fa;
 
 static StringRef getName(BackwardLoop loop) {
-  constexpr StringRef kNames[] = {"stats", "dq", "dk", "dv", "dkv"};
+  constexpr StringRef kNames[] = {"stats", "dq", "spread", "dk", "dv", "dkv"};
   return kNames[static_cast<size_t>(loop)];
 }
 
 static Side getSide(BackwardLoop loop) {
-  return loop == BackwardLoop::Stats || loop == BackwardLoop::Dq ? Side::Queries
-                                                                 : Side::Keys;
+  return loop <= BackwardLoop::Spread ? Side::Queries : Side::Keys;
 }
 
 /// Returns what `loop` holds, given the depths of its tiles.
@@ -36,7 +35,7 @@ static LoopTiles getTiles(BackwardLoop loop, TileDepths depths, Type result) {
     tiles.queries.push_back(depths.values);
   if (loop == Dv || loop == Dkv)
     tiles.sums.push_back(depths.values);
-  if (loop != Dv && loop != Stats)
+  if (loop == Dq || loop == Dk || loop == Dkv)
     tiles.sums.push_back(depths.keys);
   tiles.keys = tiles.queries;
   tiles.scores = std::ssize(tiles.queries);
@@ -55,9 +54,10 @@ struct LoopPlan {
 
 class BackwardPlanner {
 public:
-  BackwardPlanner(const PlanSite &site, AttentionBackwardOp op)
-      : site(site), target(site.target), op(op), mask(op.getMask()),
-        depths{op.getDepth(), op.getValueDepth()},
+  BackwardPlanner(const PlanSite &site, AttentionBackwardOp op,
+                  ArrayRef<Variable> variables)
+      : site(site), target(site.target), op(op), variables(variables),
+        mask(op.getMask()), depths{op.getDepth(), op.getValueDepth()},
         naive{getNaiveSchedule(target, op.getContext()),
               pad(target.chip.lanes)} {
     naive.weights = Float32Type::get(op.getContext());
@@ -65,10 +65,14 @@ public:
 
   void addPlans() {
     SmallVector<NamedOperand> operands = op.getNamedOperands();
-    Guard hasNoPairs = getRowCount(operands[0]) == 0 ||
-                       getRowCount(operands[1]) == 0 ||
-                       getBatchSize(op).getFormula() == 0;
-    appendPlan(site.entry, "zeros", hasNoPairs, "", addClear(/*all=*/true));
+    Guard hasNoRows = getRowCount(operands[0]) == 0 ||
+                      getBatchSize(op).getFormula() == 0,
+          hasNoKeys = getRowCount(operands[1]) == 0;
+    // With no keys, a sink is the whole of its LSE.
+    bool sumsSinks = op.getSinksGrad() && op.getLseGrad();
+    addZerosPlan(sumsSinks ? hasNoRows : hasNoRows || hasNoKeys);
+    if (sumsSinks)
+      addNaivePlan("", hasNoKeys);
     if (op.getInputType().isF32())
       return addNaivePlan("");
 
@@ -115,7 +119,7 @@ private:
             .group = 1,
             .gathers = sums && hasEnds,
             .listed = !mask.isClosedForm(),
-            .scored = !op.getScore().empty(),
+            .scored = !op.getScore().empty() || op.getDropout(),
             .tiles = getTiles(loop, padded, op.getGradType())};
   }
 
@@ -134,6 +138,7 @@ private:
     if (!target.pipeline.getCopyEngine())
       given.staging = 0;
     if (mask.isTriangular() && !mask.isBanded() &&
+        loop != BackwardLoop::Spread &&
         !(getSide(loop) == Side::Queries ? op.getQOffsets()
                                          : op.getKvOffsets()))
       given.order = WorkOrder::Folded;
@@ -158,14 +163,26 @@ private:
     return std::nullopt;
   }
 
+  SmallVector<BackwardLoop> listLoops() const {
+    using enum BackwardLoop;
+    SmallVector<BackwardLoop> loops(!AttentionBackwardOp(op).hasStats(), Stats);
+    loops.append({Dq, Dkv});
+    if (llvm::any_of(variables,
+                     [](const Variable &each) { return !each.uses.empty(); }))
+      loops.push_back(Spread);
+    return loops;
+  }
+
   /// Where dK and dV do not fit a block together, each has a loop of its own.
   SmallVector<LoopPlan> chooseLoops() {
     using enum BackwardLoop;
-    SmallVector<std::optional<LoopPlan>> loops = {choose(Stats), choose(Dq),
-                                                  choose(Dkv)};
-    if (!loops.back()) {
-      loops.back() = choose(Dk);
-      loops.push_back(choose(Dv));
+    SmallVector<std::optional<LoopPlan>> loops;
+    for (BackwardLoop loop : listLoops()) {
+      loops.push_back(choose(loop));
+      if (loop == Dkv && !loops.back()) {
+        loops.back() = choose(Dk);
+        loops.push_back(choose(Dv));
+      }
     }
     SmallVector<LoopPlan> chosen;
     for (const std::optional<LoopPlan> &loop : loops) {
@@ -206,30 +223,89 @@ private:
             countBlocks(tiling.schedule, getSide(loop))};
   }
 
-  /// Adds a plan of `loops`, whose weights are of that type.
-  void addPlan(StringRef name, const Guard &guard, StringRef warning,
-               Type weights, ArrayRef<KernelLaunch> loops) {
-    Tiling rows = naive;
-    rows.weights = weights;
-    PlanOp plan = appendPlan(site.entry, name, guard, warning,
-                             {addKernel("rows", rows, buildRows),
-                              countBlocks(rows.schedule, Side::Queries)});
-    plan.setWorkspace(
-        (getRowCount(op) * (std::size(kRowColumns) * sizeof(float))).str());
-    auto b = IRBuilder::atBlockBegin(plan.getLoc(), plan.getBody());
-    auto launch = [&](const KernelLaunch &each) {
-      fa::LaunchOp::create(b, each.kernel, each.blocks.str());
-    };
-    if (op.getQOffsets() || op.getKvOffsets() || op.getKvLengths())
-      launch(addClear(/*all=*/false));
-    b.setInsertionPointToEnd(plan.getBody());
-    llvm::for_each(loops, launch);
+  int64_t getNaiveThreads() const {
+    return naive.schedule.getGroups() * target.chip.lanes;
   }
 
-  void addNaivePlan(const Twine &warning) {
-    using enum BackwardLoop;
-    addPlan("naive", {}, warning.str(), naive.weights,
-            {addLoop(Stats, naive), addLoop(Dq, naive), addLoop(Dkv, naive)});
+  KernelLaunch addCollect(const VariableSums &sums, const Tiling &tiling,
+                          bool hasCopies) {
+    return {addKernel("collect", tiling,
+                      [&](const BackwardBuilder &b) {
+                        sums.buildCollect(b, getNaiveThreads(), hasCopies);
+                      }),
+            getBlockCount(target, tiling.schedule,
+                          sums.getElementwiseCount(getNaiveThreads()))};
+  }
+
+  static void addLaunches(PlanOp plan, ArrayRef<KernelLaunch> launches) {
+    auto b = IRBuilder::atBlockEnd(plan.getLoc(), plan.getBody());
+    for (const KernelLaunch &each : launches)
+      fa::LaunchOp::create(b, each.kernel, each.blocks.str());
+  }
+
+  void addZerosPlan(const Guard &guard) {
+    PlanOp plan =
+        appendPlan(site.entry, "zeros", guard, "", addClear(/*all=*/true));
+    for (const Variable &variable : variables)
+      addLaunches(plan, addCollect({op, variable, naive.schedule, 1}, naive,
+                                   /*hasCopies=*/false));
+  }
+
+  /// Adds the kernels of the further gradients, and returns the bytes of all
+  /// the workspace. `pairs` is for the loops with products.
+  Formula addVariables(const Tiling &rows, const Tiling &pairs,
+                       SmallVectorImpl<KernelLaunch> &launches) {
+    SmallVector<VariableSums, 0> all;
+    for (const Variable &variable : variables) {
+      const Tiling &tiling = variable.uses.empty() ? rows : pairs;
+      Problem problem = getProblem(BackwardLoop::Spread, tiling.depths);
+      const VariableSums &sums = all.emplace_back(
+          op, variable, tiling.schedule,
+          getRoles(target, tiling.schedule, problem).front().warps);
+      KernelLaunch collect = addCollect(sums, rows, sums.countUses() > 0);
+      auto reset = [&](const BackwardBuilder &b) {
+        sums.buildReset(b, getNaiveThreads());
+      };
+      launches.push_back({addKernel("reset", rows, reset), collect.blocks});
+      for (size_t use : llvm::seq(sums.countUses())) {
+        auto build = [&](const BackwardBuilder &b) {
+          sums.buildSpread(b, use);
+        };
+        launches.push_back(
+            {addKernel("spread", tiling, build),
+             getBlockCount(target, tiling.schedule, sums.getSpreadCount(use))});
+      }
+      launches.push_back(collect);
+    }
+    return VariableSums::getWorkspaceBytes(op, all);
+  }
+
+  using Loops = SmallVector<std::pair<BackwardLoop, Tiling>, 0>;
+
+  void addPlan(StringRef name, const Guard &guard, StringRef warning,
+               const Loops &loops) {
+    Tiling rows = naive;
+    rows.weights = loops.front().second.weights;
+    SmallVector<KernelLaunch> launches;
+    if (op.getQOffsets() || op.getKvOffsets() || op.getKvLengths())
+      launches.push_back(addClear(/*all=*/false));
+    launches.push_back({addKernel("rows", rows, buildRows),
+                        countBlocks(rows.schedule, Side::Queries)});
+    for (const auto &[loop, tiling] : loops)
+      if (loop != BackwardLoop::Spread)
+        launches.push_back(addLoop(loop, tiling));
+    Formula bytes = addVariables(rows, loops.back().second, launches);
+    PlanOp plan =
+        appendPlan(site.entry, name, guard, warning, launches.front());
+    addLaunches(plan, ArrayRef(launches).drop_front());
+    plan.setWorkspace(bytes.str());
+  }
+
+  void addNaivePlan(const Twine &warning, const Guard &guard = {}) {
+    Loops loops;
+    for (BackwardLoop loop : listLoops())
+      loops.emplace_back(loop, naive);
+    addPlan("naive", guard, warning.str(), loops);
   }
 
   /// A plan has one form throughout, so that its loops agree on the scores.
@@ -239,27 +315,29 @@ private:
       count = std::min(count, each.forms.size());
     for (size_t index : llvm::seq(count)) {
       Guard guard = copyable;
-      SmallVector<KernelLaunch> launches;
+      Loops chosen;
       for (const LoopPlan &each : loops) {
         const Proposal &form = ArrayRef(each.forms).take_back(count)[index];
         Tiling tiling = {form.schedule, each.depths};
         tiling.weights = op.getInputType();
         guard &= form.guard;
-        launches.push_back(addLoop(each.loop, tiling));
+        chosen.emplace_back(each.loop, tiling);
       }
-      addPlan("tiled", guard, "", op.getInputType(), launches);
+      addPlan("tiled", guard, "", chosen);
     }
   }
 
   const PlanSite &site;
   const Target &target;
   AttentionBackwardOp op;
+  ArrayRef<Variable> variables;
   MaskAnalysis mask;
   TileDepths depths;
   Tiling naive;
 };
 } // namespace
 
-void fa::addPlans(const PlanSite &site, AttentionBackwardOp op) {
-  BackwardPlanner(site, op).addPlans();
+void fa::addPlans(const PlanSite &site, AttentionBackwardOp op,
+                  ArrayRef<Variable> variables) {
+  BackwardPlanner(site, op, variables).addPlans();
 }

@@ -80,6 +80,17 @@ void fa::buildClear(const BackwardBuilder &builder, bool all) {
 // Rows
 //===----------------------------------------------------------------------===//
 
+Value fa::buildRowDots(IRBuilder &b, Value lhs, Value rhs, int64_t depth) {
+  auto terms = ModifyOp::create(b, arith::MulFOp::create(b, lhs, rhs));
+  buildElementwise(b, terms, b.getF32Type(), [&](Int, Int column) -> Value {
+    Value term = terms.getRegion().getArgument(0);
+    Int exists = column < depth;
+    return exists.select(term, buildFloat(b, term.getType(), 0));
+  });
+  RankedTensorType type = terms.getType();
+  return RowSumOp::create(b, type.clone(type.getShape().take_front()), terms);
+}
+
 namespace {
 struct RowKernels : BackwardBuilder {
   void forEachTile(function_ref<void(const QueryTile &)> body) const {
@@ -101,6 +112,14 @@ struct RowKernels : BackwardBuilder {
     return isEmpty.select(number(lse, kInfinity), lse);
   }
 
+  Value getLogs(const QueryTile &tile, Value lse) const {
+    Value lowered = number(lse, -getLift());
+    if (!op.hasStats())
+      return lowered;
+    Value logs = zeroWhere(b, lse, kMinusInfinity, loadColumn("lse_log", tile));
+    return math::FmaOp::create(b, logs, number(logs, log2e), lowered);
+  }
+
   Value getMeans(const QueryTile &tile) const {
     Type f32 = b.getF32Type();
     auto loadWide = [&](StringRef tensor) {
@@ -110,13 +129,8 @@ struct RowKernels : BackwardBuilder {
                           f32);
     };
     Value output = loadWide("out");
-    auto terms = ModifyOp::create(b, times(output, loadWide("out_grad")));
-    buildElementwise(b, terms, f32, [&](Int, Int column) -> Value {
-      Value term = terms.getRegion().getArgument(0);
-      Int exists = column < op.getValueDepth();
-      return exists.select(term, number(term, 0));
-    });
-    Value means = RowSumOp::create(b, tiling.getColumnType(), terms);
+    Value means =
+        buildRowDots(b, output, loadWide("out_grad"), op.getValueDepth());
     return op.getLseGrad() ? minus(means, loadColumn("lse_grad", tile)) : means;
   }
 
@@ -161,7 +175,9 @@ struct RowKernels : BackwardBuilder {
       Value scores = scale(multiplyRows(
           queries, load(keys, at.key, {schedule.getKeys(), depth})));
       if (!op.getScore().empty())
-        scores = tile.evaluate(op.getScore(), scores, at.key);
+        scores = tile.map(scores, at.key, [&](Value x, const Place &place) {
+          return Value(Intervals(b, op.getScore(), place, x).getResult().first);
+        });
       scores = hideUnless(at.isFull, scores,
                           [&] { return tile.hide(scores, at.key); });
       Value max = arith::MaxNumFOp::create(b, old[0],
@@ -207,7 +223,7 @@ void fa::buildRows(const BackwardBuilder &builder) {
   kernel.forEachTile([&](const QueryTile &tile) {
     Value lse = kernel.loadColumn("lse", tile);
     kernel.store(kOrigins, tile, kernel.getOrigins(lse));
-    kernel.store(kLogs, tile, kernel.number(lse, -kernel.getLift()));
+    kernel.store(kLogs, tile, kernel.getLogs(tile, lse));
     kernel.store(kMeans, tile, kernel.getMeans(tile));
     Value one = kernel.number(lse, 1), zero = kernel.number(lse, 0);
     kernel.store(kFlags, tile, kernel.isCoarse(lse).select(one, zero));

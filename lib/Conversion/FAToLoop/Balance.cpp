@@ -275,8 +275,9 @@ void WorkLine::mergeParts(ScheduleAttr merge) {
     };
     Value outputs = getFirstPart("o_parts"),
           maxima = getFirstPart("lse_maxima"), sums = getFirstPart("lse_sums"),
-          output = getResult("out"),
-          lse = storage["lse"] ? getResult("lse") : Value();
+          output = getResult("out");
+    SmallVector<Value> lse =
+        llvm::map_to_vector(storage.getLseNames(), getResult);
     int64_t positions = balance.getMergePositions(merge);
     MergePartsOp::create(b, outputs, maxima, sums, tile.parts, tile.worker,
                          output, at[0] * positions, lse,

@@ -225,19 +225,21 @@ static LogicalResult plan(KernelOp op, const Target &target,
 static EntryOp planPlainly(DescriptionOpInterface op, const Target &target,
                            SymbolTable &symbols) {
   auto backward = dyn_cast<AttentionBackwardOp>(*op);
+  SmallVector<Variable, 0> variables;
   if (backward) {
-    if (failed(checkRegions(backward)))
+    if (failed(checkRegions(backward)) ||
+        failed(findVariables(backward, variables)))
       return {};
     expandScores(backward);
   }
   EntryOp entry = createEntry(op, target.chip.name, symbols);
   forEachVariant(entry, getVariants(target), [&](const Target &variant) {
     if (backward)
-      addPlans({entry, symbols, variant}, backward);
+      addPlans({entry, symbols, variant}, backward, variables);
     else if (auto append = dyn_cast<AppendOp>(*op))
       addPlans({entry, symbols, variant}, append);
     else
-      addPlan({entry, symbols, variant}, cast<LseCombineOp>(*op));
+      addCombinePlan({entry, symbols, variant}, op);
   });
   return entry;
 }

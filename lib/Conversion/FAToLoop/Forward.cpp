@@ -15,6 +15,7 @@ namespace {
 /// A tile of Q, the sequences of K and V, and the scale of their scores.
 struct Factors {
   Value queries, keys, values, scale;
+  std::optional<Dropout> dropout;
 };
 
 class Algorithm {
@@ -96,7 +97,8 @@ private:
                                     span, holdsValues ? marks : Value());
     };
     Factors factors = {queries, getKeys("k", schedule.getSharedValues()),
-                       getKeys("v", true), tile.getScale()};
+                       getKeys("v", true), tile.getScale(),
+                       buildDropout(b, storage, tile.item.batch)};
 
     Value zeros = buildFloat(
         b, tiling.getTileType(tiling.depths.values / schedule.getBands(), f32),
@@ -122,12 +124,17 @@ private:
     Value scores = ScoresOp::create(b, tiling.getTileType(slice, f32),
                                     factors.queries, keys);
     auto [adjusted, scale] = adjust(scores, factors.scale, tile, keyTile);
+    // Stats have the true maximum, not one that is near enough.
     auto softmax = SoftmaxWarpGroupOp::create(
-        b, tiling.getTileType(slice, tiling.weights), partial.stats.getType(),
-        tiling.getColumnType(), adjusted, partial.stats, scale,
+        b, tiling.getTileType(slice, factors.dropout ? f32 : tiling.weights),
+        partial.stats.getType(), tiling.getColumnType(), adjusted,
+        partial.stats, scale,
         /*unbounded=*/!op.getScore().empty() || schedule.getNaive(),
         schedule.getSpeculate(), schedule.getPolynomial(),
-        schedule.getRescaleThreshold());
+        op.hasStats() ? Decimal(0) : schedule.getRescaleThreshold());
+    Value weights = softmax.getWeights();
+    if (factors.dropout)
+      weights = dropOut(weights, *factors.dropout, tile, keyTile);
     Value output = RescaleOp::create(b, partial.output, softmax.getFactor());
     Value values =
         schedule.getSharedValues()
@@ -135,11 +142,23 @@ private:
             : load(factors.values, keyTile.key, {count, tiling.depths.values});
     Value sum = AccumulateOp::create(
         b, schedule.getFlush() ? buildFloat(b, output.getType(), 0) : output,
-        softmax.getWeights(), values, schedule.getBands());
+        weights, values, schedule.getBands());
     if (schedule.getFlush())
       sum =
           arith::AddFOp::create(b, output, sum, arith::FastMathFlags::contract);
     return {sum, softmax.getNewStats()};
+  }
+
+  /// Returns the weights that are kept, in the type of the product.
+  Value dropOut(Value weights, const Dropout &dropout, const QueryTile &tile,
+                KeyTile keyTile) {
+    weights = tile.map(weights, keyTile.key, [&](Value x, const Place &place) {
+      return drop(dropout, x, place);
+    });
+    weights = convertFloat(b, weights, tiling.weights);
+    if (auto narrow = weights.getDefiningOp<arith::TruncFOp>())
+      narrow.setFastmath(arith::FastMathFlags::afn);
+    return weights;
   }
 
   /// Returns the scores as the softmax takes them, and the scale that is left
@@ -204,8 +223,8 @@ private:
       SmallVector<Value> lse;
       if (throughWorkspace)
         lse = {getSequence("lse_maxima"), getSequence("lse_sums")};
-      else if (storage["lse"])
-        lse = {getSequence("lse")};
+      else
+        lse = llvm::map_to_vector(storage.getLseNames(), getSequence);
       SplitKReduceScatterOp::create(b, partial.output, partial.stats,
                                     tile.item.partition, partitions, output,
                                     tile.row, lse, throughWorkspace);
@@ -274,11 +293,20 @@ static Partial normalize(IRBuilder &b, Partial partial) {
 
 void fa::storeResult(IRBuilder &b, const Storage &storage, Partial partial,
                      function_ref<Value(StringRef)> getSequence, Value row) {
+  SmallVector<Value> columns;
+  if (storage["lse_log"]) {
+    auto column = RankedTensorType::get(
+        cast<RowStatsType>(partial.stats.getType()).getRows(), b.getF32Type());
+    columns =
+        SplitStatsOp::create(b, column, column, partial.stats)->getResults();
+  }
   auto [output, lse] = normalize(b, partial);
+  if (columns.empty())
+    columns = {lse};
   output = convertFloat(b, output, getElementTypeOrSelf(storage["out"]));
   StoreOp::create(b, output, getSequence("out"), row);
-  if (storage["lse"])
-    StoreOp::create(b, lse, getSequence("lse"), row);
+  for (auto [name, column] : llvm::zip(storage.getLseNames(), columns))
+    StoreOp::create(b, column, getSequence(name), row);
 }
 
 void fa::buildAttention(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,

@@ -281,6 +281,6 @@ void fa::addListingPlan(const PlanSite &site, AttentionOp op,
   Planner(site, op, mask, /*recordsTimeline=*/false).listTiles(queries, keys);
 }
 
-void fa::addPlan(const PlanSite &site, LseCombineOp op) {
+void fa::addCombinePlan(const PlanSite &site, DescriptionOpInterface op) {
   appendPlan(site.entry, "naive", {}, "", addCombineKernel(site, op, 1));
 }

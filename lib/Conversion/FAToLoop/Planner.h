@@ -8,6 +8,7 @@
 #define FA_CONVERSION_FATOLOOP_PLANNER_H
 
 #include "fa/Analysis/MaskAnalysis.h"
+#include "fa/Dialect/FA/Transforms/Variables.h"
 #include "fa/Target/Target.h"
 
 namespace mlir::fa {
@@ -36,8 +37,10 @@ void addListingPlan(const PlanSite &site, AttentionOp op,
                     const MaskAnalysis &mask, int64_t queries, int64_t keys);
 
 /// Its scores are expanded.
-void addPlans(const PlanSite &site, AttentionBackwardOp op);
-void addPlan(const PlanSite &site, LseCombineOp op);
+void addPlans(const PlanSite &site, AttentionBackwardOp op,
+              ArrayRef<Variable> variables);
+/// For an `fa.lse_combine`, or its gradients.
+void addCombinePlan(const PlanSite &site, DescriptionOpInterface op);
 void addPlans(const PlanSite &site, AppendOp op);
 
 } // namespace mlir::fa

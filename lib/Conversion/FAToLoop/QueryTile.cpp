@@ -88,7 +88,22 @@ Value fa::buildElementwise(IRBuilder &b, Operation *op, TypeRange leading,
                                SmallVector<Location>(types.size(), b.getLoc()));
   ValueRange position = block->getArguments().take_back(2);
   fa::YieldOp::create(b, body({b, position[0]}, {b, position[1]}));
-  return op->getResult(0);
+  return op->getNumResults() ? op->getResult(0) : Value();
+}
+
+void fa::buildPairwise(IRBuilder &b, Operation *op, PairFunction function,
+                       function_ref<Place(Int, Int)> getPlace) {
+  buildElementwise(b, op, b.getF32Type(), [&](Int row, Int column) {
+    return function(op->getRegion(0).getArgument(0), getPlace(row, column));
+  });
+}
+
+Value QueryTile::map(Value tile, Int key, PairFunction function) const {
+  auto mapped = ModifyOp::create(b, tile);
+  buildPairwise(b, mapped, function, [&](Int tileRow, Int column) {
+    return getElementPlace(tileRow, column, key);
+  });
+  return mapped;
 }
 
 //===----------------------------------------------------------------------===//
@@ -256,35 +271,35 @@ Value QueryTile::getScale() const {
   return scale;
 }
 
+std::optional<Dropout> fa::buildDropout(IRBuilder &b, const Storage &storage,
+                                        Value batch) {
+  if (!storage["dropout"])
+    return std::nullopt;
+  Value seed = ReadOp::create(b, b.getI64Type(), storage["seed"], ValueRange());
+  return Dropout(b, storage["dropout"], seed, batch);
+}
+
 Value QueryTile::getValueScale() const {
-  return readScale("v_scale", getKeyHead());
+  Value scale = readScale("v_scale", getKeyHead());
+  if (!op.getDropout())
+    return scale;
+  Value gain = Dropout::buildGain(b, storage["dropout"]);
+  return scale ? arith::MulFOp::create(b, scale, gain) : gain;
 }
 
 Value QueryTile::modify(Value scores, Value scale, Int key) const {
-  auto modified = ModifyOp::create(b, scores);
-  auto getScore = [&](Int tileRow, Int column) -> Value {
-    Place element = getElementPlace(tileRow, column, key);
+  // Stats must fit the scores of the backward pass to the last bit.
+  auto flags = op.hasStats() ? arith::FastMathFlags::none
+                             : arith::FastMathFlags::contract;
+  return map(scores, key, [&](Value dot, const Place &element) -> Value {
     if (scalesRows())
       scale = arith::MulFOp::create(b, scale,
                                     readScale("q_scale", element.head.first));
-    Value score = arith::MulFOp::create(b, modified.getRegion().getArgument(0),
-                                        scale, arith::FastMathFlags::contract);
+    Value score = arith::MulFOp::create(b, dot, scale, flags);
     if (op.getScore().empty())
       return score;
     return Intervals(b, op.getScore(), element, score).getResult().first;
-  };
-  return buildElementwise(b, modified, b.getF32Type(), getScore);
-}
-
-Value QueryTile::evaluate(Region &function, Value scores, Int key) const {
-  auto modified = ModifyOp::create(b, scores);
-  auto apply = [&](Int tileRow, Int column) -> Value {
-    return Intervals(b, function, getElementPlace(tileRow, column, key),
-                     modified.getRegion().getArgument(0))
-        .getResult()
-        .first;
-  };
-  return buildElementwise(b, modified, b.getF32Type(), apply);
+  });
 }
 
 Value QueryTile::getSinks(RankedTensorType type) const {

@@ -10,6 +10,7 @@
 #include "Storage.h"
 
 #include "fa/Analysis/MaskAnalysis.h"
+#include "fa/Dialect/FA/Transforms/Dropout.h"
 
 namespace mlir::fa {
 
@@ -43,6 +44,21 @@ struct SequenceSpans {
 /// what `body` makes of them.
 Value buildElementwise(IRBuilder &b, Operation *op, TypeRange leading,
                        function_ref<Value(Int, Int)> body);
+
+/// A function of an element of a tile of scores, and of its query and key.
+using PairFunction = function_ref<Value(Value, const Place &)>;
+
+/// Gives `op`, whose region takes an element, one that yields `function` of it.
+void buildPairwise(IRBuilder &b, Operation *op, PairFunction function,
+                   function_ref<Place(Int, Int)> getPlace);
+
+/// Returns the generator for that sequence, if there is dropout.
+std::optional<Dropout> buildDropout(IRBuilder &b, const Storage &storage,
+                                    Value batch);
+inline Value drop(const Dropout &dropout, Value element, const Place &place) {
+  return dropout.apply(element, place.head.first, place.row.first,
+                       place.key.first);
+}
 
 /// Returns the `scale` of `op`, or its default.
 Value buildScale(IRBuilder &b, AttentionOpInterface op, const Storage &storage);
@@ -90,13 +106,15 @@ public:
   bool needsModifying() const;
   /// Returns the scale of the scores, less what differs between rows.
   Value getScale() const;
-  /// Returns the scale of V, or null.
+  /// Returns what the scale of V and dropout multiply O by, or null.
   Value getValueScale() const;
 
   /// Applies the scales and the score function to the scores from `key` on.
   Value modify(Value scores, Value scale, Int key) const;
-  /// Applies `function`, which is a region of the op, to such scores.
-  Value evaluate(Region &function, Value scores, Int key) const;
+  /// Applies `function` to each element of such a tile.
+  Value map(Value tile, Int key, PairFunction function) const;
+  /// Returns the place of one of those elements.
+  Place getElementPlace(Int tileRow, Int column, Int key) const;
   /// Hides the keys that the mask rules out, and those past the end.
   Value hide(Value scores, Int key) const;
   /// Returns a column with each row's sink.
@@ -110,8 +128,6 @@ private:
 
   Place getPlace(Interval heads, Interval rows, Interval keys) const;
   Place getTilePlace(Interval keys) const;
-  /// Returns the place of an element of a tile of scores from `key` on.
-  Place getElementPlace(Int tileRow, Int column, Int key) const;
   Int getFirstKey(Int tileRow, Int key) const;
 
   IRBuilder &b;

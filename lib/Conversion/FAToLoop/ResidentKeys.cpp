@@ -60,16 +60,13 @@ Place ResidentKeys::getElementPlace(Int tileRow, Int column,
                            Interval::of(key + tileRow));
 }
 
-Value ResidentKeys::evaluate(Region &function, Value scores,
-                             const QueryStep &step) const {
-  auto modified = ModifyOp::create(b, scores);
-  auto apply = [&](Int tileRow, Int column) -> Value {
-    return Intervals(b, function, getElementPlace(tileRow, column, step),
-                     modified.getRegion().getArgument(0))
-        .getResult()
-        .first;
-  };
-  return buildElementwise(b, modified, b.getF32Type(), apply);
+Value ResidentKeys::map(Value tile, const QueryStep &step,
+                        PairFunction function) const {
+  auto mapped = ModifyOp::create(b, tile);
+  buildPairwise(b, mapped, function, [&](Int tileRow, Int column) {
+    return getElementPlace(tileRow, column, step);
+  });
+  return mapped;
 }
 
 Value ResidentKeys::hide(Value scores, const QueryStep &step) const {

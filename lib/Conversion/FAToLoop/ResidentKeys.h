@@ -31,8 +31,8 @@ public:
   Int countSteps() const { return tiles * group; }
   QueryStep getStep(Int index) const;
 
-  /// Applies `function`, which is a region of the op, to the scores of `step`.
-  Value evaluate(Region &function, Value scores, const QueryStep &step) const;
+  /// Applies `function` to each element of a tile like the scores of `step`.
+  Value map(Value tile, const QueryStep &step, PairFunction function) const;
   /// Hides the queries that the mask rules out, and those past the end.
   Value hide(Value scores, const QueryStep &step) const;
 

@@ -101,6 +101,19 @@ Storage::Storage(IRBuilder &b, DescriptionOpInterface op) : b(b) {
   if (auto attention = dyn_cast<AttentionOpInterface>(*op))
     isBeforeAppend = attention.getLengthsBeforeAppend();
   for (const NamedOperand &operand : op.getNamedOperands()) {
+    if (operand.isStats) {
+      RankedTensorType stats = operand.getType();
+      auto addComponent = [&](StringRef suffix) {
+        auto argument =
+            ArgumentOp::create(b, stats.clone(stats.getShape().drop_back()),
+                               operand.name, ArrayAttr(), /*strided=*/true);
+        arguments[(operand.name + suffix).str()] = argument;
+        return argument;
+      };
+      addComponent("");
+      addComponent("_log")->setAttr(kComponentAttrName, b.getI32IntegerAttr(1));
+      continue;
+    }
     Type type = operand.value.getType();
     Value argument =
         isConstantScalar(operand.value)
@@ -137,6 +150,18 @@ void Storage::addTable(StringRef name, const Formula &offset,
                        const Formula &rows, int64_t columns) {
   addToWorkspace(name, getDynamicType(2, b.getI32Type(), columns), offset,
                  {rows, columns});
+}
+
+void Storage::addSums(StringRef name, const Formula &offset,
+                      const Formula &rows, const Formula &columns) {
+  addToWorkspace(name, getDynamicType(2, b.getF32Type()), offset,
+                 {rows, columns});
+}
+
+SmallVector<StringRef> Storage::getLseNames() const {
+  return llvm::filter_to_vector(
+      SmallVector<StringRef>{"lse", "lse_log"},
+      [&](StringRef name) { return arguments.contains(name); });
 }
 
 void Storage::addLists(const TileLists &added) {

@@ -67,7 +67,8 @@ class Storage {
 public:
   Storage(IRBuilder &b, DescriptionOpInterface op);
 
-  /// Returns the argument of that name, or null.
+  /// Returns the argument of that name, or null. Of stats it has the maxima,
+  /// and the name with `_log` added has the logs.
   Value operator[](StringRef name) const { return arguments.lookup(name); }
 
   /// Maps each value that the op takes from outside to the kernel's own.
@@ -85,6 +86,12 @@ public:
                 const Formula &heads);
   /// Adds parts with `splits` times the heads of `out`.
   void addWorkspace(const Formula &splits);
+
+  /// Adds a matrix of `f32`s at `offset` in the workspace.
+  void addSums(StringRef name, const Formula &offset, const Formula &rows,
+               const Formula &columns);
+  /// Returns no name, that of `lse`, or those of its stats.
+  SmallVector<StringRef> getLseNames() const;
 
   /// Adds f32 tensors of the shape of `lse`, from the start of the workspace.
   void addColumns(ArrayRef<StringRef> names);

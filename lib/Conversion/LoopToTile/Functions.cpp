@@ -182,8 +182,17 @@ static Value lowerModify(IRBuilder &b, const Placement &, ModifyOp op,
                                          : function.evaluate(op.getRegion());
 }
 
+static void lowerScatterAdd(IRBuilder &b, const Placement &, ScatterAddOp op,
+                            Operands<ScatterAddOp> operands) {
+  Value columns =
+      TileFunction(b, only(operands.getInputs())).evaluate(op.getRegion());
+  tile::ScatterAddOp::create(b, only(operands.getTerms()), columns,
+                             op.getSums(), op.getCopy(), op.getDistinct());
+}
+
 void fa::populateFunctionPatterns(RewritePatternSet &patterns,
                                   const Placement &placement) {
   addLowering(patterns, placement, lowerMask);
   addLowering(patterns, placement, lowerModify);
+  addLowering(patterns, placement, lowerScatterAdd);
 }

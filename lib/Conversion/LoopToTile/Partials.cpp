@@ -49,6 +49,17 @@ static Normalized normalize(IRBuilder &b, const Part &part) {
   return getMerger(b).normalize({part.output, part.max, getSum(b, part)});
 }
 
+static SmallVector<Value> getStats(IRBuilder &b, const Part &part) {
+  return getMerger(b).getStats({{}, part.max, getSum(b, part)});
+}
+
+static Replacement lowerSplitStats(IRBuilder &b, const Placement &,
+                                   SplitStatsOp,
+                                   Operands<SplitStatsOp> operands) {
+  SmallVector<Value> stats = getStats(b, getPart({}, operands.getStats()));
+  return {{stats[0]}, {stats[1]}};
+}
+
 static Replacement lowerNormalize(IRBuilder &b, const Placement &, NormalizeOp,
                                   Operands<NormalizeOp> operands) {
   auto [output, lse] =
@@ -173,7 +184,7 @@ static void lowerReduceScatter(IRBuilder &b, const Placement &placement,
   };
   auto storeNormalized = [&] {
     auto [output, lse] = normalize(b, part);
-    store(output, lse);
+    store(output, slots.size() == 2 ? getStats(b, part) : SmallVector{lse});
   };
   if (op.getWorkspace())
     return slots.size() == 2 ? store(part.output, {part.max, getSum(b, part)})
@@ -187,15 +198,16 @@ static void lowerReduceScatter(IRBuilder &b, const Placement &placement,
   Value sum = getSum(b, part);
   // Other warps' products may still be reading the memory that it stages in.
   tile::SyncOp::create(b, placement.getSoftmaxWarps());
-  tile::ReduceScatterOp::create(
-      b, part.output, part.max, sum, op.getPartition(), op.getCount(),
-      op.getOutput(), op.getRow(), slots.empty() ? Value() : slots.front());
+  tile::ReduceScatterOp::create(b, part.output, part.max, sum,
+                                op.getPartition(), op.getCount(),
+                                op.getOutput(), op.getRow(), slots);
 }
 
 void fa::populatePartialPatterns(RewritePatternSet &patterns,
                                  const Placement &placement) {
   addLowering(patterns, placement, lowerNormalize);
   addLowering(patterns, placement, lowerMakeStats);
+  addLowering(patterns, placement, lowerSplitStats);
   addLowering(patterns, placement, lowerCombine);
   addLowering(patterns, placement, lowerJoinBands);
   addLowering(patterns, placement, lowerReduceScatter);

@@ -121,6 +121,11 @@ static Value lowerScores(IRBuilder &b, const Placement &placement, ScoresOp op,
 
 static Value lowerAccumulate(IRBuilder &b, const Placement &placement,
                              AccumulateOp op, Operands<AccumulateOp> operands) {
+  // Weights that are changed after the softmax are narrowed when its own are.
+  if (auto narrow =
+          only(operands.getWeights()).getDefiningOp<arith::TruncFOp>();
+      narrow && narrow.getFastmath() == arith::FastMathFlags::afn)
+    placement.place(Step::NarrowWeights, narrow);
   bool adds = !matchPattern(op.getPartial(), m_AnyZeroFloat());
   bool transposed = isFp8(op.getWeights().getType().getElementType()) &&
                     placement.roles.has(Role::Conversions);

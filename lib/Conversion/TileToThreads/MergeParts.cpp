@@ -159,11 +159,16 @@ private:
                 b, output, output,
                 llvm::to_vector(llvm::seq(run * length, (run + 1) * length))));
     });
-    if (!op.getLse())
+    if (op.getLse().empty())
       return;
     buildIf(b, (lane | op.getWorker()) == 0, [&] {
-      GlobalRows rows = getRows(op.getLse());
-      rows.store(rows.getAddress(row), row.like(0), buildVector(b, result.lse));
+      SmallVector<Value> figures = {result.lse};
+      if (op.getLse().size() == 2)
+        figures = merger.getStats(part);
+      for (auto [sequence, figure] : llvm::zip(op.getLse(), figures)) {
+        GlobalRows rows = getRows(sequence);
+        rows.store(rows.getAddress(row), row.like(0), buildVector(b, figure));
+      }
     });
   }
 

@@ -156,22 +156,28 @@ private:
     auto add = [&](Int trip, ValueRange sofar) {
       return addPeers(piece, trip, Part::of(sofar)).flatten();
     };
-    Normalized result = getMerger().normalize(
+    Part merged =
         Part::of(buildFor(b, piece.like(0), trips, {own, ownMax, ownSum}, add)
-                     .getResults()));
+                     .getResults());
+    Normalized result = getMerger().normalize(merged);
     Value output = convertFloat(
         b, result.output,
         op.getSequence().getDefiningOp<SequenceOp>().getElementType());
     storeFromRegisters(b, thread, rows, pieceLayout, output,
                        piece * pieceColumns + strip.firstColumn);
 
-    if (!op.getLse() || op.getStrip() != 0)
+    if (op.getLse().empty() || op.getStrip() != 0)
       return;
     buildIf(b, piece == 0, [&] {
-      GlobalRows lseRows(b, thread, op.getLse(), op.getRow(),
-                         layout.getShape()[kRowAxis]);
-      storeFromRegisters(b, thread, lseRows, rowLayout, result.lse,
-                         piece.like(0));
+      SmallVector<Value> columns = {result.lse};
+      if (op.getLse().size() == 2)
+        columns = getMerger().getStats(merged);
+      for (auto [sequence, column] : llvm::zip(op.getLse(), columns)) {
+        GlobalRows lseRows(b, thread, sequence, op.getRow(),
+                           layout.getShape()[kRowAxis]);
+        storeFromRegisters(b, thread, lseRows, rowLayout, column,
+                           piece.like(0));
+      }
     });
   }
 

@@ -100,6 +100,8 @@ void populateRunPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateModifyPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateMergePartsPatterns(RewritePatternSet &patterns,
                                 const Thread &thread);
+void populateScatterAddPatterns(RewritePatternSet &patterns,
+                                const Thread &thread);
 void populateDotPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateOpaquePatterns(RewritePatternSet &patterns,
                             TypeConverter &converter, const Thread &thread);

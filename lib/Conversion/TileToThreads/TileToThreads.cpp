@@ -258,6 +258,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   populateModifyPatterns(patterns, thread);
   populateConvertPatterns(patterns, thread);
   populateDotPatterns(patterns, thread);
+  populateScatterAddPatterns(patterns, thread);
   populateOpaquePatterns(patterns, converter, thread);
   populateReduceScatterPatterns(patterns, thread);
   (thread.engine ? populateSyncPatterns : populateLockstepPatterns)(patterns,

@@ -318,8 +318,8 @@ func.func @f(%o: tensor<8x65537xf32>, %factor: tensor<8xf32>) {
 func.func @f(%o: tensor<8x8xf32>, %stats: !fa.row_stats<8>, %i: i32) {
   %t = fa.argument "out" : tensor<?x?x1x8xf32>
   %s = fa.sequence %t[%i, %i] : tensor<?x?x1x8xf32>
-  // expected-error @below {{expects one LSE, or in the workspace a slot for the maxima and one for the sums}}
-  fa.splitk_reduce_scatter %o, %stats partition %i of %i into %s[%i] lse %s, %s
+  // expected-error @below {{expects one LSE, or a sequence for the maxima and one for the sums}}
+  fa.splitk_reduce_scatter %o, %stats partition %i of %i into %s[%i] lse %s, %s, %s
       : tensor<8x8xf32>, !fa.row_stats<8>
   return
 }

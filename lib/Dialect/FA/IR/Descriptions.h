@@ -29,6 +29,17 @@ LogicalResult verifyTensor(Operation *op, const NamedOperand &operand,
 void addSameShape(SmallVectorImpl<SizeRule> &rules, const NamedOperand &lhs,
                   const NamedOperand &rhs);
 
+// What a merge and its gradient share.
+
+constexpr size_t kMaxParts = 32;
+
+/// Returns `o0`, `o1` and so on, and then `lse0` and so on.
+SmallVector<NamedOperand> nameParts(ValueRange outputs, ValueRange lses,
+                                    StringRef suffix = "");
+/// All operands have the rows of the first.
+SmallVector<SizeRule> getPartSizeRules(DescriptionOpInterface op);
+LogicalResult verifyParts(DescriptionOpInterface op);
+
 // What both passes of attention share.
 
 /// Returns `tensors`, and then the optional operands and the captures of `op`.

@@ -189,4 +189,5 @@ static LogicalResult readStored(DialectBytecodeReader &reader,
 FA_DEFINE_STORED(AppendOp)
 FA_DEFINE_STORED(AttentionBackwardOp)
 FA_DEFINE_STORED(AttentionOp)
+FA_DEFINE_STORED(LseCombineBackwardOp)
 FA_DEFINE_STORED(LseCombineOp)

@@ -34,6 +34,11 @@ Type fa::getTensorType(Type type) {
   return type;
 }
 
+bool fa::holdsStats(Value lse, Value rows) {
+  auto type = dyn_cast_if_present<ShapedType>(lse ? lse.getType() : Type());
+  return type && type.getRank() == cast<ShapedType>(rows.getType()).getRank();
+}
+
 int64_t OperandSize::getStatic() const {
   int64_t size = operand.getType().getDimSize(dim);
   return ShapedType::isDynamic(size) ? size : size - isOffsets;
@@ -95,10 +100,12 @@ LogicalResult fa::verifyTensor(Operation *op, const NamedOperand &operand,
   Type element = type.getElementType();
   auto error = [&] { return op->emitOpError() << operand.name << " "; };
   if (StringRef(operand.name).starts_with("lse")) {
-    if (type.getRank() != (isRagged ? 2 : 3) || !element.isF32())
+    if (type.getRank() - operand.isStats != (isRagged ? 2 : 3) ||
+        !element.isF32() || (operand.isStats && type.getShape().back() != 2))
       return error() << "must be "
-                     << (isRagged ? "[heads, total]" : "[batch, heads, length]")
-                     << " of f32, but is " << type;
+                     << (isRagged ? "[heads, total" : "[batch, heads, length")
+                     << (operand.isStats ? ", 2" : "") << "] of f32, but is "
+                     << type;
     return success();
   }
   if (type.getRank() != (isRagged ? 3 : 4))
@@ -132,6 +139,7 @@ LogicalResult fa::verifyDepth(Operation *op, const NamedOperand &operand) {
 SmallVector<NamedOperand> fa::nameOperands(AttentionOpInterface op,
                                            ArrayRef<NamedOperand> tensors) {
   SmallVector<NamedOperand> operands(tensors);
+  operands[4].isStats = op.hasStats();
   operands.append({{"scale", op.getScale()},
                    {"q_offsets", op.getQOffsets()},
                    {"kv_offsets", op.getKvOffsets()},
@@ -152,6 +160,8 @@ SmallVector<NamedOperand> fa::nameOperands(AttentionOpInterface op,
   add("v_scale", op.getVScale());
   add("documents", op.getDocuments());
   add("dense_mask", op.getDenseMask());
+  add("dropout", op.getDropout());
+  add("seed", op.getSeed());
   llvm::erase_if(operands,
                  [](const NamedOperand &operand) { return !operand.value; });
 
@@ -259,7 +269,22 @@ static LogicalResult verifyNumbers(AttentionOpInterface op) {
       return op.emitOpError("has a softcap of ")
              << number.convertToDouble()
              << ", but it must be positive and normal; leave it out for no cap";
+    if (float chance = number.convertToFloat();
+        operand.name == "dropout" && (chance < 0 || chance > 1))
+      return op.emitOpError("has a dropout of ")
+             << chance << ", but it must be from 0 to 1";
   }
+  return success();
+}
+
+/// Weights in FP8 follow a maximum that is not the scores' own.
+static LogicalResult verifyTraining(AttentionOpInterface op) {
+  if (!op.getDropout() != !op.getSeed())
+    return op.emitOpError("needs a dropout and a seed together");
+  if (isFp8(op.getKeyType()) && (op.getDropout() || op.hasStats()))
+    return op.emitOpError("has no ")
+           << (op.getDropout() ? "dropout" : "stats")
+           << " with FP8; widen q, k and v to bf16 or f16";
   return success();
 }
 
@@ -282,7 +307,7 @@ LogicalResult fa::verifyAttention(AttentionOpInterface op) {
       value != op.getKeyType())
     return op.emitOpError("v holds ")
            << value << ", but k holds " << op.getKeyType();
-  if (failed(verifySizeRules(op)))
+  if (failed(verifyTraining(op)) || failed(verifySizeRules(op)))
     return failure();
 
   int64_t heads = all[0].getType().getDimSize(all[0].getDims().head);
@@ -384,7 +409,6 @@ LogicalResult LseCombineOp::inferTypes(std::optional<Location> loc,
                                        TypeRange parts, TypeRange inits,
                                        int64_t slices,
                                        SmallVectorImpl<Type> &types) {
-  constexpr size_t kMaxParts = 32;
   if (parts.empty() || parts.size() > kMaxParts ||
       (!inits.empty() && inits.size() != 2))
     return emitOptionalError(loc, "expected from 1 to ", kMaxParts,
@@ -425,23 +449,47 @@ bool LseCombineOp::isCompatibleReturnTypes(TypeRange inferred,
                 : inferred.back() == actual.back());
 }
 
-SmallVector<NamedOperand> LseCombineOp::getNamedOperands() {
+SmallVector<NamedOperand> fa::nameParts(ValueRange outputs, ValueRange lses,
+                                        StringRef suffix) {
   SmallVector<NamedOperand> operands;
-  for (auto [index, part] : llvm::enumerate(getParts()))
-    operands.push_back({"o" + std::to_string(index), part});
-  for (auto [index, lse] : llvm::enumerate(getPartLses()))
-    operands.push_back({"lse" + std::to_string(index), lse});
-  for (auto [name, init] : llvm::zip(std::array{"out", "lse"}, getInits()))
-    operands.push_back({name, init, true});
+  for (auto [index, output] : llvm::enumerate(outputs))
+    operands.push_back({("o" + Twine(index) + suffix).str(), output});
+  for (auto [index, lse] : llvm::enumerate(lses))
+    operands.push_back({.name = ("lse" + Twine(index) + suffix).str(),
+                        .value = lse,
+                        .isStats = holdsStats(lse, outputs.front())});
   return operands;
 }
 
-SmallVector<SizeRule> LseCombineOp::getSizeRules() {
-  SmallVector<NamedOperand> all = getNamedOperands();
+SmallVector<SizeRule> fa::getPartSizeRules(DescriptionOpInterface op) {
+  SmallVector<NamedOperand> all = op.getNamedOperands();
   SmallVector<SizeRule> rules;
   for (const NamedOperand &operand : llvm::drop_begin(all))
     addSameShape(rules, operand, all.front());
   return rules;
+}
+
+LogicalResult fa::verifyParts(DescriptionOpInterface op) {
+  SmallVector<NamedOperand> all = op.getNamedOperands();
+  for (const NamedOperand &operand : all)
+    if (failed(verifyTensor(op, operand, all[0].getType().getRank() == 3)))
+      return failure();
+  return verifySizeRules(op);
+}
+
+SmallVector<NamedOperand> LseCombineOp::getNamedOperands() {
+  SmallVector<NamedOperand> operands = nameParts(getParts(), getPartLses());
+  if (getInits().empty())
+    return operands;
+  Value output = getInits().front(), lse = getInits().back();
+  operands.push_back({"out", output, true});
+  operands.push_back({"lse", lse, true});
+  operands.back().isStats = holdsStats(lse, output);
+  return operands;
+}
+
+SmallVector<SizeRule> LseCombineOp::getSizeRules() {
+  return getPartSizeRules(*this);
 }
 
 LogicalResult LseCombineOp::verify() {
@@ -466,8 +514,5 @@ LogicalResult LseCombineOp::verify() {
   if (getSlices() != 1 ||
       llvm::any_of(getPartLses().getTypes(), llvm::IsaPred<RowStatsType>))
     return emitOpError("has 'outs', so its parts are whole and normalised");
-  for (const NamedOperand &operand : getNamedOperands())
-    if (failed(verifyTensor(*this, operand, first.getRank() == 3)))
-      return failure();
-  return verifySizeRules(*this);
+  return verifyParts(*this);
 }

@@ -8,6 +8,7 @@
 
 #include "FABytecode.h"
 
+#include "fa/Dialect/FA/IR/Parameters.h"
 #include "fa/Support/Text.h"
 
 #include "mlir/AsmParser/AsmParser.h"
@@ -46,6 +47,21 @@ static void printMerged(OpAsmPrinter &printer, Operation *, TypeRange results,
   if (!results.empty() && isa<RowStatsType>(results.back()))
     printer << " -> " << results.back();
 }
+
+namespace mlir::fa {
+/// Reads the sizes of an op's operands, in place of upstream's function. Text
+/// in the generic form lists only those that the op had when it was written.
+template <size_t count>
+static LogicalResult
+convertFromAttribute(std::array<int32_t, count> &sizes, Attribute listed,
+                     function_ref<InFlightDiagnostic()> emitError) {
+  auto array = dyn_cast<DenseI32ArrayAttr>(listed);
+  sizes.fill(0);
+  return mlir::convertFromAttribute(
+      MutableArrayRef<int32_t>(sizes).take_front(array ? array.size() : count),
+      listed, emitError);
+}
+} // namespace mlir::fa
 
 #define GET_ATTRDEF_CLASSES
 #include "fa/Dialect/FA/IR/FAAttrs.cpp.inc"
@@ -88,6 +104,8 @@ LogicalResult FADialect::verifyOperationAttribute(Operation *op,
     return expect(isa<ScheduleAttr>(value), "an #fa.schedule");
   if (name == kParametersAttrName)
     return expect(isa<ArrayAttr>(value), "an array");
+  if (name == kComponentAttrName)
+    return expect(value == Builder(op).getI32IntegerAttr(1), "1 : i32");
   if (name != kThreadsAttrName && name != kSharedBytesAttrName)
     return success();
   auto count = dyn_cast<IntegerAttr>(value);

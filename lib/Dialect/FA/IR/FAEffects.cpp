@@ -54,6 +54,14 @@ Speculation::Speculatability LseCombineOp::getSpeculatability() {
   return ::getSpeculatability(*this);
 }
 
+void LseCombineBackwardOp::getEffects(Effects &effects) {
+  addEffects(effects, *this, getInitsMutable());
+}
+
+Speculation::Speculatability LseCombineBackwardOp::getSpeculatability() {
+  return ::getSpeculatability(*this);
+}
+
 void ReadOp::getEffects(Effects &effects) { addEffects(effects, *this, {}); }
 
 Speculation::Speculatability ReadOp::getSpeculatability() {

@@ -18,7 +18,8 @@ static Int getKey(IRBuilder &b, Block &mask) {
   return {b, mask.getArgument(kKeyArgument)};
 }
 
-Value fa::buildBroadcastRead(IRBuilder &b, Value tensor, ValueRange position) {
+SmallVector<Value> fa::buildBroadcastIndices(IRBuilder &b, Value tensor,
+                                             ValueRange position) {
   Value all[] = {position[kBatchArgument], position[kHeadArgument],
                  IndexOp::create(b, IndexKind::Row), position[kKeyArgument]};
   ArrayRef<int64_t> shape = cast<ShapedType>(tensor.getType()).getShape();
@@ -26,8 +27,13 @@ Value fa::buildBroadcastRead(IRBuilder &b, Value tensor, ValueRange position) {
   for (auto [size, index] :
        llvm::zip(shape, ArrayRef(all).take_back(shape.size())))
     indices.push_back(size == 1 ? Int::constant(b, 0) : index);
+  return indices;
+}
+
+Value fa::buildBroadcastRead(IRBuilder &b, Value tensor, ValueRange position) {
   return ReadOp::create(b, getSignlessElement(tensor.getType()), tensor,
-                        indices, /*broadcast=*/true);
+                        buildBroadcastIndices(b, tensor, position),
+                        /*broadcast=*/true);
 }
 
 Value CausalAttr::buildCondition(IRBuilder &b, Block &mask) const {

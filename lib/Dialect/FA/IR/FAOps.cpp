@@ -119,9 +119,9 @@ LogicalResult SplitKReduceScatterOp::verify() {
     return failure();
   if (getWorkspace() && getLse().empty())
     return emitOpError("needs a slot for the LSE in the workspace");
-  if (getLse().size() > (getWorkspace() ? 2 : 1))
-    return emitOpError("expects one LSE, or in the workspace a slot for the "
-                       "maxima and one for the sums");
+  if (getLse().size() > 2)
+    return emitOpError(
+        "expects one LSE, or a sequence for the maxima and one for the sums");
   return success(llvm::all_of(getLse(), [&](Value lse) {
     return succeeded(verifySequence(
         *this, lse, partial.clone(ArrayRef{getRows(getPartial())})));
@@ -234,8 +234,9 @@ LogicalResult MergePartsOp::verify() {
     if (!part.getDefiningOp<SequenceOp>().getLength())
       return emitOpError("expects parts that have a length");
   }
-  if (getLse() && failed(verifySequence(*this, getLse(), column)))
-    return failure();
+  for (Value lse : getLse())
+    if (failed(verifySequence(*this, lse, column)))
+      return failure();
   if (!getOutput().getDefiningOp<SequenceOp>())
     return emitOpError("expects its sequence to come from 'fa.sequence'");
   return success();
@@ -277,6 +278,17 @@ LogicalResult MaskOp::verifyRegions() {
 LogicalResult ModifyOp::verifyRegions() {
   return verifyFunction(*this, getRegion(), "region", {"row", "column"},
                         getType().getElementType());
+}
+
+LogicalResult ScatterAddOp::verifyRegions() {
+  Type i32 = getCopy().getType();
+  Type types[] = {getTerms().getType().getElementType(), i32, i32};
+  auto yield = dyn_cast<YieldOp>(getRegion().front().back());
+  if (!llvm::equal(getRegion().getArgumentTypes(), types) || !yield ||
+      yield.getValue().getType() != i32)
+    return emitOpError(
+        "expects a region from an f32, a row and a column to an i32");
+  return verifyIsArgument(*this, getSums());
 }
 
 LogicalResult JoinBandsOp::verify() {

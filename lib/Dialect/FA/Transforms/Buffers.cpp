@@ -102,6 +102,8 @@ void fa::registerBufferizableOpInterfaceExternalModels(
         BufferizableDescription<AttentionBackwardOp>>(*context);
     AttentionOp::attachInterface<BufferizableDescription<AttentionOp>>(
         *context);
+    LseCombineBackwardOp::attachInterface<
+        BufferizableDescription<LseCombineBackwardOp>>(*context);
     LseCombineOp::attachInterface<BufferizableDescription<LseCombineOp>>(
         *context);
     ReadOp::attachInterface<BufferizableRead>(*context);

@@ -29,7 +29,7 @@ using namespace mlir::arith;
 using std::numbers::ln2;
 
 namespace {
-/// Builds the derivative of each value of a function by one of its arguments.
+/// Builds the derivative of each value of a function by one of them.
 /// A null value stands for a derivative of 0.
 class Differentiator {
 public:
@@ -76,6 +76,7 @@ private:
     Value x = op->getOperand(0), y = op->getOperands().back(),
           result = op->getResult(0);
     return TypeSwitch<Operation *, Value>(op)
+        .Case([&](VariableOp) { return of(x); })
         .Case([&](AddFOp) { return add(of(x), of(y)); })
         .Case([&](SubFOp) { return add(of(x), negate(of(y))); })
         .Case([&](NegFOp) { return negate(of(x)); })
@@ -150,23 +151,29 @@ private:
 };
 } // namespace
 
-static LogicalResult differentiate(AttentionBackwardOp op) {
+LogicalResult fa::differentiate(Block &body, Value variable) {
+  auto steps =
+      llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
+  Operation *yield = body.getTerminator();
+  IRBuilder b(yield->getLoc(), yield);
+  Differentiator differentiator(b, variable);
+  for (Operation *step : steps)
+    if (failed(differentiator.visit(step)))
+      return failure();
+  yield->setOperand(0, differentiator.getSlope(yield->getOperand(0)));
+  return success();
+}
+
+static LogicalResult addDerivative(AttentionBackwardOp op) {
   if (op.getScore().empty() || !op.getDerivative().empty())
     return success();
   IRMapping mapping;
   op.getScore().cloneInto(&op.getDerivative(), mapping);
   Block &body = op.getDerivative().front();
-  auto steps =
-      llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
-  Operation *yield = body.getTerminator();
-  IRBuilder b(op.getLoc(), yield);
-  Differentiator differentiator(b, body.getArgument(0));
-  for (Operation *step : steps)
-    if (failed(differentiator.visit(step)))
-      return failure();
-  yield->setOperand(0, differentiator.getSlope(yield->getOperand(0)));
+  if (failed(differentiate(body, body.getArgument(0))))
+    return failure();
   for (Operation &step : llvm::make_early_inc_range(llvm::reverse(body)))
-    if (&step != yield && step.use_empty())
+    if (!isa<fa::YieldOp>(step) && step.use_empty())
       step.erase();
   return success();
 }
@@ -176,7 +183,7 @@ struct DifferentiateScores
     : fa::impl::DifferentiateScoresPassBase<DifferentiateScores> {
   void runOnOperation() override {
     WalkResult result = getOperation()->walk(
-        [](AttentionBackwardOp op) { return WalkResult(differentiate(op)); });
+        [](AttentionBackwardOp op) { return WalkResult(addDerivative(op)); });
     if (result.wasInterrupted())
       signalPassFailure();
   }

@@ -33,7 +33,16 @@ Formula fa::getRowCount(const NamedOperand &tensor) {
 
 Formula fa::getRowCount(DescriptionOpInterface op) {
   // The first operand has the form of the output.
-  return getRowCount(NamedOperand{"out", op.getNamedOperands().front().value});
+  return getRowCount(
+      NamedOperand{isa<LseCombineBackwardOp>(op) ? "out_grad" : "out",
+                   op.getNamedOperands().front().value});
+}
+
+Formula fa::getElementCount(const NamedOperand &tensor) {
+  Formula count = 1;
+  for (int64_t dim : llvm::seq(tensor.getType().getRank()))
+    count = count * Formula::size(tensor.name, dim);
+  return count;
 }
 
 /// Returns a name that every assembler accepts. The user's is only a label.
@@ -67,6 +76,9 @@ static void requireNumbers(ImplicitLocOpBuilder &b, AttentionOpInterface op) {
       require(b, Guard::named("softcap.positive"),
               "softcap must be positive and normal; for no cap, compile the op "
               "without one");
+    if (name == "dropout")
+      require(b, Guard::named("dropout.fraction"),
+              "dropout must be from 0 to 1");
   }
 }
 
@@ -143,13 +155,19 @@ static void buildRequirements(ImplicitLocOpBuilder &b,
   uint64_t splits = forward ? forward.getSplits().value_or(1) : 1;
   requireAtMost(b, "the rows of q over all heads number", rows,
                 kMaxItems / static_cast<int64_t>(splits));
-  if (!forward)
+  if (auto backward = dyn_cast<AttentionBackwardOp>(*op)) {
     requireAtMost(b, "the rows of k over all heads number",
                   op.getKvOffsets() ? (Formula::size("k", 0) +
                                        Formula::size("kv_offsets", 0)) *
                                           keyHeads
                                     : getRowCount(k),
                   kMaxItems);
+    // Kernels number them in an i32.
+    constexpr int64_t kMaxElements = 2'000'000'000;
+    for (const NamedOperand &gradient : backward.getFurtherGradients())
+      requireAtMost(b, "the elements of " + gradient.name + " number",
+                    getElementCount(gradient), kMaxElements);
+  }
   requireNumbers(b, op);
   requireSpans(b, op);
 }
@@ -215,8 +233,10 @@ static Guard getEmptyGuard(DescriptionOpInterface op) {
   SmallVector<NamedOperand> operands = op.getNamedOperands();
   Formula work = getRowCount(op);
   // Rows that no sequence owns have a gradient too.
-  if (isa<AttentionBackwardOp>(op))
-    return work + getRowCount(operands[1]) == 0;
+  if (auto backward = dyn_cast<AttentionBackwardOp>(*op))
+    return backward.getFurtherGradients().empty()
+               ? work + getRowCount(operands[1]) == 0
+               : !Guard();
   if (auto append = dyn_cast<AppendOp>(*op)) {
     work = getRowCount(operands.front());
     if (append.getQuery())

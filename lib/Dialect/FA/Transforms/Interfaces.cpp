@@ -237,6 +237,9 @@ struct Tiling : TilingInterface::ExternalModel<Tiling<Op>, Op> {
     if (attention && attention.getQOffsets())
       return op->emitOpError(
           "has ragged queries, which cannot be tiled; pad them");
+    if (attention && attention.getDropout())
+      return op->emitOpError("has dropout, whose choices would change in a "
+                             "tile; leave it whole");
     if (attention && attention.getQLengths() &&
         !isZeroInteger(offsets[kRowDim]))
       return op->emitOpError("has q_lengths, so tile only its batch and heads");
@@ -289,6 +292,8 @@ void fa::registerInterfaceExternalModels(DialectRegistry &registry) {
     AppendOp::attachInterface<Shapes<AppendOp>>(*context);
     AttentionBackwardOp::attachInterface<Shapes<AttentionBackwardOp>>(*context);
     AttentionOp::attachInterface<Tiling<AttentionOp>, Shapes<AttentionOp>>(
+        *context);
+    LseCombineBackwardOp::attachInterface<Shapes<LseCombineBackwardOp>>(
         *context);
     LseCombineOp::attachInterface<Tiling<LseCombineOp>, Shapes<LseCombineOp>,
                                   CombineDestinations>(*context);

@@ -30,10 +30,11 @@ bool fa::isSupportedInRegion(Operation *op) {
     return !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(
                op) &&
            op->getNumResults() == 1;
-  return isa<ReadOp, IndexOp, fa::YieldOp, math::AbsFOp, math::AbsIOp,
-             math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, math::TanhOp,
-             math::SqrtOp, math::RsqrtOp, math::FloorOp, math::CeilOp,
-             math::SinOp, math::CosOp, math::ErfOp, math::FmaOp>(op);
+  return isa<ReadOp, IndexOp, VariableOp, fa::YieldOp, math::AbsFOp,
+             math::AbsIOp, math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op,
+             math::TanhOp, math::SqrtOp, math::RsqrtOp, math::FloorOp,
+             math::CeilOp, math::SinOp, math::CosOp, math::ErfOp, math::FmaOp>(
+      op);
 }
 
 static bool isSupported(Type type) {
@@ -146,8 +147,7 @@ LogicalResult fa::checkRegions(AttentionOpInterface op) {
 // Expanding
 //===----------------------------------------------------------------------===//
 
-/// Gives `region` a block that takes `leading` and a position.
-static Block *addBlock(IRBuilder &b, Region &region, TypeRange leading) {
+Block *fa::addBlock(IRBuilder &b, Region &region, TypeRange leading) {
   SmallVector<Type> types(leading);
   types.append(kKeyArgument + 1, b.getI32Type());
   return b.createBlock(&region, {}, types,
@@ -186,9 +186,8 @@ static std::pair<Value, Value> buildStandardScore(IRBuilder &b,
   return {score, ratio};
 }
 
-/// Makes `body` start from the standard score. Returns its softcap's ratio.
-static Value prependStandardScore(IRBuilder &b, AttentionOpInterface op,
-                                  Block &body) {
+Value fa::prependStandardScore(IRBuilder &b, AttentionOpInterface op,
+                               Block &body) {
   SmallVector<OpOperand *> uses;
   for (OpOperand &use : body.getArgument(0).getUses())
     uses.push_back(&use);

@@ -232,6 +232,16 @@ LogicalResult GatherOp::verify() {
                         getSignlessElement(getTensor().getType()));
 }
 
+LogicalResult tile::ScatterAddOp::verify() {
+  RankedTensorType terms = getTerms().getType();
+  if (!getSums().getDefiningOp<ArgumentOp>() ||
+      !terms.getElementType().isF32() ||
+      getColumns().getType() != terms.clone(getCopy().getType()))
+    return emitOpError("expects an 'fa.argument', terms of f32, and columns of "
+                       "i32 in their layout");
+  return success();
+}
+
 static LogicalResult verifyConversion(Operation *op, BufferType from,
                                       BufferType to) {
   Point shape = {to.getRows(), to.getColumns()};
@@ -261,8 +271,9 @@ LogicalResult ReduceScatterOp::verify() {
       succeeded(verifyStrip(*this, part)) &&
       succeeded(verifyRows(*this, output ? part.clone(output.getElementType())
                                          : part)) &&
-      (!getLse() ||
-       succeeded(verifySequence(*this, getLse(), getMax().getType()))));
+      llvm::all_of(getLse(), [&](Value lse) {
+        return succeeded(verifySequence(*this, lse, getMax().getType()));
+      }));
 }
 
 template <typename Op>

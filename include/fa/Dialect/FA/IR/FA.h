@@ -111,18 +111,24 @@ Type getSignlessElement(Type tensor);
 /// Returns the tensor that a memref stands for, and any other type as it is.
 Type getTensorType(Type type);
 
+/// Returns whether `lse`, which goes with `rows` of Q or O, is there and has
+/// each row's maximum and the log of its sum apart.
+bool holdsStats(Value lse, Value rows);
+
 struct NamedOperand {
   std::string name;
   Value value;
   bool isOutput = false;
   /// Whether it is a tensor whose last dimension may have any stride.
   bool isStrided = false;
+  /// Whether it is an LSE that `holdsStats`.
+  bool isStats = false;
 
   RankedTensorType getType() const {
     return cast<RankedTensorType>(getTensorType(value.getType()));
   }
   Dims getDims() const {
-    return Dims::get(name, getType().getRank()).value_or(Dims());
+    return Dims::get(name, getType().getRank() - isStats).value_or(Dims());
   }
 };
 
@@ -135,6 +141,14 @@ struct OperandSize {
   /// Returns the size if it is static, else `ShapedType::kDynamic`.
   int64_t getStatic() const;
   Formula getFormula() const;
+};
+
+/// The gradients that an `fa.attention_backward` is to give besides those of Q,
+/// K and V, each as the tensor to put it in.
+struct FurtherGradients {
+  Value bias, alibiSlopes, sinks;
+  /// A tensor or an `f32` that the score region uses, and that for it.
+  SmallVector<std::pair<Value, Value>> captures;
 };
 
 /// Two sizes that must be equal.
@@ -163,8 +177,11 @@ namespace mlir::fa {
 OperandSize getBatchSize(AttentionOpInterface op);
 OperandSize getBatchSize(AppendOp op);
 
-/// Reads a tensor that broadcasts to `[batch, heads, q_len, kv_len]`, in a
-/// region whose arguments end with `position`.
+/// Builds the indices of a tensor that broadcasts to `[batch, heads, q_len,
+/// kv_len]`, in a region whose arguments end with `position`.
+SmallVector<Value> buildBroadcastIndices(ImplicitLocOpBuilder &b, Value tensor,
+                                         ValueRange position);
+/// Reads the element there.
 Value buildBroadcastRead(ImplicitLocOpBuilder &b, Value tensor,
                          ValueRange position);
 

@@ -14,6 +14,10 @@ def FA_ArgumentOp : FA_Op<"argument", [Pure]> {
   let description = [{
     With `workspace`, a contiguous tensor in the workspace instead: the formulas
     are its offset in bytes, and then its sizes.
+
+    The result may lack the tensor's last dimension, which is contiguous. It is
+    then the elements there at the index in the attribute `fa.component`, which
+    is discardable because stored bytecode fixes this op's properties.
   }];
   let arguments = (ins StrAttr:$name, OptionalAttr<StrArrayAttr>:$workspace,
     UnitAttr:$strided);
@@ -149,14 +153,15 @@ def FA_MergePartsOp : FA_Op<"merge_parts",
     `outputs`, `maxima` and `sums` are the first of `count` partial results,
     each of which follows the one before in its tensor. The op merges `rows`
     rows of them from position `row` on, which the warps share, and stores them in
-    `output` and `lse`. With fewer than two parts it does nothing.
+    `output` and `lse`, which is two sequences for stats. With fewer than two
+    parts it does nothing.
 
     The columns are shared out among a power of two of workers, fewer than
     `count` and at most `workers`. The op does the share of number `worker`.
   }];
   let arguments = (ins FA_SequenceType:$outputs, FA_SequenceType:$maxima,
     FA_SequenceType:$sums, I32:$count, I32:$worker, FA_SequenceType:$output,
-    I32:$row, Optional<FA_SequenceType>:$lse,
+    I32:$row, Variadic<FA_SequenceType>:$lse,
     ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<256>]>:$rows,
     ConfinedAttr<I64Attr, [IntPositive]>:$workers);
   let assemblyFormat = [{
@@ -187,6 +192,40 @@ def FA_SpreadOp : FA_Op<"spread", [Pure, FA_HasColumn<"tile", "column">]> {
   let arguments = (ins FA_F32Column:$column);
   let results = (outs FA_F32Tile:$tile);
   let assemblyFormat = "$column attr-dict `:` type($tile)";
+}
+
+def FA_SplitStatsOp : FA_Op<"split_stats", [Pure,
+    AllTypesMatch<["max", "log"]>,
+    TypesMatchWith<"a maximum and a log for each row", "max", "stats",
+        "RowStatsType::get($_ctxt, "
+        "::llvm::cast<::mlir::ShapedType>($_self).getDimSize(0))">]> {
+  let summary = "(internal) The rows' maxima, and the logs of their sums";
+  let arguments = (ins FA_RowStatsType:$stats);
+  let results = (outs FA_F32Column:$max, FA_F32Column:$log);
+  let assemblyFormat = "$stats attr-dict `:` type($max)";
+}
+
+def FA_ScatterAddOp : FA_Op<"scatter_add", [MemoryEffects<[MemRead, MemWrite]>,
+    AllTypesMatch<["terms", "inputs"]>]> {
+  let summary = "(internal) Adds each element of a tile to a sum of its choice";
+  let description = [{
+    The region takes an element of `inputs`, its row and its column, and yields
+    the column of `sums` to which that one of `terms` is added, or -1 for none.
+
+    Each warp adds to a row of `sums` of its own, from row `copy` on, in an
+    order that is fixed. `distinct` promises that a column always comes from the
+    same place of a tile, and then all warps use row `copy`. No other block may
+    touch the same elements.
+  }];
+  let arguments = (ins FA_TileOf<[F32], [1, 2]>:$terms,
+    FA_TileOf<[F32], [1, 2]>:$inputs, 2DTensorOf<[F32]>:$sums, I32:$copy,
+    I1:$distinct);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $terms `into` $sums `[` $copy `]` `distinct` $distinct `by` $inputs $region
+    attr-dict `:` type($terms) `,` type($sums)
+  }];
+  let hasRegionVerifier = 1;
 }
 
 def FA_JoinBandsOp : FA_Op<"join_bands", [Pure]> {

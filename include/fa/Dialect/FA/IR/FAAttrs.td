@@ -82,9 +82,9 @@ def FA_AttentionOpInterface
     FA_Getters<"::mlir::TypedValue<::mlir::ShapedType>", [
       "Query", "Key", "Value", "Output", "Lse", "QOffsets", "KvOffsets",
       "QLengths", "KvLengths", "KvStarts", "PageTable", "Bias", "AlibiSlopes",
-      "Sinks", "Documents", "DenseMask"]>.methods,
+      "Sinks", "Documents", "DenseMask", "Seed"]>.methods,
     FA_Getters<"::mlir::Value",
-      ["Scale", "Softcap", "QScale", "KScale", "VScale"]>.methods,
+      ["Scale", "Softcap", "QScale", "KScale", "VScale", "Dropout"]>.methods,
     FA_Getters<"::mlir::Region &", ["Mask", "Score"]>.methods,
     FA_Getters<"bool", ["LengthsBeforeAppend"]>.methods,
     FA_Getters<"::std::optional<Alignment>", ["Alignment"]>.methods,
@@ -98,6 +98,7 @@ def FA_AttentionOpInterface
     Type getInputType() { return $_op.getQuery().getType().getElementType(); }
     Type getKeyType() { return $_op.getKey().getType().getElementType(); }
     Type getOutputType() { return $_op.getOutput().getType().getElementType(); }
+    bool hasStats() { return holdsStats($_op.getLse(), $_op.getQuery()); }
   }];
 }
 

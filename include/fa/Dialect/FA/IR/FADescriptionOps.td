@@ -33,6 +33,7 @@ defvar FA_PureOnTensors = [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
 
 // A description that users store. Its bytecode names its operands and
 // attributes, so that later releases can add optional ones; see FABytecode.cpp.
+// Its generic text does not, so a new operand goes last.
 class FA_StoredOp<string mnemonic, list<Trait> traits>
     : FA_Op<mnemonic, [AttrSizedOperandSegments,
         DeclareOpInterfaceMethods<FA_DescriptionOpInterface>] # traits> {
@@ -61,7 +62,8 @@ defvar FA_AttentionOperands = (ins
   Optional<FA_Scale>:$q_scale, Optional<FA_Scale>:$k_scale,
   Optional<FA_Scale>:$v_scale,
   Optional<FA_Array<FA_Integers, [1, 2]>>:$documents,
-  Optional<FA_Array<[I1], !range(5)>>:$dense_mask);
+  Optional<FA_Array<[I1], !range(5)>>:$dense_mask,
+  Optional<F32>:$dropout, Optional<FA_Array<[I64, UI64], [0]>>:$seed);
 defvar FA_AttentionClauses = [{
     `scale` `(` $scale `)` | `mask` `(` $named_mask `)`
   | `align` `(` $alignment `)`
@@ -81,6 +83,7 @@ defvar FA_AttentionClauses = [{
   | `v_scale` `(` $v_scale `:` type($v_scale) `)`
   | `documents` `(` $documents `:` type($documents) `)`
   | `dense_mask` `(` $dense_mask `:` type($dense_mask) `)`
+  | `dropout` `(` $dropout `)` | `seed` `(` $seed `:` type($seed) `)`
 }];
 
 class FA_AttentionPassOp<string mnemonic> : FA_StoredOp<mnemonic, [
@@ -121,6 +124,15 @@ def FA_AttentionOp : FA_AttentionPassOp<"attention"> {
     The depths are static; any other size may be dynamic. Query head `h` reads
     key head `h / (heads / kv_heads)`. The default scale is `1 / sqrt(depth)`.
     `sinks` is `[heads]`.
+
+    An `lse` with a last size of 2 added holds *stats*: each row's maximum,
+    which its sink may be, and `ln Z` less that. Beside a huge maximum, one f32
+    has no bits for the latter.
+
+    `dropout` is the chance, from 0 to 1, that a weight is left out of O. The
+    others are divided by 1 less that chance, and `Z` stays as it is. Which
+    they are depends on the `seed`, the sequence, the head, the row and the key
+    alone. Neither dropout nor stats go with FP8.
 
     Q, K and V hold one of bf16, f16, f32 and f8E4M3FN, or only K and V hold
     f8E4M3FN. They stand for their values times `q_scale`, `k_scale` and
@@ -220,8 +232,9 @@ def FA_LseCombineOp : FA_StoredOp<"lse_combine", FA_PureOnTensors # [
     are from 1 to 32 parts.
 
     With `outs`, the parts are outputs of `fa.attention`, dense or ragged, and
-    may likewise be memrefs. An LSE of `+inf`, which is FlashAttention's for a
-    row with no keys, then counts for nothing too.
+    may likewise be memrefs. Each LSE may be stats instead, the result too. An
+    LSE of `+inf`, which is FlashAttention's for a row with no keys, counts for
+    nothing too.
 
     ```mlir
     %o, %lse = fa.lse_combine ins(%o0, %o1 : !o, !o) lses(%l0, %l1 : !l, !l)
@@ -308,7 +321,7 @@ def FA_IndexOp : FA_Op<"index", [Pure,
 
 def FA_YieldOp : FA_Op<"yield", [Pure, Terminator,
     ParentOneOf<["AttentionOp", "AttentionBackwardOp", "MaskOp", "ModifyOp",
-                 "ListTilesOp", "CutWorkOp"]>]> {
+                 "ListTilesOp", "CutWorkOp", "ScatterAddOp"]>]> {
   let summary = "Says whether a key is visible, or gives its score";
   let arguments = (ins AnyTypeOf<[I1, I32, F32]>:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";

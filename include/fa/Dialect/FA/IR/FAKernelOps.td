@@ -345,7 +345,8 @@ def FA_SplitKReduceScatterOp : FA_Op<"splitk_reduce_scatter",
     A partition may have seen no keys, and `count` need not divide the depth.
 
     The blocks form a cluster. Each stages the bands of the others in shared
-    memory and keeps its own in registers.
+    memory and keeps its own in registers. Given two sequences for the LSE, they
+    write the rows' maxima in the first and the logs of their sums in the second.
 
     With `workspace` the blocks may be anywhere. `output` and `lse` are then
     this partition's slots in the workspace, and the plan's next launch merges

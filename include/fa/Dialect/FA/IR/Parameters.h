@@ -19,6 +19,9 @@ inline Int buildFormula(IRBuilder &b, const Formula &formula,
                                  b.getStringAttr(formula.str()))};
 }
 
+/// See `fa.argument`.
+constexpr StringLiteral kComponentAttrName = "fa.component";
+
 /// The formulas that describe the tensor of an `fa.argument`.
 class HostTensor {
 public:
@@ -36,9 +39,12 @@ public:
   }
 
   Formula getAddress() const {
-    return getWorkspace()
-               ? Formula::address("workspace") + getWorkspaceFormula(0)
-               : Formula::address(name);
+    if (getWorkspace())
+      return Formula::address("workspace") + getWorkspaceFormula(0);
+    Formula address = Formula::address(name);
+    if (auto index = op->getAttrOfType<IntegerAttr>(kComponentAttrName))
+      return address + getElementBytes() * index.getValue().getSExtValue();
+    return address;
   }
 
   Formula getSize(unsigned dim) const {

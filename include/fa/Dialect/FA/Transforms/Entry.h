@@ -19,6 +19,7 @@ SmallVector<NamedOperand> getEntryArguments(DescriptionOpInterface op);
 Formula getRowCount(DescriptionOpInterface op);
 /// Returns the same for any dense or ragged tensor that has a depth.
 Formula getRowCount(const NamedOperand &tensor);
+Formula getElementCount(const NamedOperand &tensor);
 
 /// Work items are counted in an i32, with room for one more round.
 constexpr int64_t kMaxItems = int64_t{1} << 30;

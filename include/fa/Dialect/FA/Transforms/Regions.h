@@ -36,6 +36,15 @@ void expandMask(AttentionOpInterface op);
 /// bits left where `x` is large.
 Value buildTanhSlope(ImplicitLocOpBuilder &b, Value x);
 
+/// Gives `region` a block that takes `leading` and a position, and moves there.
+Block *addBlock(ImplicitLocOpBuilder &b, Region &region, TypeRange leading);
+/// Makes `body`, which is like a score region's, start from the softcap, the
+/// bias and ALiBi of `op`. Returns what the first takes the `tanh` of, or null.
+Value prependStandardScore(ImplicitLocOpBuilder &b, AttentionOpInterface op,
+                           Block &body);
+/// Makes such a `body` yield its derivative by one of its values.
+LogicalResult differentiate(Block &body, Value variable);
+
 /// Puts the softcap, the bias and ALiBi at the start of the score region, and
 /// of a derivative, which stays empty where it is 1. They stay operands, so
 /// call this once, just before `op` is lowered.

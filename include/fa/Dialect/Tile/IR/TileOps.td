@@ -306,6 +306,17 @@ def Tile_GatherOp : Tile_Op<"gather", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_ScatterAddOp : Tile_Op<"scatter_add"> {
+  let summary = "`fa.scatter_add`, with the column of each of a fragment's terms";
+  let arguments = (ins Tile_Fragment:$terms, Tile_Fragment:$columns,
+    2DTensorOf<[F32]>:$sums, I32:$copy, I1:$distinct);
+  let assemblyFormat = [{
+    $terms `into` $sums `[` $copy `,` $columns `]` `distinct` $distinct
+    attr-dict `:` type($terms) `,` type($sums) `,` type($columns)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_ReduceScatterOp : Tile_RowsOp<"reduce_scatter",
     [AllTypesMatch<["max", "sum"]>]> {
   let summary = "Merges a cluster's partial results, and stores a band";
@@ -316,7 +327,7 @@ def Tile_ReduceScatterOp : Tile_RowsOp<"reduce_scatter",
   }];
   let arguments = !con((ins Tile_Fragment:$part, Tile_Fragment:$max,
     Tile_Fragment:$sum, I32:$partition, I32:$count), Tile_Rows,
-    (ins Optional<Tile_Sequence>:$lse), Tile_Strip);
+    (ins Variadic<Tile_Sequence>:$lse), Tile_Strip);
   let assemblyFormat = [{
     $part `,` $max `,` $sum `partition` $partition `of` $count `into`
     $sequence `[` $row `]` (`lse` $lse^)? attr-dict `:` type($part) `,`
