@@ -4,7 +4,7 @@ from fa_mlir import masks, ops, scores
 from fa_mlir._api import attention, compile
 from fa_mlir._append import append
 from fa_mlir._backward import attention_backward
-from fa_mlir._combine import lse_combine
+from fa_mlir._combine import lse_combine, lse_combine_backward
 from fa_mlir._compiler import targets
 from fa_mlir._errors import CompileError, DeviceError, PerformanceWarning
 from fa_mlir._kernel import Kernel
@@ -22,6 +22,7 @@ __all__ = [
     "attention_backward",
     "compile",
     "lse_combine",
+    "lse_combine_backward",
     "masks",
     "ops",
     "scores",

@@ -5,7 +5,16 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from fa_mlir import _attention, _closures, _compiler, _dispatch, _tracer, _variant
+from fa_mlir import (
+    _attention,
+    _closures,
+    _compiler,
+    _dispatch,
+    _dropout,
+    _tensors,
+    _tracer,
+    _variant,
+)
 from fa_mlir._arrays import Array
 from fa_mlir._kernel import KEPT, Kernel
 from fa_mlir._runtime import Emulator
@@ -19,8 +28,16 @@ def _dispatched(declaration: _Function) -> _Function:
 
     @functools.wraps(declaration)
     def call(q: Array, k: Array, v: Array, **arguments: Any) -> Any:
+        if _tensors.is_compiling():
+            return _tensors.untraced(call)(q, k, v, **arguments)
         arguments["q"], arguments["k"], arguments["v"] = q, k, v
-        return _attention.dispatcher.launch(arguments)
+        if "dropout" in arguments or "seed" in arguments:
+            _dropout.settle(arguments)
+        try:
+            return _attention.dispatcher.launch_eagerly(arguments)
+        except _tensors.GradientError:
+            from fa_mlir import _autograd  # It imports PyTorch.
+        return _autograd.attention(arguments)
 
     return cast(_Function, call)
 
@@ -51,11 +68,14 @@ def attention(
     q_scale: float | Array | None = None,
     k_scale: float | Array | None = None,
     v_scale: float | Array | None = None,
+    dropout: float = 0.0,
+    seed: int | Array | None = None,
     splits: int | None = None,
     batch_invariant: bool = False,
     out_dtype: object = None,
     out: Array | None = None,
     return_lse: bool = False,
+    return_stats: bool = False,
     target: str | None = None,
     schedule: str | None = None,
     emulator: Emulator | None = None,
@@ -70,6 +90,9 @@ def attention(
     Head counts, depths, types and options make a description, and the sizes and strides of a call
     pick one of its few plans. A plan is compiled when it is first picked. The sizes of masks and
     the values of numbers and arrays never compile.
+
+    PyTorch's autograd follows the call, to `q`, `k`, `v`, `bias`, `alibi_slopes`, `sinks` and the
+    tensors that `score_mod` reads.
 
     Args:
         q: `[batch, q_len, heads, depth]` of bfloat16, float16, float32 or float8_e4m3fn.
@@ -103,6 +126,9 @@ def attention(
         q_scale: What `q` is multiplied by: a number, or float32 with one element or one a head.
         k_scale: The same for `k`.
         v_scale: The same for `v`.
+        dropout: The chance that a weight is left out. The others are divided by `1 - dropout`.
+        seed: An integer of 64 bits, or an array of one, which picks those weights. By default it
+            is drawn from PyTorch's generator, or for other arrays from NumPy's.
         splits: Into how many partitions, 1 to 128, the tiled kernels split the keys. By default
             it is chosen from the shapes and the GPU.
         batch_invariant: Makes a sequence's bits independent of the rest of the batch and of the
@@ -110,6 +136,8 @@ def attention(
         out_dtype: By default that of `out`, or else of `q`; bfloat16 for float8_e4m3fn.
         out: Where to write the result, `[batch, q_len, heads, v_depth]`.
         return_lse: Also return each row's log-sum-exp, `[batch, heads, q_len]` of float32.
+        return_stats: Return in its place each row's maximum and the log of its sum, along a last
+            axis of 2. They add up to the LSE.
         target: One of `fa_mlir.targets()`. By default that of the arrays' device.
         schedule: The text of an `#fa.schedule`, instead of the target's own choice.
         emulator: The seed and size of the emulated GPU.
@@ -119,7 +147,7 @@ def attention(
             stays inside its buffers.
 
     Returns:
-        The output, or with `return_lse` the output and the LSE.
+        The output, or with `return_lse` or `return_stats` the output and that.
     """
 
 
@@ -148,11 +176,14 @@ def compile(  # noqa: A001
     q_scale: float | Array | None = None,
     k_scale: float | Array | None = None,
     v_scale: float | Array | None = None,
+    dropout: float = 0.0,
+    seed: int | Array | None = None,
     splits: int | None = None,
     batch_invariant: bool = False,
     out_dtype: object = None,
     out: Array | None = None,
     return_lse: bool = False,
+    return_stats: bool = False,
     target: str | None = None,
     schedule: str | None = None,
     emulator: Emulator | None = None,
@@ -162,11 +193,14 @@ def compile(  # noqa: A001
 
     The arguments are those of `attention`. The arrays are only examples: their device, types,
     head counts and depths matter, and they may be empty. The kernel keeps the mask, the score's
-    modifiers, the sinks and the scales, for the calls that give none of their own. `tuning` is
-    a file from `tune`, instead of the one that `FA_MLIR_TUNING` may name.
+    modifiers, the sinks, the scales, the dropout and any seed, for the calls that give none of
+    their own. `tuning` is a file from `tune`, instead of the one that `FA_MLIR_TUNING` may name.
     """
     arguments = dict(locals())
     del arguments["tuning"]
+    # A seed that is drawn is not kept, and the caller's generator should not move for it.
+    arguments["seed"] = 0 if seed is None else seed
+    _dropout.settle(arguments)
     if score_mod is not None:
         _variant.check_score(score_mod)
         arguments["score_mod"] = _tracer.trace_score(_closures.rebind(score_mod))
@@ -175,6 +209,8 @@ def compile(  # noqa: A001
     description, target = _attention.describe(given), _attention.check_target(given)
     text = _compiler.default_tuning() if tuning is None else _compiler.read_tuning(tuning)
     kept = {name: arguments[name] for name in KEPT if name in given}
+    if seed is None:
+        kept.pop("seed", None)
     kernel = Kernel(description, target, schedule, kept, emulator, text)
     kernel._prepare_all_plans(given["q"].gpu)  # noqa: SLF001
     return kernel

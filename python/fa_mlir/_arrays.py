@@ -66,7 +66,7 @@ def _view_torch(name: str, tensor: Any, stream: int, *, written: bool) -> View:
             raise ValueError(
                 f"'{name}' is written, but is a lazily negated or zero tensor; pass a plain one"
             )
-        with _on_stream(tensor, stream):
+        with on_stream(tensor, stream):
             tensor = tensor.clone(memory_format=sys.modules["torch"].contiguous_format)
     layout = _dtype_name(tensor.dtype), tensor.shape, tensor.stride()
     if tensor.is_mps:
@@ -112,7 +112,7 @@ def view_captured(name: str, array: Array, stream: int) -> View:
         return borrowed
     long_name = DTYPES[_CAPTURED_AS[borrowed.dtype]].long_name
     if is_torch(array):
-        with _on_stream(array, stream):
+        with on_stream(array, stream):
             return view(name, array.to(getattr(sys.modules["torch"], long_name)))
     if borrowed.gpu is not None:
         raise TypeError(f"'{name}' is {borrowed.dtype}, but must be {long_name}")
@@ -155,7 +155,7 @@ def stream_handle(stream: Any, like: Array) -> int:
     return handle
 
 
-def _on_stream(like: Any, stream: int) -> Any:
+def on_stream(like: Any, stream: int) -> Any:
     """Returns a context in which PyTorch works and allocates on `stream`."""
     torch = sys.modules["torch"]
     if not like.is_cuda or stream == stream_handle(None, like):
@@ -176,7 +176,7 @@ def allocate(
     long_name, size = DTYPES[dtype]
     if is_torch(tensor := cast(Any, like.owner)):
         element = getattr(sys.modules["torch"], long_name)
-        with _on_stream(tensor, stream):
+        with on_stream(tensor, stream):
             return view(name, tensor.new_empty_strided(shape, strides, dtype=element))
     if like.gpu is not None:
         raise TypeError(f"'{name}' must be given: on a GPU, only PyTorch tensors are allocated")

@@ -36,7 +36,7 @@ PARAMETERS = (
     *(p._replace(kind=Kind.RESULT) if p.name == "lse_out" else p for p in CALL_PARAMETERS),
     *(
         Parameter(name, Kind.FLAG)
-        for name in ("batch_invariant", "return_lse", "lengths_before_append")
+        for name in ("batch_invariant", "return_lse", "return_stats", "lengths_before_append")
     ),
     *(
         Parameter(name, Kind.OPTION)
@@ -49,13 +49,16 @@ def describe(given: Given) -> Description:
     inputs = Inputs(given)
     inputs.check_types()
     check_alignment(align := given.get("align", ALIGNMENTS[0]))
-    splits = given.get("splits")
+    splits, has_stats = given.get("splits"), given.get("return_stats", False)
+    if has_stats and given.get("return_lse"):
+        raise ValueError("'return_lse' cannot be used with 'return_stats', whose sum is the LSE")
     return Description(
         q=operand_type(inputs.q),
         k=operand_type(inputs.k),
         v=operand_type(inputs.v),
         out_dtype=output_type(given, inputs.q),
-        has_lse=given.get("return_lse", False),
+        has_lse=has_stats or given.get("return_lse", False),
+        has_stats=has_stats,
         has_scale="scale" in given,
         mask=_variant.region(given, "mask"),
         score=_variant.region(given, "score_mod"),
@@ -84,7 +87,7 @@ def make_binding(description: Description, load: Callable[[], Executable], given
     sizes = [*(("q", dim) for dim in range(last)), ("v", len(description.v.shape) - 1)]
     results = [Result("out", description.out_dtype, sizes, given.get("head_major", False))]
     if description.has_lse:
-        results.append(Result("lse_out", "f32", lse_shape(sizes)))
+        results.append(Result("lse_out", "f32", lse_shape(sizes, description.has_stats)))
     return Binding(load, results, explain, choose_check(description, given))
 
 

@@ -53,12 +53,14 @@ class Description(NamedTuple):
     indices: tuple[tuple[str, TensorType], ...] = ()
     """The offsets, lengths and page table, by name."""
     operands: tuple[tuple[str, str], ...] = ()
-    """The types of the softcap, bias, slopes, sinks and scales of Q, K and V, by name."""
+    """The types of the softcap, bias, slopes, sinks, scales of Q, K and V, and dropout, by name."""
     splits: int | None = None
     batch_invariant: bool = False
     list_tiles: tuple[int, int] | None = None
     """Asks for the list of the mask's tiles of this size instead of attention."""
     lengths_before_append: bool = False
+    has_stats: bool = False
+    """Whether the LSE is stats."""
 
     @property
     def capture_types(self) -> list[str]:
@@ -73,6 +75,11 @@ class Description(NamedTuple):
             raise TypeError(f"'v' is {self.v.dtype}, but 'k' is {self.k.dtype}")
         if self.lengths_before_append and "kv_lengths" not in dict(self.indices):
             raise ValueError("'lengths_before_append' needs 'kv_lengths'")
+        if self.k.dtype == FP8 and (self.has_stats or "dropout" in dict(self.operands)):
+            raise NotImplementedError(
+                f"'k' is {FP8}, which has no {'stats' if self.has_stats else 'dropout'}; "
+                "widen it to bfloat16 or float16"
+            )
         for name, operand in self._inputs().items():
             _check_not_flat(name, operand)
         if (count := len(self.capture_types)) > _MAX_CAPTURES:
@@ -103,7 +110,7 @@ class Description(NamedTuple):
         clauses += [f"{name}(%{name})" for name in scalars]
         clauses += [f"{name}(%{name} : {type_})" for name, type_ in self.indices]
         clauses += [
-            f"{name}(%{name})" if name == "softcap" else f"{name}(%{name} : {type_})"
+            f"{name}(%{name})" if name in ("softcap", "dropout") else f"{name}(%{name} : {type_})"
             for name, type_ in self.operands
         ]
         if self.mask is not None and self.mask.attribute:
@@ -126,7 +133,13 @@ class Description(NamedTuple):
         tensors = {name: type_ for group in groups.values() for name, type_ in group.items()}
         arguments = {**tensors, **scalars, **dict(self.indices), **dict(self.operands)}
         arguments |= {f"capture{index}": type_ for index, type_ in enumerate(self.capture_types)}
-        return write_function(op, arguments, clauses, groups["outs"])
+        outputs = {
+            name: type_
+            for keyword, group in groups.items()
+            for name, type_ in group.items()
+            if keyword not in ("ins", "saved", "grads")
+        }
+        return write_function(op, arguments, clauses, outputs)
 
     def _inputs(self) -> dict[str, TensorType]:
         return {"q": self.q, "k": self.k, "v": self.v}
@@ -135,7 +148,7 @@ class Description(NamedTuple):
         shape = (*self.q.shape[:-1], self.v.shape[-1])
         outputs = {"out": TensorType(shape, self.out_dtype)}
         if self.has_lse:
-            outputs["lse"] = TensorType(lse_shape(shape), "f32")
+            outputs["lse"] = TensorType(lse_shape(shape, self.has_stats), "f32")
         return outputs
 
 
@@ -145,6 +158,9 @@ class Gradients(NamedTuple):
     forward: Description
     has_lse_grad: bool
     dtype: str
+    further: tuple[tuple[str | int, TensorType], ...] = ()
+    """The types of more gradients, each by its operand's name or its place among the captures of
+    the score function."""
 
     def verify(self) -> None:
         self.forward.verify()
@@ -154,10 +170,15 @@ class Gradients(NamedTuple):
         saved = forward.outputs()
         grads = {"out_grad": saved["out"]._replace(dtype=forward.q.dtype)}
         if self.has_lse_grad:
-            grads["lse_grad"] = saved["lse"]
+            grads["lse_grad"] = TensorType(lse_shape(saved["out"].shape), "f32")
         inputs = {"q": forward.q, "k": forward.k, "v": forward.v}
         outs = {f"{name}_grad": x._replace(dtype=self.dtype) for name, x in inputs.items()}
         groups = {"saved": saved, "grads": grads, "outs": outs}
+        groups |= {f"{x}_grad": {f"{x}_grad": t} for x, t in self.further if isinstance(x, str)}
+        captures = {x: type_ for x, type_ in self.further if isinstance(x, int)}
+        if captures and forward.score:
+            forward = forward._replace(score=forward.score.with_variables([*captures]))
+            groups["capture_grads"] = _numbered("capture_grad{}", captures.values())
         return forward.write_op("attention_backward", groups)
 
 
@@ -167,18 +188,47 @@ class Combination(NamedTuple):
     part: TensorType
     parts: int
     out_dtype: str
+    has_stats: bool = False
 
     def verify(self) -> None:
         _check_not_flat("outs[0]", self.part)
 
     def to_mlir(self) -> str:
-        lse = TensorType(lse_shape(self.part.shape), "f32")
-        parts = {f"o{index}": self.part for index in range(self.parts)}
-        lses = {f"lse{index}": lse for index in range(self.parts)}
-        outputs = {"out": TensorType(self.part.shape, self.out_dtype), "lse": lse}
-        groups = {"ins": parts, "lses": lses, "outs": outputs}
+        lse = TensorType(lse_shape(self.part.shape, self.has_stats), "f32")
+        outs = {"out": TensorType(self.part.shape, self.out_dtype), "lse": lse}
+        return self.write_op("lse_combine", {"outs": outs})
+
+    def write_op(self, op: str, groups: Mapping[str, dict[str, TensorType]]) -> str:
+        """Returns a function of the merge or of its gradients, whose `groups` follow the parts."""
+        lse = TensorType(lse_shape(self.part.shape, self.has_stats), "f32")
+        parts = _numbered("o{}", [self.part] * self.parts)
+        groups = {"ins": parts, "lses": _numbered("lse{}", [lse] * self.parts), **groups}
         clauses = [f"{keyword}({_operands(group)})" for keyword, group in groups.items()]
-        return write_function("lse_combine", parts | lses | outputs, clauses, outputs)
+        tensors = {name: type_ for group in groups.values() for name, type_ in group.items()}
+        return write_function(op, tensors, clauses, groups["outs"])
+
+
+class PartGradients(NamedTuple):
+    """Everything that is static in the gradients of a merge."""
+
+    forward: Combination
+    has_lse_grad: bool
+
+    def verify(self) -> None:
+        self.forward.verify()
+
+    def to_mlir(self) -> str:
+        part, count, out_dtype, _ = self.forward
+        lse = TensorType(lse_shape(part.shape), "f32")
+        grads = {"out_grad": part._replace(dtype=out_dtype)}
+        if self.has_lse_grad:
+            grads["lse_grad"] = lse
+        outs = _numbered("o{}_grad", [part] * count) | _numbered("lse{}_grad", [lse] * count)
+        return self.forward.write_op("lse_combine_backward", {"grads": grads, "outs": outs})
+
+
+def _numbered(name: str, types: Iterable[TensorType]) -> dict[str, TensorType]:
+    return {name.format(number): type_ for number, type_ in enumerate(types)}
 
 
 def _check_not_flat(name: str, operand: TensorType) -> None:

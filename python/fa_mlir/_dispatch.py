@@ -13,7 +13,6 @@ binding may depend on them.
 import copy
 import enum
 import functools
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -104,8 +103,8 @@ class Result(NamedTuple):
 
     name: str
     dtype: str
-    sizes: Sequence[tuple[str, int]]
-    """Each as the name and the dimension of an input."""
+    sizes: Sequence[tuple[str, int] | int]
+    """Each as the name and the dimension of an input, or as a number."""
     is_swapped: bool = False
     """Whether it is allocated with `[heads, length]` in memory."""
 
@@ -125,7 +124,7 @@ class Binding(NamedTuple):
 class _Result(NamedTuple):
     position: int
     type: int
-    sizes: tuple[tuple[int, int], ...]
+    sizes: tuple[tuple[int, int] | int, ...]
     is_swapped: bool
 
 
@@ -192,9 +191,7 @@ class Dispatcher:
     ) -> Any:
         """Returns the one result, a tuple of several, or None."""
         if _tensors.is_compiling():
-            # Dynamo cannot follow a launch, so it is to break its graph here.
-            untraced = sys.modules["torch"].compiler.disable(Dispatcher.launch)
-            return untraced(self, arguments, max_processors, stream)
+            return _tensors.untraced(Dispatcher.launch)(self, arguments, max_processors, stream)
         return extension().launch(self._table, arguments, max_processors, stream)
 
     def launch_eagerly(self, arguments: Arguments) -> Any:
@@ -259,7 +256,7 @@ def _bind(
     for name, dtype, sizes, is_swapped in binding.results:
         if name in given:
             check_type(name, given[name], dtype)
-        sources = tuple((names.index(source), dim) for source, dim in sizes)
+        sources = tuple(x if isinstance(x, int) else (names.index(x[0]), x[1]) for x in sizes)
         results.append(_Result(names.index(name), TYPE_CODES[dtype], sources, is_swapped))
     return _Binding(binding.load, tuple(results), binding.check, functools.partial(_fail, binding))
 
@@ -274,5 +271,6 @@ def _explained(error: Exception, binding: Binding, given: Given) -> Exception:
     names = binding.explain(given)
     for name, _, sizes, _ in binding.results:
         if name in given:
-            check_shape(name, given[name], [given[source].shape[dim] for source, dim in sizes])
+            shape = [x if isinstance(x, int) else given[x[0]].shape[x[1]] for x in sizes]
+            check_shape(name, given[name], shape)
     return _runtime.renamed(error, names)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, Unpack
 
-from fa_mlir import _arrays, _attention, _compiler, _variant
+from fa_mlir import _arrays, _attention, _compiler, _dropout, _variant
 from fa_mlir._arrays import Array
 from fa_mlir._description import Description
 from fa_mlir._dispatch import Arguments, Binding, Dispatcher, Given
@@ -132,8 +132,9 @@ class Kernel:
             check: As for `attention`.
             **options: The offsets, lengths and page table that the kernel was compiled with,
                 and optionally `max_q_len` and `max_kv_len`. Any of `mask`, `score_mod`,
-                `softcap`, `bias`, `alibi_slopes`, `sinks` and the scales of Q, K and V replaces
-                the one that the kernel was compiled with, and must have the same structure.
+                `softcap`, `bias`, `alibi_slopes`, `sinks`, `dropout`, `seed` and the scales of Q,
+                K and V replaces the one that the kernel was compiled with, and must have the same
+                structure.
 
         Returns:
             The output, or with `return_lse` the output and the LSE.
@@ -143,16 +144,21 @@ class Kernel:
         if options:
             arguments |= options
         handle = None if stream is None else _arrays.stream_handle(stream, q)
-        return self._dispatcher.launch(self._fill(arguments), _processor_limit(max_sms), handle)
+        filled = self._fill(arguments, handle)
+        return self._dispatcher.launch(filled, _processor_limit(max_sms), handle)
 
-    def _fill(self, arguments: dict[str, Any]) -> Arguments:
+    def _fill(self, arguments: dict[str, Any], stream: int | None = None) -> Arguments:
         for name, value in self._kept.items():
             if arguments.get(name) is None:
                 arguments[name] = value
+        if "dropout" in self._kept:
+            _dropout.add_seed(arguments, stream)
         return arguments
 
     def _select(self, max_sms: int | None, **arguments: Any) -> tuple[str, int]:
         arguments["check"] = False
+        if "dropout" in self._kept:
+            arguments["seed"] = self._kept.get("seed", 0)
         return self._dispatcher.select(self._fill(arguments), _processor_limit(max_sms))
 
     def _numbers(self) -> dict[str, float]:

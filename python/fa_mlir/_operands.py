@@ -35,10 +35,10 @@ def _check_index(name: str, view: View) -> None:
     _check_rank(name, view, _storage.index_dimensions(name))
 
 
-def lse_shape(out_shape: Sequence[Any]) -> tuple[Any, ...]:
-    """Returns the shape of the LSE that goes with a dense or a ragged output."""
+def lse_shape(out_shape: Sequence[Any], stats: bool = False) -> tuple[Any, ...]:
+    """Returns the shape of the LSE or the stats that go with a dense or a ragged output."""
     *batch, length, heads, _ = out_shape
-    return (*batch, heads, length)
+    return (*batch, heads, length, 2) if stats else (*batch, heads, length)
 
 
 class Inputs:

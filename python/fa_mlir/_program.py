@@ -7,7 +7,7 @@ from typing import Any
 
 from fa_mlir import _compiler, _metal, _runtime
 from fa_mlir._append_description import Append
-from fa_mlir._description import Combination, Description, Gradients
+from fa_mlir._description import Combination, Description, Gradients, PartGradients
 from fa_mlir._runtime import Bundle, Emulator, Executable
 from fa_mlir._view import MPS, Gpu, describe_device
 
@@ -23,7 +23,7 @@ class Program:
 
     def __init__(
         self,
-        description: Description | Gradients | Combination | Append,
+        description: Description | Gradients | Combination | PartGradients | Append,
         target: str,
         schedule: str | None,
         tuning: str = "",
@@ -64,7 +64,7 @@ class Program:
 
     def _first_bundle(self) -> Bundle:
         # With a single kernel there is nothing to put off.
-        if self.target == HOST_TARGET or isinstance(self.description, Combination):
+        if self.target == HOST_TARGET or isinstance(self.description, Combination | PartGradients):
             self.compile_all_plans()
         with self._compiling:
             if self._bundle is None:

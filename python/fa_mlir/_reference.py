@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fa_mlir import _closures
+from fa_mlir import _closures, _reference_dropout
 from fa_mlir._arrays import Array, is_torch
 from fa_mlir._description import check_alignment
 from fa_mlir._grids import Evaluator, Grid
@@ -195,6 +195,7 @@ class Problem:
         total = weights.sum(-1)[..., None]
         if not exact:
             weights = self._round(weights)
+        weights = self._drop(weights, grid)
         # The sink joins last, so that a large one does not round the weights to zero.
         top = xp.maximum(peak, sink)
         top = xp.where(top == -math.inf, 0, top)
@@ -202,6 +203,15 @@ class Problem:
         total = total * share + xp.exp(sink - top)
         out = xp.where(total == 0, 0, _multiply(weights, v) * share / total)
         return out, (top + xp.log(total))[..., 0]
+
+    def _drop(self, pairs: Array, grid: Grid) -> Array:
+        if not (chance := self._options.get("dropout")):
+            return pairs
+        if "seed" not in self._options:
+            raise ValueError("'dropout' needs the 'seed' that attention had")
+        seed = self._evaluator.host(self._options["seed"]).item()
+        is_kept = _reference_dropout.is_kept(chance, seed, grid.b, grid.h, grid.row, grid.j)
+        return self._xp.where(self._upload(is_kept), pairs * _reference_dropout.get_gain(chance), 0)
 
     def _round(self, weights: Array) -> Array:
         """Rounds to the type of Q. In FP8 a weight keeps its exponent, so that none is lost."""

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fa_mlir._errors import CompileError
@@ -16,6 +16,7 @@ MAX_OPS = 4096
 # prefix after it in one of them, which keeps their names apart.
 LOCAL = "%$"
 _LOCAL_NAME = re.compile(r"%\$\w*")
+_LINE = re.compile(r"(\S+) = (\S+) ([^ \[]+)(\[.*\])?")
 
 
 class Captured(NamedTuple):
@@ -70,6 +71,25 @@ class Region:
     def join(self, op: str, other: "Region") -> "Region":
         """Returns the mask that applies the `arith` operation `op` to the results of two."""
         return _join(op, self, other, self.locations, other.locations)
+
+    def with_variables(self, places: Sequence[int]) -> "Region":
+        """Marks what is read of the captures at `places`, whose gradients are in that order."""
+        numbers = {self.captures[place][0]: number for number, place in enumerate(places)}
+        # By the name of each element that has been read, what it is an element of.
+        elements: dict[str, str] = {}
+        lines = []
+        for line, location in zip(self.body.splitlines(), self.locations, strict=True):
+            name, op, operand, indices = _LINE.match(line).groups()  # type: ignore[union-attr]
+            if op == "fa.read" and operand in numbers:
+                elements[name] = f"{numbers[operand]}{indices}"
+            # A narrow float is marked once it is widened.
+            element = elements.get(operand if op == "arith.extf" else name)
+            if element and line.endswith(("f32", "f32>")):
+                lines.append((f"{name}_{line.removeprefix(name)}", location))
+                line = f"{name} = fa.variable {element} = {name}_"
+            lines.append((line, location))
+        body = "".join(f"{line}\n" for line, _ in lines)
+        return Region(body, self.result, self.captures, tuple(place for _, place in lines))
 
     def to_mlir(self, arguments: str, result_type: str, outer_names: Iterator[str]) -> str:
         """Returns the region, whose outer values take their names from `outer_names`."""

@@ -1,13 +1,15 @@
 """Differentiates a score function with NumPy, for the reference."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fa_mlir import _closures
 from fa_mlir._grids import Evaluator, Functions, Grid
+from fa_mlir._values import Capture
 
 
 def _share(wins: Any, ties: Any) -> tuple[Any, Any]:
@@ -43,7 +45,7 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
 
 
 class _Dual(NamedTuple):
-    """A value that depends on the score, and its derivative by that."""
+    """A value that depends on one variable, and its derivative by that."""
 
     value: Any
     slope: Any
@@ -65,12 +67,46 @@ class _DualFunctions(Functions):
         return _Dual(result, sum(terms))
 
 
+class _DualReads(_DualFunctions):
+    """Its variable is read number `chosen` of `array`."""
+
+    def __init__(self, *arguments: Any, array: object, chosen: int) -> None:
+        super().__init__(*arguments)
+        self._array, self._chosen = array, chosen
+        self.reads: list[Sequence[Any]] = []
+
+    def read(self, captured: Capture, dtype: str, indices: Sequence[Any]) -> Any:
+        value = super().read(captured, dtype, indices)
+        if captured.value is not self._array:
+            return value
+        self.reads.append(indices)
+        return _Dual(value, 1) if len(self.reads) == self._chosen + 1 else value
+
+
+def _find_slopes(
+    functions: Functions, score_mod: Callable[..., Any], scores: Any, grid: Grid
+) -> Any:
+    terms = {"s": scores} | {name: getattr(grid, name) for name in "bhij"}
+    result = _closures.call("'score_mod'", score_mod, functions, terms)
+    return result.slope if isinstance(result, _Dual) else 0
+
+
 def differentiate(
     evaluator: Evaluator, score_mod: Callable[..., Any], scores: Any, grid: Grid
 ) -> Any:
     """Returns the derivative of a rebound `score_mod` at each of `scores`."""
-    terms = {"s": _Dual(scores, 1)} | {name: getattr(grid, name) for name in "bhij"}
     functions = _DualFunctions(evaluator, grid, scores.dtype.type)
-    result = _closures.call("'score_mod'", score_mod, functions, terms)
-    slopes = result.slope if isinstance(result, _Dual) else 0
+    slopes = _find_slopes(functions, score_mod, _Dual(scores, 1), grid)
     return np.broadcast_to(slopes, scores.shape).astype(scores.dtype)
+
+
+def differentiate_reads(
+    evaluator: Evaluator, score_mod: Callable[..., Any], scores: Any, grid: Grid, array: object
+) -> Iterator[tuple[Sequence[Any], Any]]:
+    """Yields the indices of each read of `array`, and the derivative by what it reads."""
+    for chosen in itertools.count():
+        functions = _DualReads(evaluator, grid, scores.dtype.type, array=array, chosen=chosen)
+        slopes = _find_slopes(functions, score_mod, scores, grid)
+        if chosen == len(functions.reads):
+            return
+        yield functions.reads[chosen], np.asarray(slopes, scores.dtype)

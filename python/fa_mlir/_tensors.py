@@ -75,17 +75,33 @@ def is_compiling() -> bool:
     return compiler is not None and compiler.is_dynamo_compiling()
 
 
+def untraced(function: Callable[..., Any]) -> Any:
+    """Dynamo cannot follow a launch, so it is to break its graph at `function`."""
+    return sys.modules["torch"].compiler.disable(function)
+
+
 def in_forward_mode() -> bool:
     return bool(sys.modules["torch"].autograd.forward_ad._current_level >= 0)  # noqa: SLF001
 
 
-def refuse_gradient(name: str, tensor: Any) -> None:
-    torch = sys.modules["torch"]
-    if (tensor.requires_grad and torch.is_grad_enabled()) or (
-        in_forward_mode() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-    ):
+class GradientError(NotImplementedError):
+    """Autograd is to follow a tensor. The calls that it can record catch this."""
+
+
+def refuse_tangent(name: str, tensor: Any) -> None:
+    forward_ad = sys.modules["torch"].autograd.forward_ad
+    if in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None:
         raise NotImplementedError(
-            f"'{name}' requires a gradient, but autograd does not know this call; "
+            f"'{name}' requires a gradient in forward mode, but there is only a backward pass; "
+            "use backward() or torch.autograd.grad"
+        )
+
+
+def refuse_gradient(name: str, tensor: Any) -> None:
+    refuse_tangent(name, tensor)
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise GradientError(
+            f"'{name}' requires a gradient, but this call has none; "
             "detach it or use torch.no_grad()"
         )
 

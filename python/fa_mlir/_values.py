@@ -300,7 +300,11 @@ class Capture(_Operand):
         return id(self if self.is_number else self.value)
 
     def view(self) -> View:
-        return _arrays.view(self.name or "array", self.value)
+        """Is for its type and shape. Whether it may require a gradient is up to the launch."""
+        value: Any = self.value
+        if _arrays.is_torch(value) and value.requires_grad:
+            value = value.detach()
+        return _arrays.view(self.name or "array", value)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""What turns plain attention into a variant: the mask, the score's modifiers, sinks and scales."""
+"""What turns plain attention into a variant: masks, modifiers, sinks, scales and dropout."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypedDict
@@ -26,6 +26,8 @@ class Operands(TypedDict, total=False):
     q_scale: float | Array | None
     k_scale: float | Array | None
     v_scale: float | Array | None
+    dropout: float | None
+    seed: int | Array | None
 
 
 class VariantOptions(Operands, total=False):
@@ -75,7 +77,7 @@ def _read_mask(_name: str, mask: Mask, _stream: int) -> tuple[Region, tuple[Capt
     return mask.region, mask.captures
 
 
-def _read_score(_name: str, score_mod: Any, _stream: int) -> Traced:
+def read_score(_name: str, score_mod: Any, _stream: int = 0) -> Traced:
     """Takes a function, or what a kernel has kept of one."""
     if type(score_mod) is Traced:
         return score_mod
@@ -87,8 +89,10 @@ PARAMETERS = (
     Parameter("softcap", Kind.NUMBER, _read_softcap, least=_SMALLEST_F32),
     *(Parameter(name, Kind.INPUT) for name in _RANKS),
     *(scale_parameter(f"{name}_scale") for name in "qkv"),
+    Parameter("dropout", Kind.NUMBER, read_number),
+    Parameter("seed", Kind.INPUT),
     Parameter("mask", Kind.FUNCTION, _read_mask),
-    Parameter("score_mod", Kind.FUNCTION, _read_score),
+    Parameter("score_mod", Kind.FUNCTION, read_score),
 )
 
 
@@ -158,6 +162,13 @@ def _unmet_shape(role: str, shape: tuple[int, ...], extents: Extents) -> str | N
 
 
 def check_operand(name: str, view: View) -> None:
+    if name == "seed":
+        if view.dtype not in ("i64", "ui64") or view.shape:
+            raise TypeError(
+                f"'seed' is {view.dtype} of shape {tuple(view.shape)}, "
+                "but must be an integer, or one element of int64 or uint64"
+            )
+        return
     may_be_narrow = name in ("bias", "sinks")
     if view.dtype not in (FLOAT_TYPES if may_be_narrow else ("f32",)):
         allowed = "bfloat16, float16 or float32" if may_be_narrow else "float32"

@@ -11,6 +11,8 @@ relative to the output's size, always pass.
 
 Gradients are held to the same rule. Their yardstick rounds the output, the weights and the scores'
 gradients. A gradient can cancel to nothing, so its size counts as at least 1/64 of its terms'.
+Those of `wrt` may have too few elements for the yardstick's errors to be typical. So their sizes
+count as at least their terms', and an epsilon as at least 2^-18.
 """
 
 import dataclasses
@@ -124,7 +126,12 @@ class Checker:
         self._shapes = {"out": (*batch, q_len, heads, v.shape[-1]), "lse": (*batch, heads, q_len)}
 
     def measure(self, out: Array, lse: Array | None = None) -> Accuracy:
-        """Measures a kernel's results, which are given whole even if only some rows count."""
+        """Measures a kernel's results, which are given whole even if only some rows count.
+
+        Stats count as their sum.
+        """
+        if lse is not None and lse.ndim == out.ndim:
+            lse = cast(lse, self._lse.dtype).sum(-1)
         for (name, shape), given in zip(self._shapes.items(), (out, lse), strict=True):
             if given is not None:
                 _check_shape(name, given, shape)
@@ -147,22 +154,25 @@ class GradientChecker:
         v: Array,
         *,
         d_lse: Array | None = None,
+        wrt: Sequence[Array] = (),
         **options: Unpack[Options],
     ) -> None:
-        problem = GradientProblem(d_out, q, k, v, d_lse, options)
+        problem = GradientProblem(d_out, q, k, v, d_lse, wrt, options)
         self.expected, self._terms = problem.differentiate(exact=True)
-        """The gradients of Q, K and V in float64."""
+        """The gradients of Q, K, V and each of `wrt` in float64."""
         self._yardsticks, _ = problem.differentiate(exact=False)
         self._epsilon = _epsilon(q)
 
-    def measure(self, dq: Array, dk: Array, dv: Array) -> dict[str, Accuracy]:
+    def measure(self, dq: Array, dk: Array, dv: Array, *d_wrt: Array) -> dict[str, Accuracy]:
         """Measures each gradient, by its name."""
+        results = {"dq": dq, "dk": dk, "dv": dv} | {f"d_wrt[{i}]": x for i, x in enumerate(d_wrt)}
         accuracies = {}
-        for index, (name, result) in enumerate({"dq": dq, "dk": dk, "dv": dv}.items()):
-            expected = self.expected[index]
+        for (name, result), expected, yardstick, terms in zip(
+            results.items(), self.expected, self._yardsticks, self._terms, strict=True
+        ):
             _check_shape(name, result, expected.shape)
-            rms, worst = map(max, _rms_and_worst(expected), _rms_and_worst(self._terms[index] / 64))
-            yardstick = self._yardsticks[index]
+            share = max(1, 2**-18 / self._epsilon) if "wrt" in name else 1 / 64
+            rms, worst = map(max, _rms_and_worst(expected), _rms_and_worst(terms * share))
             accuracies[name] = _measure(result, expected, yardstick, self._epsilon, (rms, worst))
         return accuracies
 

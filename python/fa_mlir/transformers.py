@@ -44,7 +44,6 @@ def _attention(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Takes `[batch, heads, length, depth]`, and returns `[batch, length, heads, depth]`."""
-    _op.refuse_dropout("dropout", dropout)
     for name in _REFUSED:
         if others.get(name) is not None and others[name] is not False:
             _refuse(module, f"passes '{name}'")
@@ -78,8 +77,8 @@ def _attention(
         if query.shape[2] != key.shape[2]:
             _refuse(module, "passes 'cu_seq_lens_q' with more or fewer keys than queries")
         options = _pack(options, key, cu_seq_lens_q, cu_seq_lens_k)
-    out = _attend(query, key, value, scale=scaling, softcap=softcap or None, sinks=s_aux, **options)
-    return out, None
+    options |= {"scale": scaling, "softcap": softcap or None, "sinks": s_aux}
+    return _attend(query, key, value, dropout, options), None
 
 
 def _is_causal(module: Any, stated: bool | None, query: Tensor, key: Tensor) -> bool:
@@ -131,8 +130,12 @@ def _pack(options: dict[str, Any], key: Tensor, *starts: Tensor) -> dict[str, An
     return options | {"mask": visible if options.get("mask") is None else visible & options["mask"]}
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, dropout: float, options: dict[str, Any]
+) -> Tensor:
     arguments = {"q": query, "k": key, "v": value, **options}
+    if dropout:
+        _op.add_dropout(arguments, "dropout", dropout)
     is_dense = "q_offsets" not in options
     if (
         is_dense
@@ -142,14 +145,13 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor
     ):
         return _op.launch(arguments, _HEADS_FIRST)
 
-    _op.refuse_gradients(query=query, key=key, value=value, **options)
     operands = _op.autocast(query, key, value)
     # Learned queries may have a batch of one.
     batch = max(query.shape[0], key.shape[0])
     q, k, v = (x.expand(batch, -1, -1, -1).transpose(1, 2) for x in operands)
     if is_dense:
-        return _op.attend({"q": q, "k": k, "v": v, **options})
-    return _op.attend({"q": q[0], "k": k[0], "v": v[0], **options})[None]
+        return _op.attend(arguments | {"q": q, "k": k, "v": v})
+    return _op.attend(arguments | {"q": q[0], "k": k[0], "v": v[0]})[None]
 
 
 def _explain_fixed_attention() -> None:

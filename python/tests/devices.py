@@ -146,15 +146,15 @@ def _owner(array):
 class _Framed:
     """An output and its LSE, filled with a marker and surrounded by more of it."""
 
-    def __init__(self, shape, dtype):
+    def __init__(self, shape, dtype, stats=False):
         *batch, length, heads, depth = shape
         spare, inside = [size + 1 for size in batch], [slice(size) for size in batch]
         self._frames = (
             np.full((*spare, length + 2, heads, depth + 8), MARKER, dtype),
-            np.full((*spare, heads, length + 2), MARKER, F32),
+            np.full((*spare, heads, length + 2, *[3] * stats), MARKER, F32),
         )
         self.out = self._frames[0][*inside, 1:-1, :, :depth]
-        self.lse = self._frames[1][*inside, :, 1:-1]
+        self.lse = self._frames[1][*inside, :, 1:-1, *[slice(2)] * stats]
 
     def results(self):
         """Returns O and LSE, after checking the memory around them."""
@@ -166,6 +166,19 @@ class _Framed:
 
 def _select(options, names):
     return {name: options[name] for name in names if name in options}
+
+
+def _for_attention(options):
+    """The tests' `seed` is the emulator's."""
+    rest = {name: value for name, value in options.items() if name != "seed"}
+    if "dropout_seed" in rest:
+        rest["seed"] = rest.pop("dropout_seed")
+    return rest
+
+
+def select_meaning(options):
+    """Returns those of a device's options that the reference takes."""
+    return _select(_for_attention(options), Options.__annotations__)
 
 
 class Device:
@@ -185,13 +198,13 @@ class Device:
         """Returns the device for a call with these `q_offsets`, whose sequences may overlap."""
         return self
 
-    def run(self, q, k, v, *, out_dtype=None, plan=None, with_lse=True, **options):
+    def run(self, q, k, v, *, out_dtype=None, plan=None, with_lse=True, stats=False, **options):
         """Returns O and LSE, after checking the plan that ran and the memory around them.
 
         `plan` is a name, or a tuple of the names that may run; by default the fast ones.
         """
         out_dtype = out_dtype or (BF16 if q.dtype == FP8 else q.dtype)
-        framed = _Framed((*q.shape[:-1], v.shape[-1]), out_dtype)
+        framed = _Framed((*q.shape[:-1], v.shape[-1]), out_dtype, stats)
         ran = self.launch(q, k, v, framed.out, framed.lse if with_lse else None, **options)
         expected = (plan,) if isinstance(plan, str) else plan or self.plans
         if "cluster" in expected and self.target in LOCKSTEP:
@@ -203,7 +216,7 @@ class Device:
     def check(self, q, k, v, **options):
         """Like `run`, and holds the results to the accuracy rule."""
         out, lse = self.run(q, k, v, **options)
-        checker = testing.Checker(q, k, v, **_select(options, Options.__annotations__))
+        checker = testing.Checker(q, k, v, **select_meaning(options))
         accuracies = [checker.measure(out, lse)]
         # Hopper multiplies in FP8 only if no LSE is asked for.
         if q.dtype == FP8 and self.target == HOPPER and lse is not None:
@@ -221,44 +234,55 @@ class Device:
             for name, value in _select(options, OPERANDS).items():
                 options[name] = self.upload(value) if isinstance(value, np.ndarray) else value
             indices = {name: self.upload(options.pop(name)) for name in _select(options, INDICES)}
-            options = {"schedule": self.schedule} | options | self.options(seed) | indices
+            options = {"schedule": self.schedule} | _for_attention(options) | self.options(seed)
+            options |= indices
+            if lse is not None:
+                options["return_stats" if lse.ndim == out.ndim else "return_lse"] = True
             if isinstance(options["schedule"], dict):
                 each = options["schedule"]
                 options["schedule"] = each.get((self.target, input_type), each[self.target])
             # As with `attention`, only the plan that runs is compiled.
             with mock.patch.object(fa_mlir.Kernel, "_prepare_all_plans"):
-                kernel = fa_mlir.compile(q, k, v, out=out, return_lse=lse is not None, **options)
+                kernel = fa_mlir.compile(q, k, v, out=out, **options)
             call = {"out": out, "lse_out": lse, "max_sms": max_sms, **indices}
             workspace = self.scratch(kernel.workspace_size(q, k, v, **call))
             kernel(q, k, v, workspace=workspace, check=check, **call)
             return kernel.plan(q, k, v, **call)
 
-    def backward(self, d_out, q, k, v, out, lse, *, grad_dtype=None, seed=0, **options):
-        """Returns dQ, dK and dV, after checking the memory around them. They start as NaN."""
+    def backward(self, d_out, q, k, v, out, lse, *, grad_dtype=None, seed=0, wrt=(), **options):
+        """Returns the gradients, after checking the memory around them. They start as NaN.
+
+        `seed` is the emulator's, and `dropout_seed` that of the call.
+        """
         frames = [_Framed(x.shape, grad_dtype or q.dtype) for x in (q, k, v)]
         for frame in frames:
             frame.out[:] = np.nan
+        further = [np.full(x.shape, np.nan, str(x.dtype).removeprefix("torch.")) for x in wrt]
+        names = {id(x): name for name, x in options.items()}
         options = {n: self.upload(x) if type(x) is np.ndarray else x for n, x in options.items()}
-        options |= self.options(seed) | {"workspace": self.scratch(16 * lse.size)}
-        with self.writing(*(frame.out for frame in frames)) as (dq, dk, dv):
+        options["wrt"] = [options[names[id(x)]] if id(x) in names else x for x in wrt]
+        most = 8 * 512 * max((x.size for x in further), default=0)
+        size = 16 * lse.size + 4 * min(most, 2**24)
+        options = _for_attention(options) | self.options(seed) | {"workspace": self.scratch(size)}
+        with self.writing(*(frame.out for frame in frames), *further) as (dq, dk, dv, *d_wrt):
             arrays = self.upload_views(d_out, q, k, v, out, lse)
-            fa_mlir.attention_backward(*arrays, dq=dq, dk=dk, dv=dv, **options)
-        return [frame.results()[0] for frame in frames]
+            fa_mlir.attention_backward(*arrays, dq=dq, dk=dk, dv=dv, d_wrt=d_wrt, **options)
+        return [frame.results()[0] for frame in frames] + further
 
-    def check_backward(self, d_out, q, k, v, *, d_lse=None, **options):
+    def check_backward(self, d_out, q, k, v, *, d_lse=None, wrt=(), **options):
         """Like `backward` from the reference's O and LSE, and holds it to the accuracy rule."""
-        meaning = _select(options, Options.__annotations__)
+        meaning = select_meaning(options)
         out, lse = testing.reference(q, k, v, **meaning)
         saved = out.astype(q.dtype), lse.astype(F32)
-        gradients = self.backward(d_out, q, k, v, *saved, d_lse=d_lse, **options)
-        checker = testing.GradientChecker(d_out, q, k, v, d_lse=d_lse, **meaning)
+        gradients = self.backward(d_out, q, k, v, *saved, d_lse=d_lse, wrt=wrt, **options)
+        checker = testing.GradientChecker(d_out, q, k, v, d_lse=d_lse, wrt=wrt, **meaning)
         for name, accuracy in checker.measure(*gradients).items():
             assert accuracy.ok, f"{name} is outside the accuracy rule: {accuracy}"
         return gradients
 
     def combine(self, outs, lses, out_dtype=None):
         """Returns what `lse_combine` does, after checking the memory around it."""
-        framed = _Framed(outs[0].shape, out_dtype or outs[0].dtype)
+        framed = _Framed(outs[0].shape, out_dtype or outs[0].dtype, lses[0].ndim == outs[0].ndim)
         with self.writing(framed.out, framed.lse) as (out, lse):
             parts = map(self.upload, outs), map(self.upload, lses)
             fa_mlir.lse_combine(*parts, out=out, lse_out=lse, **self.options(seed=0))

@@ -18,6 +18,7 @@ from batches import KEY_FORMS, QUERY_FORMS, give_away_hidden_pages, quantise, se
 from draws import Draw
 from fa_mlir import testing
 from fa_mlir._operands import lse_shape
+from fa_mlir._variant import read_score
 
 PLANS = (*devices.FAST_PLANS, "naive", "linalg", "empty")
 _HARD = ("", "", "peaked", "outliers", "rising", "huge inputs", "huge scale", "lowest bias")
@@ -126,6 +127,8 @@ class Case:
     with_lse: bool = True
     before_append: bool = False
     """Whether the lengths are those from before an append, if they can be."""
+    dropout: float = 0
+    stats: bool = False
     without: tuple = ()
     """The options of the seed's variant that are left out."""
     schedule: str | None = None
@@ -163,6 +166,10 @@ class Case:
             with_lse=draw.chance(0.4 if in_fp8 == "qkv" else 0.9),
             before_append=Draw([seed, 3]).chance(0.3),
         )
+        if not in_fp8:
+            training = Draw([seed, 5])
+            dropout, stats = training.one_of(0, 0, 0, 0.1, 0.6), training.chance(0.25)
+            case = dataclasses.replace(case, dropout=dropout, stats=stats and case.with_lse)
         if case.hardness == "faint tail":
             q_lens = (min(case.q_lens[0], 40),)
             case = dataclasses.replace(case, q_lens=q_lens, kv_lens=(16384,), kv_heads=1)
@@ -177,8 +184,8 @@ class Case:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of spills, and of the naive kernel.
             launch = {"seed": self.seed, "max_sms": self.max_sms, "with_lse": self.with_lse}
-            out, lse = device.run(*operands, **options, **launch, plan=PLANS)
-        del options["schedule"], options["splits"], options["batch_invariant"]
+            out, lse = device.run(*operands, **options, **launch, stats=self.stats, plan=PLANS)
+        options = devices.select_meaning(options)
         accuracy = testing.Checker(*operands, **options).measure(out, lse)
         if sum(self.q_lens) * self.group * self.kv_heads < 16:
             expected, _ = testing.reference(*operands, **options)
@@ -211,6 +218,8 @@ class Case:
             give_away_hidden_pages(stored._replace(operands=operands), options["mask"], align)
         options |= {"schedule": self.schedule, "splits": self.splits}
         options["batch_invariant"] = self.batch_invariant
+        if self.dropout:
+            options |= {"dropout": self.dropout, "dropout_seed": self.seed * 3**30}
         before = np.subtract(self.kv_lens, self.q_lens)
         is_padding = np.equal(self.kv_lens, 0)
         if (
@@ -227,7 +236,9 @@ class Case:
         operands, options = self._arguments(np.asarray)
         try:
             with mock.patch.object(fa_mlir.Kernel, "_prepare_all_plans"):
-                options |= {"target": target, "return_lse": self.with_lse}
+                options.pop("dropout_seed", None)
+                options |= {"target": target}
+                options["return_stats" if self.stats else "return_lse"] = self.with_lse
                 text = fa_mlir.compile(*operands, **options).ir("algorithm")
         except fa_mlir.CompileError:
             return []
@@ -306,11 +317,28 @@ class GradientCase(Case):
         # As under loss scaling, or with none.
         d_out = draw.normal(*q.shape) * draw.one_of(1, 1, 64, 1 / 64) + 0 * q.astype(np.float32)
         d_lse = draw.normal(*lse_shape(q.shape)) if draw.chance(0.3) else None
+        variables = [options.get(name) for name in ("bias", "alibi_slopes", "sinks")]
+        if "score_mod" in options:
+            variables += [each.value for each in read_score("", options["score_mod"]).captures]
+        wrt = [x for x in variables if hasattr(x, "shape") and draw.chance(0.7)]
+        inputs, options = (d_out.astype(q.dtype), q, k, v), options | {"seed": self.seed}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of spills.
-            device.check_backward(
-                d_out.astype(q.dtype), q, k, v, d_lse=d_lse, seed=self.seed, **options
-            )
+            if self.stats:
+                check_from_stats(device, *inputs, d_lse=d_lse, wrt=wrt, **options)
+            else:
+                device.check_backward(*inputs, d_lse=d_lse, wrt=wrt, **options)
+
+
+def check_from_stats(device, d_out, q, k, v, *, d_lse=None, wrt=(), **options):
+    """Checks a backward pass that has the stats of the device's own forward pass."""
+    meaning = devices.select_meaning(options)
+    out = testing.reference(q, k, v, **meaning)[0].astype(q.dtype)
+    _, stats = device.run(q, k, v, stats=True, plan=PLANS, **options)
+    gradients = device.backward(d_out, q, k, v, out, stats, d_lse=d_lse, wrt=wrt, **options)
+    checker = testing.GradientChecker(d_out, q, k, v, d_lse=d_lse, wrt=wrt, **meaning)
+    for name, accuracy in checker.measure(*gradients).items():
+        assert accuracy.ok, f"{name} is outside the accuracy rule: {accuracy}"
 
 
 _VARIANT = ("mask", "score_mod", "align", "scale", "softcap", "bias", "alibi_slopes", "sinks")
@@ -319,6 +347,8 @@ _SIMPLEST = {
     "splits": None,
     "batch_invariant": False,
     "before_append": False,
+    "dropout": 0,
+    "stats": False,
     "max_sms": None,
     "hardness": "",
     "in_fp8": "",

@@ -92,8 +92,7 @@ def test_fp8_tensors_directly_and_through_dlpack(torch, device):
 @pytest.mark.slow
 def test_gradients_are_not_dropped_silently(torch):
     q, k, v = (x.clone().requires_grad_() for x in operands(torch, "cpu"))
-    with pytest.raises(NotImplementedError, match="'q' requires a gradient"):
-        fa_mlir.attention(q, k, v)
+    assert fa_mlir.attention(q, k, v).requires_grad
     with torch.no_grad():
         testing.assert_accurate(fa_mlir.attention(q, k, v), q, k, v)
 
@@ -239,8 +238,7 @@ def test_warm_calls_still_copy_check_and_refuse(torch):
     q = q.clone().requires_grad_()
     with torch.no_grad():
         fa_mlir.attention(q, k, v)
-    with pytest.raises(NotImplementedError, match="'q' requires a gradient"):
-        fa_mlir.attention(q, k, v)
+    assert fa_mlir.attention(q, k, v).requires_grad
 
 
 @pytest.mark.slow

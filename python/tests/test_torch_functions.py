@@ -126,6 +126,12 @@ def test_signatures():
     variant = "softmax_scale=None causal=False window_size=(-1, -1) softcap=0.0"
     rest = f"dropout_p=0.0 {variant} alibi_slopes=None deterministic=False return_attn_probs=False"
     assert spell(ours.flash_attn_func) == f"q k v {rest}"
+    assert spell(ours.flash_attn_qkvpacked_func) == f"qkv {rest}"
+    assert spell(ours.flash_attn_kvpacked_func) == f"q kv {rest}"
+    assert spell(ours.flash_attn_varlen_qkvpacked_func) == f"qkv cu_seqlens max_seqlen {rest}"
+    assert spell(ours.flash_attn_varlen_kvpacked_func) == (
+        f"q kv cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k {rest}"
+    )
     assert spell(ours.flash_attn_varlen_func) == (
         f"q k v cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k {rest} block_table=None"
     )
@@ -268,17 +274,10 @@ def test_flash_reads_a_cache(device):
 def test_what_is_not_done_raises():
     [x] = randn("cpu", (2, 4, 4, 64))
     learned, ends = x.clone().requires_grad_(), indices("cpu", [0, 0])
-    varlen = x[0], x[0], x[0], ends, ends, 0, 0
     cache, theirs = ours.flash_attn_with_kvcache, ours.scaled_dot_product_attention
     before = x.clone()
     for error, message, call in [
-        (NotImplementedError, "'dropout_p' is 0.1", lambda: theirs(x, x, x, None, 0.1)),
-        (NotImplementedError, "'dropout_p' is 0.1", lambda: ours.flash_attn_func(x, x, x, 0.1)),
-        (NotImplementedError, "'dropout_p'", lambda: ours.flash_attn_varlen_func(*varlen, 0.1)),
-        (NotImplementedError, "'key' requires a gradient", lambda: theirs(x, learned, x)),
-        (NotImplementedError, "'v' requires a grad", lambda: ours.flash_attn_func(x, x, learned)),
         (NotImplementedError, "'k' requires a grad", lambda: cache(x, x, x, learned, x)),
-        (NotImplementedError, "'q' requires", lambda: torch.ops.fa_mlir.attention(learned, x, x)),
         (NotImplementedError, "requires", lambda: torch.func.jvp(theirs, (x,) * 3, (x,) * 3)),
         (ValueError, "'attn_mask' cannot be used", lambda: theirs(x, x, x, x > 0, is_causal=True)),
         (ValueError, "without 'enable_gqa'", lambda: theirs(x, x[:, :2], x[:, :2])),

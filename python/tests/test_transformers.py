@@ -267,16 +267,54 @@ def test_generation_compiles_its_steps(device):
 
 @pytest.mark.slow
 def test_what_is_not_done_raises():
-    model = variant(tiny("llama", "cpu", attention_dropout=0.1), "fa_mlir")
+    model = variant(tiny("llama", "cpu"), "fa_mlir")
     inputs = tokens("cpu", "###")
     with pytest.raises(NotImplementedError, match="LlamaAttention passes 'output_attentions'"):
         model(**inputs, output_attentions=True)
     with pytest.raises(NotImplementedError, match=r"GPTNeoModel has only its own .* use 'eager'"):
         transformers.GPTNeoModel(transformers.GPTNeoConfig(attn_implementation="fa_mlir"))
-    with torch.enable_grad(), pytest.raises(NotImplementedError, match="requires a gradient"):
-        model(**inputs)
-    with pytest.raises(NotImplementedError, match=r"'dropout' is 0\.1"):
-        model.train()(**inputs)
+
+
+@each_torch_device
+@pytest.mark.parametrize("name", [*DECODERS, "t5"])
+def test_gradients_match_eager(device, name):
+    """GPT-OSS learns its sinks, and T5 its bias."""
+    inputs = tokens(device, "#######", "...####")
+    labels = inputs["input_ids"].masked_fill(inputs["attention_mask"].roll(1, 1) == 0, -100)
+    labels[1, 0] = -100
+    if name == "t5":
+        sizes = {"d_kv": 16, "d_ff": 64, "decoder_start_token_id": 0}
+        model = tiny(name, device, "AutoModelForSeq2SeqLM", **sizes)
+    else:
+        model = tiny(name, device, **DECODERS[name][0])
+    found = []
+    for each in (variant(model, "fa_mlir"), variant(model, "eager")):
+        with torch.enable_grad():
+            each(**inputs, labels=labels).loss.backward()
+        found.append({name: parameter.grad for name, parameter in each.named_parameters()})
+    assert_close(*found)
+
+
+@each_torch_device
+def test_dropout_applies_in_training_alone(device):
+    model = variant(tiny("llama", device, attention_dropout=0.3), "fa_mlir")
+    inputs = tokens(device, "#######")
+    assert torch.equal(model(**inputs).logits, model(**inputs).logits)
+    assert not torch.equal(model.train()(**inputs).logits, model(**inputs).logits)
+
+
+@pytest.mark.gpu
+def test_the_loss_follows_that_of_sdpa():
+    fine_tune = runpy.run_path(EXAMPLES / "finetune.py")["fine_tune"]
+    sizes = {"hidden_size": 256, "head_dim": 64, "vocab_size": 256, "initializer_range": 0.02}
+    model = tiny("llama", "cuda", **sizes)
+    text = torch.tensor(list((EXAMPLES.parent / "LICENSE").read_bytes()))
+    with torch.enable_grad():
+        ours, theirs = (
+            fine_tune(variant(model, each), text, 200)[0] for each in ("fa_mlir", "sdpa")
+        )
+    assert ours[-1] < 0.7 * ours[0]
+    torch.testing.assert_close(ours, theirs, atol=0.02, rtol=0.02)
 
 
 WHISPER_SIZES = {f"{side}_attention_heads": 6 for side in ("encoder", "decoder")} | {"d_model": 384}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fa_mlir.torch import _kv_cache, _op
+from fa_mlir.torch import _kv_cache, _op, _probabilities
 
 
 def _variant(
@@ -29,31 +29,24 @@ def _variant(
 
 
 def _attend(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    scale: float | None,
-    causal: bool,
-    left: int,
-    right: int,
-    softcap: float,
-    alibi_slopes: Tensor | None,
-    return_lse: bool,
-    **options: Any,
+    arguments: dict[str, Any],
+    dropout_p: float,
+    return_probabilities: bool,
+    longest: tuple[int, int] | None = None,
 ) -> Any:
-    options |= _variant(scale, causal, left, right, softcap, alibi_slopes)
-    options["q"], options["k"], options["v"], options["return_lse"] = q, k, v, bool(return_lse)
-    return _op.attend(options)
+    """`longest` has the most queries and keys of a ragged batch."""
+    if dropout_p:
+        _op.add_dropout(arguments, "dropout_p", dropout_p)
+    if not return_probabilities:
+        return _op.attend(arguments)
+    out, lse = _with_lse(*_op.attend(arguments | {"return_lse": True}))
+    # Without dropout, FlashAttention leaves them empty too.
+    return out, lse, _probabilities.find(arguments, longest) if dropout_p else out.new_empty(0)
 
 
 def _with_lse(out: Tensor, lse: Tensor) -> tuple[Tensor, Tensor]:
     # FlashAttention gives a row with no keys +inf.
     return out, lse.nan_to_num(nan=torch.nan, posinf=torch.inf, neginf=torch.inf)
-
-
-def _with_probabilities(out: Tensor, lse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    # Without dropout, FlashAttention leaves them empty too.
-    return *_with_lse(out, lse), out.new_empty(0)
 
 
 def flash_attn_func(
@@ -75,22 +68,21 @@ def flash_attn_func(
         q: `[batch, q_len, heads, depth]`.
         k: `[batch, kv_len, kv_heads, depth]`.
         v: `[batch, kv_len, kv_heads, v_depth]`.
-        dropout_p: Must be 0.
+        dropout_p: The chance that a weight is left out.
         softmax_scale: By default `1 / sqrt(depth)`.
         causal: Hides later keys. The last query lines up with the last key.
         window_size: How many keys a query sees to its left and right. -1 is no bound.
         softcap: If positive, replaces each score `s` with `softcap * tanh(s / softcap)`.
         alibi_slopes: `[heads]` or `[batch, heads]` of float32.
         deterministic: Either value holds, as the same call always gives the same bits.
-        return_attn_probs: Return the output, the LSE as `[batch, heads, q_len]`, and an empty
-            tensor.
+        return_attn_probs: Return the output, the LSE as `[batch, heads, q_len]`, and for tests the
+            weights as `[batch, heads, q_len, kv_len]`. Those that dropout left out are negative.
+            Without dropout the last is empty.
     """
-    _op.refuse_dropout("dropout_p", dropout_p)
     left, right = window_size
-    results = _attend(
-        q, k, v, softmax_scale, causal, left, right, softcap, alibi_slopes, return_attn_probs
-    )
-    return _with_probabilities(*results) if return_attn_probs else results
+    arguments = _variant(softmax_scale, causal, left, right, softcap, alibi_slopes)
+    arguments["q"], arguments["k"], arguments["v"] = q, k, v
+    return _attend(arguments, dropout_p, return_attn_probs)
 
 
 def flash_attn_varlen_func(
@@ -118,14 +110,14 @@ def flash_attn_varlen_func(
     are `[total_kv, kv_heads, depth]`, or with a `block_table` of `[batch, max_pages]` they are
     `[pages, page_size, kv_heads, depth]`.
     """
-    _op.refuse_dropout("dropout_p", dropout_p)
-    keys = {"kv_offsets": cu_seqlens_k}
-    if block_table is not None:
-        keys = {"page_table": block_table, "kv_lengths": cu_seqlens_k.diff()}
     left, right = window_size
-    variant = softmax_scale, causal, left, right, softcap, alibi_slopes
-    results = _attend(q, k, v, *variant, return_attn_probs, q_offsets=cu_seqlens_q, **keys)
-    return _with_probabilities(*results) if return_attn_probs else results
+    arguments = _variant(softmax_scale, causal, left, right, softcap, alibi_slopes)
+    arguments |= {"q": q, "k": k, "v": v, "q_offsets": cu_seqlens_q}
+    if block_table is None:
+        arguments["kv_offsets"] = cu_seqlens_k
+    else:
+        arguments |= {"page_table": block_table, "kv_lengths": cu_seqlens_k.diff()}
+    return _attend(arguments, dropout_p, return_attn_probs, (max_seqlen_q, max_seqlen_k))
 
 
 def flash_attn_with_kvcache(

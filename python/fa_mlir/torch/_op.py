@@ -1,15 +1,15 @@
-"""The operator `torch.ops.fa_mlir.attention`."""
+"""The operator `torch.ops.fa_mlir.attention`, and its gradients."""
 
 import contextlib
 import contextvars
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fa_mlir import _attention, _tensors, masks
+from fa_mlir import _attention, _autograd, _backward, _dropout, _tensors, masks
 from fa_mlir._dispatch import Dispatcher
 from fa_mlir._extension import extension
 from fa_mlir._operands import lse_shape
@@ -25,12 +25,22 @@ _ARGUMENTS = """
     Tensor? kv_offsets=None, Tensor? page_table=None, Tensor? q_lengths=None,
     Tensor? kv_lengths=None, Tensor? kv_starts=None, Tensor? q_scale=None,
     Tensor? k_scale=None, Tensor? v_scale=None, int? splits=None, bool batch_invariant=False,
-    bool return_lse=False, bool head_major=False, bool lengths_before_append=False
+    bool return_lse=False, bool head_major=False, bool lengths_before_append=False,
+    float? dropout=None, Tensor? seed=None, bool return_stats=False
 """
 _library.define(f"attention({_ARGUMENTS}) -> (Tensor, Tensor)", tags=torch.Tag.pt2_compliant_tag)
+# `wanted` says which of the bias, the slopes and the sinks get a gradient.
+_library.define(
+    f"""attention_backward(
+        Tensor d_out, Tensor? d_lse, Tensor out, Tensor lse, bool[] wanted, {_ARGUMENTS}
+    ) -> Tensor[]""",
+    tags=torch.Tag.pt2_compliant_tag,
+)
 
 # The operator converts a tensor that is given for one of these.
-_NUMBERS = frozenset(("causal", "window_left", "window_right", "scale", "softcap", "splits"))
+_NUMBERS = frozenset(
+    ("causal", "window_left", "window_right", "scale", "softcap", "splits", "dropout")
+)
 
 LENGTH_FIRST = _attention.make_dispatcher(heads_first=())
 
@@ -81,8 +91,8 @@ def launch(arguments: dict[str, Any], dispatcher: Dispatcher = LENGTH_FIRST) -> 
     return dispatcher.launch(arguments)
 
 
-def _run(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
-    arguments = {"q": q, "k": k, "v": v, **options}
+def _prepare(arguments: dict[str, Any]) -> None:
+    """Makes the operator's arguments ones that a kernel can take."""
     for name, value in arguments.items():
         if isinstance(value, Tensor):
             _tensors.check_strided(name, value)
@@ -92,29 +102,104 @@ def _run(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> tuple[Tensor, Tenso
                 and value.stride(-1) != 1
             ):
                 arguments[name] = value.contiguous()
-    arguments["target"] = choose_target_for(q)
+    if "dropout" in arguments or "seed" in arguments:
+        if arguments.get("dropout") and arguments.get("seed") is None:
+            raise ValueError("'dropout' needs a 'seed', such as torch.randint(2**62, ())")
+        _dropout.settle(arguments)
+    arguments["target"] = choose_target_for(arguments["q"])
+
+
+def _returns_both(options: dict[str, Any]) -> bool:
+    return bool(options.get("return_lse") or options.get("return_stats"))
+
+
+def _run(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+    arguments = {"q": q, "k": k, "v": v, **options}
+    _prepare(arguments)
     results = launch(arguments)
-    return results if options.get("return_lse") else (results, q.new_empty(0, dtype=torch.float32))
+    return results if _returns_both(options) else (results, q.new_empty(0, dtype=torch.float32))
 
 
-def infer(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    return_lse: bool = False,
-    head_major: bool = False,
-    **options: Any,
-) -> tuple[Tensor, Tensor]:
-    refuse_gradients(q=q, k=k, v=v, **options)
-    lse = q.new_empty(lse_shape(q.shape) if return_lse else 0, dtype=torch.float32)
-    return _empty_output(q, v, head_major), lse
+def infer(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+    shape = lse_shape(q.shape, options.get("return_stats", False))
+    lse = q.new_empty(shape if _returns_both(options) else 0, dtype=torch.float32)
+    return _empty_output(q, v, options.get("head_major", False)), lse
+
+
+def _select_wanted(wanted: Sequence[bool]) -> list[str]:
+    return [name for name, wants in zip(_backward.OPERANDS, wanted, strict=True) if wants]
+
+
+def _run_backward(*given: Any, **options: Any) -> list[Tensor]:
+    d_out, d_lse, out, lse, wanted, q, k, v = given
+    arguments = {"q": q, "k": k, "v": v, **options}
+    _prepare(arguments)
+    join_masks(arguments)
+    arguments = {name: arguments.get(name) for name in (*"qkv", *_backward.OF_ATTENTION)}
+    arguments |= {"d_out": _autograd.make_copyable(d_out), "out": _autograd.make_copyable(out)}
+    arguments |= {"lse": lse.contiguous(), "d_lse": d_lse if d_lse is None else d_lse.contiguous()}
+    return list(_backward.launch(arguments, dict.fromkeys(_select_wanted(wanted))))
+
+
+def _infer_backward(*given: Any, **options: Any) -> list[Tensor]:
+    *_, wanted, q, k, v = given
+    return [x.new_empty(x.shape) for x in (q, k, v, *map(options.get, _select_wanted(wanted)))]
+
+
+def _record(arguments: dict[str, Any], *, is_plain: bool) -> tuple[Tensor, Tensor]:
+    """Returns the output, and the LSE or stats. Plain tensors need no operator in either pass."""
+    tensors, options = _autograd.split(arguments)
+    if not options.get("return_stats"):
+        options["return_lse"] = True
+
+    def forward(tensors: _autograd.Tensors) -> Any:
+        given = options | dict(tensors)
+        qkv = [given.pop(name) for name in "qkv"]
+        return (_run if is_plain else attention)(*qkv, **given)
+
+    def backward(tensors: _autograd.Tensors, keys: Sequence[str], saved: dict[str, Any]) -> Any:
+        given, wanted = options | dict(tensors), [name in keys for name in _backward.OPERANDS]
+        is_direct = is_plain and may_launch({"d_out": saved["d_out"]})
+        qkv = [given.pop(name) for name in "qkv"]
+        gradients = (_run_backward if is_direct else attention_backward)(
+            *map(saved.get, ("d_out", "d_lse", "out", "lse")),
+            wanted,
+            *qkv,
+            **given,
+        )
+        return dict(zip((*"qkv", *_select_wanted(wanted)), gradients, strict=True))
+
+    return _autograd.record(forward, backward, tensors)
+
+
+def _needs_gradient(arguments: dict[str, Any]) -> bool:
+    return torch.is_grad_enabled() and any(
+        isinstance(x, Tensor) and x.requires_grad for x in arguments.values()
+    )
+
+
+def _run_under_autograd(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+    arguments = {"q": q, "k": k, "v": v, **options}
+    if extension().are_plain(_NUMBERS, arguments):
+        return _run(q, k, v, **options)
+    if _needs_gradient(arguments):
+        out, lse = _record(arguments, is_plain=False)
+        return out, lse if _returns_both(options) else lse.new_empty(0)
+    for name, value in arguments.items():
+        if isinstance(value, Tensor):
+            _tensors.refuse_tangent(name, value)
+    with torch._C._AutoDispatchBelowAutograd():  # noqa: SLF001
+        return attention(q, k, v, **options)  # type: ignore[no-any-return]
 
 
 _library.impl("attention", _run, "CompositeExplicitAutograd")
+_library.impl("attention", _run_under_autograd, "Autograd")
 torch.library.register_fake("fa_mlir::attention", infer, lib=_library)
+_library.impl("attention_backward", _run_backward, "CompositeExplicitAutograd")
+torch.library.register_fake("fa_mlir::attention_backward", _infer_backward, lib=_library)
 
 attention = torch.ops.fa_mlir.attention.default
+attention_backward = torch.ops.fa_mlir.attention_backward.default
 
 
 def refuse_gradients(**arguments: Any) -> None:
@@ -123,11 +208,11 @@ def refuse_gradients(**arguments: Any) -> None:
             _tensors.refuse_gradient(name, value)
 
 
-def refuse_dropout(name: str, probability: float) -> None:
-    if probability != 0:
-        raise NotImplementedError(
-            f"'{name}' is {probability}, but there is no dropout; pass 0, or call model.eval()"
-        )
+def add_dropout(arguments: dict[str, Any], name: str, chance: float) -> None:
+    """Draws the seed outside the operator, which thus stays a function of its arguments."""
+    if not 0 <= chance <= 1:
+        raise ValueError(f"'{name}' is {chance}, but must be from 0 to 1")
+    arguments["dropout"], arguments["seed"] = float(chance), _dropout.draw_seed(arguments["q"])
 
 
 is_casting = torch._C._is_any_autocast_enabled  # noqa: SLF001
@@ -159,7 +244,13 @@ def attend(arguments: dict[str, Any]) -> Any:
     """Does what `launch` does, through the operator if that has anything to add."""
     if may_launch(arguments):
         return launch(arguments)
-    refuse_gradients(**arguments)
-    q, k, v = arguments.pop("q"), arguments.pop("k"), arguments.pop("v")
-    out, lse = attention(q, k, v, **arguments)
+    is_plain = False
+    if is_eager() and _needs_gradient(arguments):
+        with torch.no_grad():
+            is_plain = may_launch(arguments)
+    if is_plain:
+        out, lse = _record(arguments, is_plain=True)
+    else:
+        q, k, v = arguments.pop("q"), arguments.pop("k"), arguments.pop("v")
+        out, lse = attention(q, k, v, **arguments)
     return (out, lse) if arguments.get("return_lse") else out

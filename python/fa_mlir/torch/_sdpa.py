@@ -30,12 +30,11 @@ def scaled_dot_product_attention(
         value: `[..., kv_heads, kv_len, v_depth]`.
         attn_mask: Bools that are true for the visible keys, or floats to add to the scores. It
             broadcasts to `[..., heads, q_len, kv_len]`. It may also be a `CausalBias`.
-        dropout_p: Must be 0.
+        dropout_p: The chance that a weight is left out, whether or not a model is training.
         is_causal: Shows query `i` the keys up to `i`, whatever the two lengths are.
         scale: By default `1 / sqrt(depth)`.
         enable_gqa: Lets `kv_heads` be any divisor of `heads`.
     """
-    _op.refuse_dropout("dropout_p", dropout_p)
     if is_causal and attn_mask is not None:
         raise ValueError("'attn_mask' cannot be used with 'is_causal'")
     arguments = {"q": query, "k": key, "v": value, "mask": attn_mask, "scale": scale}
@@ -44,6 +43,8 @@ def scaled_dot_product_attention(
             arguments["bias"] = arguments.pop("mask")
         arguments["causal"], arguments["align"] = bool(is_causal), "top_left"
         arguments["head_major"] = query.is_contiguous() or query.stride(1) > query.stride(2)
+        if dropout_p:
+            _op.add_dropout(arguments, "dropout_p", dropout_p)
         return _op.launch(arguments, _HEADS_FIRST)
 
     for name, tensor in (("query", query), ("key", key), ("value", value)):
@@ -51,7 +52,6 @@ def scaled_dot_product_attention(
     align = "top_left"
     if attn_mask is not None and _is_causal_bias(attn_mask):
         attn_mask, is_causal, align = None, True, _alignment(attn_mask, query, key)
-    _op.refuse_gradients(query=query, key=key, value=value, attn_mask=attn_mask)
     query, key, value, attn_mask = _op.autocast(query, key, value, attn_mask)
 
     rank = max(query.ndim, key.ndim, value.ndim)
@@ -74,6 +74,8 @@ def scaled_dot_product_attention(
         # As in PyTorch, the output's heads and rows are in the order of the query's.
         "head_major": rank != 4 or query.is_contiguous() or bool(q.stride(1) > q.stride(2)),
     }
+    if dropout_p:
+        _op.add_dropout(arguments, "dropout_p", dropout_p)
     out = _op.attend(arguments).transpose(1, 2)
     return out if rank == 4 else out.view((*batch, *out.shape[1:])[-rank:])
 
