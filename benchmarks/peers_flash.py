@@ -99,6 +99,7 @@ def available(workload: Workload) -> dict[str, Peer]:
     if (
         workload.mask in ("prefix", "neighbourhood", "blocks")
         or workload.alibi
+        or workload.dropout
         or workload.bias
         or workload.as_tensor
         or workload.depth % 8

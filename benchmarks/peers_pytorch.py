@@ -30,7 +30,7 @@ def _sdpa(backend: Any, *tensors: Any, **options: Any) -> Any:
 
 def _through_sdpa(backend: Any, workload: Workload, note: str = "") -> Contender:
     def prepare(q: Any, k: Any, v: Any) -> Call:
-        options = {"is_causal": workload.hides_keys}
+        options: dict[str, Any] = {"is_causal": workload.hides_keys, "dropout_p": workload.dropout}
         if workload.tensor is not None:
             options = {"attn_mask": upload(q, workload.tensor)}
         return Call(lambda: _sdpa(backend, q, k, v, **options), note, workload)
@@ -132,7 +132,9 @@ def available(workload: Workload) -> dict[str, Peer]:
         return {}
     if workload.ragged_keys:
         return {"flash2": _flash2} if workload.ragged else {}
-    if workload.group in ("variant", "sparse"):
+    if workload.dropout:
+        return {"cudnn": _cudnn, "flash2": _flash2}
+    if workload.group in ("variant", "sparse", "training-variant"):
         flash2_can = workload.window or workload.segments
         return {"flash2": _flash2, "flex": _flex} if flash2_can else {"flex": _flex}
     if workload.dtype == "f32":

@@ -83,7 +83,7 @@ def _make_checker(inputs: Sequence[Any], workload: Workload) -> testing.Checker:
     return testing.Checker(*as_stored(workload, *inputs), rows=rows, **options)
 
 
-def _capture(calls: Sequence[Callable[[], Any]]) -> tuple[Any, Any]:
+def capture(calls: Sequence[Callable[[], Any]]) -> tuple[Any, Any]:
     """Returns a graph of the calls, and what replaying it gave for the last."""
     calls[0]()  # Compilation and planning cannot be captured.
     graph = torch.cuda.CUDAGraph()
@@ -98,7 +98,7 @@ def _capture(calls: Sequence[Callable[[], Any]]) -> tuple[Any, Any]:
     return graph, out
 
 
-def _time(graphs: Mapping[str, Any], rounds: int) -> dict[str, list[float]]:
+def time_graphs(graphs: Mapping[str, Any], rounds: int) -> dict[str, list[float]]:
     """Returns the milliseconds of each replay, with the GPU kept busy from first to last.
 
     A GPU at its power limit slows down after a hungry kernel, so the order rotates, and each
@@ -132,8 +132,8 @@ def measure_plain_read(rounds: int) -> float:
             "long rows": lambda: data.view(-1, 1 << 16).sum(1),
         }
         repeats = 2
-        graphs = {name: _capture([read] * repeats)[0] for name, read in reads.items()}
-        milliseconds = min(map(statistics.median, _time(graphs, rounds).values())) / repeats
+        graphs = {name: capture([read] * repeats)[0] for name, read in reads.items()}
+        milliseconds = min(map(statistics.median, time_graphs(graphs, rounds).values())) / repeats
     return round(PLAIN_READ_BYTES / milliseconds / 1e9, 3)
 
 
@@ -160,7 +160,7 @@ def race(
                 calls[name] = [prepare(*inputs) for inputs in sets]
                 if _is_slow(calls[name][0].run):
                     repeats[name] = 1
-                graph, out = _capture([call.run for call in calls[name]] * repeats[name])
+                graph, out = capture([call.run for call in calls[name]] * repeats[name])
                 last = calls[name][-1]
                 accuracy = checkers(last.computes or workload).measure(out)
             except Exception as error:  # Dynamo and the peers raise every kind.
@@ -174,7 +174,7 @@ def race(
             else:
                 outcomes[name]["failure"] = f"wrong result: {accuracy}"
 
-        for name, milliseconds in _time(graphs, rounds).items():
+        for name, milliseconds in time_graphs(graphs, rounds).items():
             samples = [1e3 * time / (len(sets) * repeats[name]) for time in milliseconds]
             median = statistics.median(samples)
             outcomes[name]["microseconds"] = round(median, 2)

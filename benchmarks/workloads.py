@@ -25,6 +25,7 @@ TYPES = {
 }
 # The shapes that the schedules were chosen on, and calls as users make them.
 TUNED, FIELD = (Path(__file__).with_name(name) for name in ("workloads.json", "field.json"))
+TRAINING = Path(__file__).with_name("training.json")
 # Brings seven standard deviations to the largest FP8 number.
 FP8_SCALE, FP8_LARGEST = 1 / 64, 448
 LOWEST_BF16 = -255 * 2.0**120
@@ -64,6 +65,7 @@ class Workload:
     softcap: float | None = None
     alibi: bool = False
     sinks: bool = False
+    dropout: float = 0
     v_is_view_of_k: bool = False
     page_size: int | None = None
     capacity: int = 0
@@ -173,6 +175,8 @@ class Workload:
             options["alibi_slopes"] = upload(self.slopes)
         if self.sinks:
             options["sinks"] = upload(np.linspace(-1, 3, self.heads, dtype=np.float32))
+        if self.dropout:
+            options |= {"dropout": self.dropout, "seed": upload(np.ones(1, np.int64))}
         for name, dtype, shape in zip("qkv", self.types, self.shapes, strict=True):
             if dtype == FP8:
                 options[f"{name}_scale"] = upload(np.full(shape[-2], FP8_SCALE, np.float32))
