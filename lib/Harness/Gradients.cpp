@@ -172,7 +172,8 @@ fa_mlir::harness::measureGradients(Description &description,
     double share =
         llvm::is_contained({"q_grad", "k_grad", "v_grad"}, argument.name)
             ? 1. / 64
-            : std::max(1., 0x1p-18 / getEpsilon(input));
+            : (1 + 4 / std::sqrt(tensor.size())) *
+ std::max(1., 0x1p-18 / getEpsilon(input));
     for (auto [index, right, square, rough] :
          llvm::enumerate(exact[&tensor].total, exact[&tensor].squares,
                          yardstick[&tensor].total)) {

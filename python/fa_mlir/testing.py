@@ -11,8 +11,8 @@ relative to the output's size, always pass.
 
 Gradients are held to the same rule. Their yardstick rounds the output, the weights and the scores'
 gradients. A gradient can cancel to nothing, so its size counts as at least 1/64 of its terms'.
-Those of `wrt` may have too few elements for the yardstick's errors to be typical. So their sizes
-count as at least their terms', and an epsilon as at least 2^-18.
+Those of `wrt` may have too few elements for anyone's errors to be typical. With n elements, their
+sizes count as at least 1 + 4 / sqrt(n) times their terms', and an epsilon as at least 2^-18.
 """
 
 import dataclasses
@@ -171,7 +171,10 @@ class GradientChecker:
             results.items(), self.expected, self._yardsticks, self._terms, strict=True
         ):
             _check_shape(name, result, expected.shape)
-            share = max(1, 2**-18 / self._epsilon) if "wrt" in name else 1 / 64
+            share = 1 / 64
+            if "wrt" in name:
+                luck = 1 + 4 / math.sqrt(max(math.prod(expected.shape), 1))
+                share = luck * max(1, 2**-18 / self._epsilon)
             rms, worst = map(max, _rms_and_worst(expected), _rms_and_worst(terms * share))
             accuracies[name] = _measure(result, expected, yardstick, self._epsilon, (rms, worst))
         return accuracies

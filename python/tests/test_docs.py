@@ -104,7 +104,7 @@ def test_command(folder, command):
     [
         pytest.param(code, id=name)
         for name, code in blocks("python")
-        if name.startswith(("reference/python-", "reference/backward-", "reference/torch-"))
+        if name.startswith(("reference/python-", "reference/training-", "reference/torch-"))
     ],
 )
 def test_python_of_the_reference(code):

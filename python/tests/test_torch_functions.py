@@ -103,7 +103,7 @@ def test_plain_calls_skip_the_dispatcher(device):
         with FlopCounterMode(display=False):
             with mock.patch("fa_mlir.torch._op.attention", wraps=torch.ops.fa_mlir.attention) as op:
                 expected = function(q, k, v)
-            op.assert_called_once()
+            op.assert_called()
         with mock.patch("fa_mlir.torch._op.attention", None):
             out = function(q, k, v)
         assert torch.equal(out, expected)

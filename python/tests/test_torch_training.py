@@ -135,7 +135,7 @@ def test_the_probabilities_show_what_was_dropped(device):
     q, k, v = (x.detach() for x in leaves(device, *[(2, 70, 2, 32)] * 3))
     out, _, weights = ours.flash_attn_func(q, k, v, 0.25, causal=True, return_attn_probs=True)
     assert not weights.triu(1).any()
-    assert (weights < 0).sum() / (4 * 70 * 71 / 2) == pytest.approx(0.25, abs=0.02)
+    assert (weights < 0).sum().item() / (4 * 70 * 71 / 2) == pytest.approx(0.25, abs=0.02)
     kept = torch.einsum("bhij,bjhd->bihd", weights.clamp(min=0).float(), v.float()) / 0.75
     torch.testing.assert_close(out.float(), kept, atol=5e-3, rtol=5e-3)
 

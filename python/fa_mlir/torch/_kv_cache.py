@@ -107,6 +107,7 @@ def attend(cache: dict[str, Any], options: dict[str, Any]) -> Any:
     """Returns the output, or that and the LSE, of a call that appends nothing."""
     q, k, ends = cache["q"], cache["k_cache"], cache["kv_lengths"]
     rows, starts, table = cache["cache_batch_idx"], cache["kv_starts"], cache["page_table"]
+    _op.refuse_gradients(**cache, **options)
     _check_shapes(cache)
     if ends is None and not (rows is None and starts is None and table is None):
         ends = k.shape[1] * (1 if table is None else table.shape[1])
