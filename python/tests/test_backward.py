@@ -130,6 +130,21 @@ def test_wrong_indices_stay_inside_the_tensors(device):
         assert all(np.isfinite(x).all() for x in found)
 
 
+def test_tiles_in_a_gap_of_the_mask_are_skipped(device):
+    """The gap is whole tiles on every target, and a product would spread its NaN."""
+    q, k, v = normal(800, 800, 32, heads=2, kv_heads=1)
+    d_out, is_gap = like_output(q, v), np.arange(800) // 384 == 1
+    options = {"mask": masks.documents(device.upload(is_gap.astype(np.int32)))}
+    out, lse = testing.reference(q, k, v, **options)
+    checker = testing.GradientChecker(d_out, q, k, v, **options)
+    for x in (d_out, q, k, v):
+        x[:, is_gap] = np.nan
+    found = device.backward(d_out, q, k, v, out.astype(F16), lse.astype(F32), **options)
+    for x, expected in zip(found, checker.expected, strict=True):
+        x[:, is_gap] = expected[:, is_gap]
+    assert all(each.ok for each in checker.measure(*found).values())
+
+
 def test_every_modifier_together(any_target):
     table = any_target.upload(random(4, 9))
     check(

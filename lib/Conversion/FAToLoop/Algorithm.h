@@ -37,10 +37,6 @@ struct Tiling {
 void buildAttention(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
                     const Tiling &tiling);
 
-/// Builds the body of a kernel that fills `lists` for such a kernel.
-void buildTileLists(IRBuilder &b, AttentionOp op, const MaskAnalysis &mask,
-                    const TileLists &lists);
-
 /// Builds the body of a kernel that merges the parts of an `fa.lse_combine`,
 /// or those that an `fa.attention` left in the workspace, or gives the
 /// gradients of the former.

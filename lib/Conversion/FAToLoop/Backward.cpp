@@ -22,6 +22,8 @@ BackwardBuilder::BackwardBuilder(IRBuilder &b, AttentionBackwardOp op,
                                  const Tiling &tiling)
     : b(b), op(op), tiling(tiling), schedule(tiling.schedule), storage(b, op) {
   storage.addColumns(kRowColumns);
+  if (tiling.lists)
+    storage.addLists(*tiling.lists);
 }
 
 Value BackwardBuilder::load(Value sequence, Value row,
@@ -113,7 +115,12 @@ Value BackwardBuilder::getSlopes(const Pairs &pairs, Value weights,
   Value slopes = times(weights, excess);
   if (!partial.empty())
     slopes = times(slopes, evaluate(pairs, partial));
-  return zeroWhere(b, weights, 0, slopes);
+  // A pair that counts for nothing may have NaN there. A full tile has none,
+  // unless a function hides it, or its query is padding.
+  auto hide = [&] { return zeroWhere(b, weights, 0, slopes); };
+  if (!op.getScore().empty() || op.getQLengths())
+    return hide();
+  return hideUnless(pairs.isFull, slopes, hide);
 }
 
 ValueRange BackwardBuilder::forEachKeyTile(
@@ -168,13 +175,14 @@ struct GradientKernels : BackwardBuilder {
     store(finishSlopes(sum), getRows("q_grad", tile), tile.row);
   }
 
-  void sumKeyGrads(BackwardLoop loop, const SequenceSpans &sequence,
-                   Int keyHead, Int key) const {
+  void sumKeyGrads(BackwardLoop loop, const ResidentKeys &tile) const {
+    const SequenceSpans &sequence = tile.sequence;
+    Int key = tile.key;
     bool hasDk = loop != BackwardLoop::Dv, hasDv = loop != BackwardLoop::Dk;
     auto [depth, valueDepth] = tiling.depths;
     int64_t rows = schedule.getQueries(), count = schedule.getKeys();
     auto getKeys = [&](StringRef tensor) {
-      return storage.getSequence(tensor, sequence.batch, keyHead,
+      return storage.getSequence(tensor, sequence.batch, tile.item.head,
                                  sequence.keys);
     };
     Value keys = load(getKeys("k"), key, {rows, depth});
@@ -184,11 +192,10 @@ struct GradientKernels : BackwardBuilder {
     Span real = op.getQLengths() ? Span{key.like(0), sequence.length}
                                  : sequence.queries;
 
-    MaskAnalysis mask(op.getMask(), MaskAnalysis::Queries);
-    ResidentKeys tile(b, op, mask, storage, schedule, sequence, keyHead, key);
+    Route route = tile.getRoute();
     std::optional<Dropout> dropout = buildDropout(b, storage, sequence.batch);
     auto step = [&](Int index, ValueRange sums) {
-      QueryStep at = tile.getStep(index);
+      QueryStep at = tile.getStep(route, index);
       auto stream = [&](StringRef tensor, int64_t columns) {
         return load(storage.getSequence(tensor, sequence.batch, at.head, real),
                     at.row, {count, columns});
@@ -201,8 +208,10 @@ struct GradientKernels : BackwardBuilder {
         return tile.map(x, at, function);
       };
       auto hide = [&](Value x) { return tile.hide(x, at); };
-      auto ofQuery = [&](StringRef name) {
-        return buildElementwise(
+      // These come first, so that the products hide their delay.
+      llvm::StringMap<Value> numbers;
+      for (StringRef name : {kOrigins, kLogs, kMeans})
+        numbers[name] = buildElementwise(
             b, ModifyOp::create(b, number(dots, 0)), b.getF32Type(),
             [&](Int, Int column) -> Value {
               return ReadOp::create(
@@ -210,7 +219,7 @@ struct GradientKernels : BackwardBuilder {
                   locate(sequence.batch, at.head, real, at.row + column),
                   /*broadcast=*/false);
             });
-      };
+      auto ofQuery = [&](StringRef name) { return numbers[name]; };
       Pairs pairs = {scale(dots), weightGrads, at.isFull, dropout,
                      map,         hide,        ofQuery};
       Value weights = getWeights(pairs);
@@ -228,7 +237,8 @@ struct GradientKernels : BackwardBuilder {
     if (hasDk)
       empty.append(startSlopes());
     ValueRange sums =
-        buildFor(b, key.like(0), tile.countSteps(), empty, step).getResults();
+        buildFor(b, key.like(0), tile.countSteps(route), empty, step)
+            .getResults();
     if (hasDv)
       store(dropout ? times(sums[0], splatGain(*this, sums[0])) : sums[0],
             getKeys("v_grad"), key);
@@ -309,16 +319,10 @@ void fa::buildQueryGrads(const BackwardBuilder &builder) {
 }
 
 void fa::buildKeyGrads(const BackwardBuilder &builder, BackwardLoop loop) {
-  const Storage &storage = builder.storage;
-  auto body = [&](const WorkItem &item, const Span &) {
-    Span queries = storage.getQueries(item.batch, item.batch.like(1));
-    SequenceSpans sequence = {item.batch, queries, storage.getKeys(item.batch),
-                              storage.getQueryLength(item.batch, queries)};
-    Int key = item.tile * builder.schedule.getQueries();
-    buildIf(builder.b, key < sequence.keys.length, [&] {
-      GradientKernels{builder}.sumKeyGrads(loop, sequence, item.head, key);
-    });
-  };
-  storage.forEachTile(builder.schedule, storage.getHeads("k"), {}, body,
-                      Side::Keys);
+  const auto &[b, op, tiling, schedule, storage] = builder;
+  MaskAnalysis mask(builder.op.getMask(), MaskAnalysis::Queries);
+  ResidentKeys::forEach(b, op, mask, storage, schedule, storage.getHeads("k"),
+                        [&](const ResidentKeys &tile) {
+                          GradientKernels{builder}.sumKeyGrads(loop, tile);
+                        });
 }

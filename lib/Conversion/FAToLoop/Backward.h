@@ -13,7 +13,8 @@
 //   dq      keeps Q and dO, and streams K and V
 //   dkv     keeps K and V, and streams Q and dO
 //
-// and then for each further gradient:
+// with `lists` before each of the last two if the mask leaves gaps along its
+// axis, and then for each further gradient:
 //
 //   reset   zeroes copies of it in the workspace
 //   spread  adds to those what each pair gives, for one read of the tensor
@@ -36,6 +37,8 @@ namespace mlir::fa {
 constexpr StringRef kOrigins = "lse_origins", kLogs = "lse_logs",
                     kMeans = "lse_means", kFlags = "lse_flags";
 constexpr StringRef kRowColumns[] = {kOrigins, kLogs, kMeans, kFlags};
+/// Returns their bytes. The kernels take turns with the rest of the workspace.
+Formula getColumnBytes(AttentionBackwardOp op);
 
 /// What a loop with products computes.
 enum class BackwardLoop : uint8_t { Stats, Dq, Spread, Dk, Dv, Dkv };

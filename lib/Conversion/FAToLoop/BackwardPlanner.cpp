@@ -291,10 +291,26 @@ private:
       launches.push_back(addClear(/*all=*/false));
     launches.push_back({addKernel("rows", rows, buildRows),
                         countBlocks(rows.schedule, Side::Queries)});
-    for (const auto &[loop, tiling] : loops)
-      if (loop != BackwardLoop::Spread)
-        launches.push_back(addLoop(loop, tiling));
+    SmallVector<Formula> ends;
+    for (auto [loop, tiling] : loops) {
+      if (loop == BackwardLoop::Spread)
+        continue;
+      MaskAnalysis along(op.getMask(), getSide(loop) == Side::Queries
+                                           ? MaskAnalysis::Keys
+                                           : MaskAnalysis::Queries);
+      if (loop != BackwardLoop::Stats && !tiling.schedule.getNaive() &&
+          !along.isClosedForm()) {
+        tiling.lists.emplace(op, tiling.schedule, along.dependsOnHead(),
+                             /*marks=*/false, getColumnBytes(op),
+                             getSide(loop));
+        launches.push_back(addListKernel(site, op, along, *tiling.lists));
+        ends.push_back(tiling.lists->getEnd());
+      }
+      launches.push_back(addLoop(loop, tiling));
+    }
     Formula bytes = addVariables(rows, loops.back().second, launches);
+    for (const Formula &end : ends)
+      bytes = max(bytes, end);
     PlanOp plan =
         appendPlan(site.entry, name, guard, warning, launches.front());
     addLaunches(plan, ArrayRef(launches).drop_front());

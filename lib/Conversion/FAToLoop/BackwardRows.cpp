@@ -6,6 +6,8 @@
 
 #include "Backward.h"
 
+#include "fa/Dialect/FA/Transforms/Entry.h"
+
 #include <numbers>
 
 using namespace mlir;
@@ -79,6 +81,13 @@ void fa::buildClear(const BackwardBuilder &builder, bool all) {
 //===----------------------------------------------------------------------===//
 // Rows
 //===----------------------------------------------------------------------===//
+
+/// The last step of a loop over queries reads past their end.
+Formula fa::getColumnBytes(AttentionBackwardOp op) {
+  constexpr int64_t kLongestStep = 256;
+  return getRowCount(op) * (std::size(kRowColumns) * sizeof(float)) +
+         kLongestStep * sizeof(float);
+}
 
 Value fa::buildRowDots(IRBuilder &b, Value lhs, Value rhs, int64_t depth) {
   auto terms = ModifyOp::create(b, arith::MulFOp::create(b, lhs, rhs));

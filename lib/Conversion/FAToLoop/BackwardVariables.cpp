@@ -110,10 +110,6 @@ Formula VariableSums::getTeamCopies() const {
   return warps - Formula(isDistinct) * (warps - 1);
 }
 
-static Formula getColumnBytes(AttentionBackwardOp op) {
-  return getRowCount(op) * (std::size(kRowColumns) * sizeof(float));
-}
-
 Formula VariableSums::getWorkspaceBytes(AttentionBackwardOp op,
                                         ArrayRef<VariableSums> all) {
   if (all.empty())

@@ -75,7 +75,7 @@ private:
       return (route.end - route.begin) * partition / partitions + route.begin;
     };
     return {getBorder(tile.item.partition), getBorder(tile.item.partition + 1),
-            route.list, route.plainKeys};
+            route.list, route.plain};
   }
 
   /// The key loop.

@@ -98,7 +98,8 @@ public:
   void listTiles(int64_t queries, int64_t keys) {
     TileLists lists(op, ScheduleFields{queries, keys, 1}.get(op.getContext()),
                     /*byHead=*/true, /*marks=*/false, /*offset=*/0);
-    appendPlan(site.entry, "lists", {}, "", addListKernel(lists))
+    appendPlan(site.entry, "lists", {}, "",
+               addListKernel(site, op, mask, lists))
         .setWorkspace(lists.getEnd().str());
   }
 
@@ -127,22 +128,6 @@ private:
             "the slow naive kernel runs, because q, k, v or out has an address "
             "or a stride that is negative or not a multiple of 16 bytes; "
             "pass a contiguous copy");
-  }
-
-  /// Adds the kernel that fills `lists`.
-  KernelLaunch addListKernel(const TileLists &lists) {
-    // A warp bounds what the mask reads in a tile, or marks its keys. Without
-    // that, a lane will do.
-    int64_t warps = mask.readsData() || lists.marks ? 16 : 4;
-    ScheduleAttr schedule = ScheduleFields{.queries = warps,
-                                           .keys = target.chip.lanes,
-                                           .groups = warps,
-                                           .naive = true}
-                                .get(op.getContext());
-    return {
-        addKernel(site, "lists", schedule,
-                  [&](IRBuilder &b) { buildTileLists(b, op, mask, lists); }),
-        getBlockCount(target, schedule, lists.count)};
   }
 
   /// Adds the kernel that merges the tiles that `attention` cuts. A block takes
@@ -238,7 +223,7 @@ private:
       fa::LaunchOp::create(b, other.kernel, other.blocks.str());
     };
     if (tiling.lists)
-      launch(addListKernel(*tiling.lists));
+      launch(addListKernel(site, op, mask, *tiling.lists));
     b.setInsertionPointToEnd(plan.getBody());
     if (tiling.balance)
       launch(addCutMergeKernel(tiling, *tiling.balance));

@@ -8,10 +8,13 @@
 #define FA_CONVERSION_FATOLOOP_PLANNER_H
 
 #include "fa/Analysis/MaskAnalysis.h"
+#include "fa/Dialect/FA/Transforms/Entry.h"
 #include "fa/Dialect/FA/Transforms/Variables.h"
 #include "fa/Target/Target.h"
 
 namespace mlir::fa {
+
+struct TileLists;
 
 /// Where plans go, and their kernels, and the kind of device that they are for.
 struct PlanSite {
@@ -31,6 +34,10 @@ Formula getBlockCount(const Target &target, ScheduleAttr schedule,
 /// Adds a plan for each of `proposals`, and naive ones for all other calls.
 void addPlans(const PlanSite &site, AttentionOp op, const MaskAnalysis &mask,
               ArrayRef<Proposal> proposals, bool recordsTimeline);
+
+/// Adds the kernel that fills `lists`. `mask` is solved for what streams.
+KernelLaunch addListKernel(const PlanSite &site, AttentionOpInterface op,
+                           const MaskAnalysis &mask, const TileLists &lists);
 
 /// Adds a plan that only lists the tiles that have `queries` and `keys`.
 void addListingPlan(const PlanSite &site, AttentionOp op,

@@ -152,29 +152,42 @@ std::pair<Int, Int> QueryTile::getKeyTiles(Interval visible) const {
   return {begin, any.select(visible.last / schedule.getKeys() + 1, begin)};
 }
 
-Int QueryTile::readList(Value list, Int index) const {
+static Int readList(IRBuilder &b, const Storage &storage, Value list,
+                    Int index) {
   return {b, ReadOp::create(b, b.getI32Type(), storage["lists"],
                             ValueRange{list, index}, /*broadcast=*/false)};
 }
 
+Route fa::getListedRoute(IRBuilder &b, const Storage &storage,
+                         const WorkItem &item) {
+  Int list = storage.getLists()->find(storage, item);
+  return {list.like(0), readList(b, storage, list, list.like(0)), list};
+}
+
+std::pair<Int, Int> fa::getListedTile(IRBuilder &b, const Storage &storage,
+                                      const Route &route, Int index,
+                                      int64_t rows) {
+  Int entry = readList(b, storage, route.list, index + 1);
+  return {entry / 2 * rows, entry % 2 == 1};
+}
+
 Route QueryTile::getRoute() const {
-  if (const std::optional<TileLists> &lists = storage.getLists()) {
-    Int list = lists->find(storage, item);
-    return {list.like(0), readList(list, list.like(0)), list};
-  }
+  if (storage.getLists())
+    return getListedRoute(b, storage, item);
   auto [begin, end] = getKeyTiles(getVisibleKeys());
   return {begin, end, {}, getPlainKeys()};
 }
 
 KeyTile QueryTile::getKeyTile(const Route &route, Int index) const {
-  if (!route.plainKeys) {
-    Int entry = readList(route.list, index + 1);
-    return {entry / 2 * schedule.getKeys(), entry % 2 == 1};
+  if (!route.plain) {
+    auto [key, isFull] =
+        getListedTile(b, storage, route, index, schedule.getKeys());
+    return {key, isFull};
   }
   Int key = index * schedule.getKeys();
-  Int isFull = key + (schedule.getKeys() - 1) <= route.plainKeys->last;
-  if (!matchPattern(Value(route.plainKeys->first), m_Zero()))
-    isFull = isFull & (key >= route.plainKeys->first);
+  Int isFull = key + (schedule.getKeys() - 1) <= route.plain->last;
+  if (!matchPattern(Value(route.plain->first), m_Zero()))
+    isFull = isFull & (key >= route.plain->first);
   return {key, isFull};
 }
 

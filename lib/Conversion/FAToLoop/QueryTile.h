@@ -19,13 +19,22 @@ struct KeyTile {
   Int key, isFull;
 };
 
-/// The key tiles that a block visits: number `begin` up to `end` of a list, or
+/// The tiles that a block visits: number `begin` up to `end` of a list, or
 /// with no list, of the sequence.
 struct Route {
   Int begin, end;
   Value list = {};
-  std::optional<Interval> plainKeys = {};
+  /// With no list, the positions that need no mask code.
+  std::optional<Interval> plain = {};
 };
+
+/// Returns the route of `item` through the lists that `storage` has.
+Route getListedRoute(IRBuilder &b, const Storage &storage,
+                     const WorkItem &item);
+/// Returns the first row of tile number `index` of such a route, whose tiles
+/// have `rows` each, and whether it is full.
+std::pair<Int, Int> getListedTile(IRBuilder &b, const Storage &storage,
+                                  const Route &route, Int index, int64_t rows);
 
 /// The queries and the keys of one sequence.
 struct SequenceSpans {
@@ -122,7 +131,6 @@ public:
 
 private:
   Interval getAllKeys() const { return {row.like(0), keys.length - 1}; }
-  Int readList(Value list, Int index) const;
   Value readScale(StringRef name, Value head) const;
   bool scalesRows() const;
 

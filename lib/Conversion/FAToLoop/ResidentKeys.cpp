@@ -14,21 +14,30 @@ static Int countGroup(const Storage &storage) {
   return heads / storage.getHeads("k");
 }
 
-static Int countTiles(Interval rows, Int firstTile, int64_t step) {
-  Int any = rows.first <= rows.last, count = rows.last / step + 1 - firstTile;
-  return any.select(count, count.like(0));
-}
-
 ResidentKeys::ResidentKeys(IRBuilder &b, AttentionOpInterface op,
                            const MaskAnalysis &mask, const Storage &storage,
-                           ScheduleAttr schedule, const SequenceSpans &sequence,
-                           Int keyHead, Int key)
-    : b(b), op(op), mask(mask), storage(storage), schedule(schedule),
-      sequence(sequence), key(key), group(countGroup(storage)),
-      firstHead(keyHead * group), visible(getTileRows(MaskAnalysis::Possibly)),
-      plain(getTileRows(MaskAnalysis::Surely)),
-      firstTile(visible.first / schedule.getKeys()),
-      tiles(countTiles(visible, firstTile, schedule.getKeys())) {}
+                           ScheduleAttr schedule, const WorkItem &item,
+                           const SequenceSpans &sequence)
+    : item(item), sequence(sequence), key(item.tile * schedule.getQueries()),
+      b(b), op(op), mask(mask), storage(storage), schedule(schedule),
+      group(countGroup(storage)),
+      ownHeads{item.head * group, (item.head + 1) * group - 1},
+      ownKeys{key,
+              (key + schedule.getQueries()).min(sequence.keys.length) - 1} {}
+
+void ResidentKeys::forEach(IRBuilder &b, AttentionOpInterface op,
+                           const MaskAnalysis &mask, const Storage &storage,
+                           ScheduleAttr schedule, Int heads,
+                           function_ref<void(const ResidentKeys &)> body) {
+  auto build = [&](const WorkItem &item, const Span &) {
+    Span queries = storage.getQueries(item.batch, item.batch.like(1));
+    SequenceSpans sequence = {item.batch, queries, storage.getKeys(item.batch),
+                              storage.getQueryLength(item.batch, queries)};
+    buildIf(b, item.tile * schedule.getQueries() < sequence.keys.length,
+            [&] { body({b, op, mask, storage, schedule, item, sequence}); });
+  };
+  storage.forEachTile(schedule, heads, {}, build, Side::Keys);
+}
 
 Interval ResidentKeys::getRows(Interval heads, Interval keys,
                                MaskAnalysis::Certainty certainty) const {
@@ -41,16 +50,41 @@ Interval ResidentKeys::getRows(Interval heads, Interval keys,
   return {found.first - shift, found.last - shift};
 }
 
-Interval ResidentKeys::getTileRows(MaskAnalysis::Certainty certainty) const {
-  Int lastKey = (key + schedule.getQueries()).min(sequence.keys.length) - 1;
-  return getRows({firstHead, firstHead + group - 1}, {key, lastKey}, certainty);
+std::pair<Int, Int> ResidentKeys::getQueryTiles() const {
+  Interval rows = getRows(ownHeads, ownKeys, MaskAnalysis::Possibly);
+  Int any = rows.first <= rows.last, begin = rows.first / schedule.getKeys();
+  return {begin, any.select(rows.last / schedule.getKeys() + 1, begin)};
 }
 
-QueryStep ResidentKeys::getStep(Int index) const {
-  Int count = tiles.max(1), head = index / count + firstHead;
-  Int row = (index % count + firstTile) * schedule.getKeys();
-  Int starts = row >= plain.first;
-  return {head, row, starts & (row + (schedule.getKeys() - 1) <= plain.last)};
+Interval ResidentKeys::classify(Int row) const {
+  Int last = row + (schedule.getKeys() - 1);
+  Place place = sequence.getPlace(
+      op, storage, ownHeads, {row, last.min(sequence.length - 1)}, ownKeys);
+  Interval visible = Intervals(b, op.getMask(), place).getResult();
+  return {visible.first & (last < sequence.length), visible.last};
+}
+
+Route ResidentKeys::getRoute() const {
+  if (storage.getLists())
+    return getListedRoute(b, storage, item);
+  auto [begin, end] = getQueryTiles();
+  return {begin, end, {}, getRows(ownHeads, ownKeys, MaskAnalysis::Surely)};
+}
+
+Int ResidentKeys::countSteps(const Route &route) const {
+  return (route.end - route.begin) * group;
+}
+
+QueryStep ResidentKeys::getStep(const Route &route, Int index) const {
+  int64_t rows = schedule.getKeys();
+  Int count = (route.end - route.begin).max(1);
+  Int head = index / count + ownHeads.first, tile = index % count + route.begin;
+  if (!route.plain) {
+    auto [row, isFull] = getListedTile(b, storage, route, tile, rows);
+    return {head, row, isFull};
+  }
+  Int row = tile * rows, starts = row >= route.plain->first;
+  return {head, row, starts & (row + (rows - 1) <= route.plain->last)};
 }
 
 Place ResidentKeys::getElementPlace(Int tileRow, Int column,

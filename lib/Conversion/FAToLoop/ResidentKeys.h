@@ -22,14 +22,28 @@ struct QueryStep {
 /// row for each key, and a column for each query.
 class ResidentKeys {
 public:
-  /// `mask` is solved for the queries, and `key` is below the sequence's end.
-  ResidentKeys(IRBuilder &b, AttentionOpInterface op, const MaskAnalysis &mask,
-               const Storage &storage, ScheduleAttr schedule,
-               const SequenceSpans &sequence, Int keyHead, Int key);
+  /// Builds the work loop, and `body` for each tile of the first `heads` that
+  /// has keys. `mask` is solved for the queries.
+  static void forEach(IRBuilder &b, AttentionOpInterface op,
+                      const MaskAnalysis &mask, const Storage &storage,
+                      ScheduleAttr schedule, Int heads,
+                      function_ref<void(const ResidentKeys &)> body);
 
-  /// Returns how many query tiles the mask leaves, over all heads.
-  Int countSteps() const { return tiles * group; }
-  QueryStep getStep(Int index) const;
+  const WorkItem item;
+  const SequenceSpans sequence;
+  /// The first key.
+  const Int key;
+
+  /// Returns the range of the query tiles that may see a key.
+  std::pair<Int, Int> getQueryTiles() const;
+  /// Builds whether the query tile from `row` needs no mask code in any head,
+  /// and whether it may see a key.
+  Interval classify(Int row) const;
+
+  /// Returns the query tiles that the mask leaves, which each head visits.
+  Route getRoute() const;
+  Int countSteps(const Route &route) const;
+  QueryStep getStep(const Route &route, Int index) const;
 
   /// Applies `function` to each element of a tile like the scores of `step`.
   Value map(Value tile, const QueryStep &step, PairFunction function) const;
@@ -37,10 +51,13 @@ public:
   Value hide(Value scores, const QueryStep &step) const;
 
 private:
+  ResidentKeys(IRBuilder &b, AttentionOpInterface op, const MaskAnalysis &mask,
+               const Storage &storage, ScheduleAttr schedule,
+               const WorkItem &item, const SequenceSpans &sequence);
+
   /// Returns the rows of `heads` that see `keys`.
   Interval getRows(Interval heads, Interval keys,
                    MaskAnalysis::Certainty certainty) const;
-  Interval getTileRows(MaskAnalysis::Certainty certainty) const;
   Place getElementPlace(Int tileRow, Int column, const QueryStep &step) const;
 
   IRBuilder &b;
@@ -48,12 +65,9 @@ private:
   const MaskAnalysis &mask;
   const Storage &storage;
   ScheduleAttr schedule;
-  const SequenceSpans sequence;
-  const Int key, group, firstHead;
-  /// The rows that may see a key, and those that surely see all.
-  const Interval visible, plain;
-  /// The query tiles of each head that hold the former.
-  const Int firstTile, tiles;
+  const Int group;
+  /// The query heads and the keys of the tile.
+  const Interval ownHeads, ownKeys;
 };
 
 } // namespace mlir::fa

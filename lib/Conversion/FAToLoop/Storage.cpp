@@ -46,13 +46,23 @@ Formula fa::getWorkCount(AttentionOpInterface op, ScheduleAttr schedule,
          getTileCount(schedule, side, !dims.batch);
 }
 
-TileLists::TileLists(AttentionOp op, ScheduleAttr schedule, bool byHead,
-                     bool marks, Formula offset)
-    : schedule(schedule), byHead(byHead), marks(marks),
+/// Returns a bound on the rows that stream past a tile of `side`.
+static Formula getStreamedRows(AttentionOpInterface op, Side side) {
+  if (auto forward = dyn_cast<AttentionOp>(*op))
+    return getCallSizes(forward).mostKeys;
+  NamedOperand tensor = op.getNamedOperands()[side == Side::Queries];
+  return Formula::size(tensor.name, tensor.getDims().row);
+}
+
+TileLists::TileLists(AttentionOpInterface op, ScheduleAttr schedule,
+                     bool byHead, bool marks, Formula offset, Side side)
+    : schedule(schedule), side(side), byHead(byHead), marks(marks),
       offset(std::move(offset)),
-      count(byHead ? getWorkCount(op, schedule)
-                   : getTileCount(schedule, Side::Queries, !!op.getQOffsets())),
-      tiles(ceilDiv(getCallSizes(op).mostKeys, schedule.getKeys())) {}
+      count(byHead ? getWorkCount(op, schedule, side)
+                   : getTileCount(schedule, side,
+                                  side == Side::Queries ? !!op.getQOffsets()
+                                                        : !!op.getKvOffsets())),
+      tiles(ceilDiv(getStreamedRows(op, side), schedule.getKeys())) {}
 
 /// Returns the `i32`s of a tile's marks.
 static int64_t countMarkWords(ScheduleAttr schedule) {
@@ -60,7 +70,7 @@ static int64_t countMarkWords(ScheduleAttr schedule) {
 }
 
 Int TileLists::getHeads(const Storage &storage) const {
-  Int all = storage.getHeads("q");
+  Int all = storage.getHeads(getTensor(side));
   return byHead ? all : all.like(schedule.getHeads());
 }
 

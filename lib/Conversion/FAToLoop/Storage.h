@@ -40,10 +40,10 @@ struct FoundTile {
 
 class Storage;
 
-/// The key tiles that each query tile of a schedule visits, in the workspace.
+/// The tiles that stream past each tile of one `side`, in the workspace.
 struct TileLists {
-  TileLists(AttentionOp op, ScheduleAttr schedule, bool byHead, bool marks,
-            Formula offset);
+  TileLists(AttentionOpInterface op, ScheduleAttr schedule, bool byHead,
+            bool marks, Formula offset, Side side = Side::Queries);
 
   /// Returns how many heads have lists of their own.
   Int getHeads(const Storage &storage) const;
@@ -54,6 +54,7 @@ struct TileLists {
   Formula getEnd() const;
 
   ScheduleAttr schedule;
+  Side side;
   bool byHead;
   /// Whether the keys that are seen are marked in each tile.
   bool marks;

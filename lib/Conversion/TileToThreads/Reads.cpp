@@ -61,6 +61,18 @@ public:
     return b.createOrFold<arith::BitcastOp>(element, bits);
   }
 
+  /// Reads with no check, at a distance from `origin`. The back ends find that
+  /// distance to be a constant, so a fragment's elements share one address.
+  Value readNear(ValueRange origin, ValueRange indices) const {
+    Int at = address;
+    for (auto [dim, first, index] : llvm::enumerate(origin, indices)) {
+      Int steps = (Int(b, index) - first).resize(64);
+      steps = steps + Int(b, first).widen();
+      at = at + host.buildOffset(b, dim, Int::constant(b, 1)) * steps;
+    }
+    return emitter.load(b, Space::Global, at, element);
+  }
+
 private:
   IRBuilder &b;
   const Emitter &emitter;
@@ -191,9 +203,12 @@ static Value lowerGather(IRBuilder &b, const Thread &thread, tile::GatherOp op,
          llvm::zip(positions,
                    vector::ToElementsOp::create(b, only(indices)).getResults()))
       position.push_back(index);
+  // The workspace has room for the part of a tile that lies past a tensor.
+  bool hasRoom = !!op.getTensor().getDefiningOp<ArgumentOp>().getWorkspace();
   SmallVector<Value> elements =
       llvm::map_to_vector(positions, [&](ArrayRef<Value> position) {
-        return tensor.read(position);
+        return hasRoom ? tensor.readNear(positions.front(), position)
+                       : tensor.read(position);
       });
   return pack(b, vector::FromElementsOp::create(b, type, elements),
               op.getType());

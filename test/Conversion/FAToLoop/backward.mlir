@@ -9,7 +9,7 @@
 //  CHECK-NEXT:   fa.launch @fa_dense_stats
 //  CHECK-NEXT:   fa.launch @fa_dense_dq
 //  CHECK-NEXT:   fa.launch @fa_dense_dkv
-//  CHECK-NEXT: } {workspace = "out.size0 * out.size1 * out.size2 * 16"}
+//  CHECK-NEXT: } {workspace = "out.size0 * out.size1 * out.size2 * 16 + 1024"}
 //  CHECK-NEXT: fa.plan "naive" {{.*}}pass a contiguous copy
 
 // Under a causal mask, tiles of keys have unequal work too.
