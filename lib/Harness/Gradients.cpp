@@ -78,9 +78,14 @@ private:
     Real total = sink = std::exp(sink - max);
     for (Real &score : scores)
       total += score = std::exp(score - max);
-    Row row = {.sink = total ? sink / total : 0};
+    // A GPU's exponential flushes what is subnormal.
+    auto share = [&](Real part) -> Real {
+      return part <= total * std::numeric_limits<Real>::min() ? 0
+                                                              : part / total;
+    };
+    Row row = {.sink = share(sink)};
     for (place.key = 0; place.key < values.rows; ++place.key) {
-      row.weights.push_back(total ? scores[place.key] / total : 0);
+      row.weights.push_back(share(scores[place.key]));
       row.gradients.push_back(dot<Real>(output, values[place.key]) *
                               static_cast<Real>(description.getDropout(place)));
     }
@@ -173,7 +178,7 @@ fa_mlir::harness::measureGradients(Description &description,
         llvm::is_contained({"q_grad", "k_grad", "v_grad"}, argument.name)
             ? 1. / 64
             : (1 + 4 / std::sqrt(tensor.size())) *
- std::max(1., 0x1p-18 / getEpsilon(input));
+                  std::max(1., 0x1p-18 / getEpsilon(input));
     for (auto [index, right, square, rough] :
          llvm::enumerate(exact[&tensor].total, exact[&tensor].squares,
                          yardstick[&tensor].total)) {

@@ -11,6 +11,9 @@ from fa_mlir._arrays import Array
 from fa_mlir._grids import Grid
 from fa_mlir._reference import CHUNK_ELEMENTS, Options, Problem, cast, on_host
 
+# A GPU's exponential flushes what is subnormal in float32, so the yardstick does too.
+_LEAST_WEIGHT = 2.0**-126
+
 
 def _add_at(sums: Any, indices: Sequence[Any], factors: Any, values: Any) -> None:
     """Adds each product at its indices, unless its factor is 0 or they are outside `sums`."""
@@ -96,6 +99,8 @@ class GradientProblem(Problem):
         sinks = self._upload(self._evaluator.host(self._options["sinks"]))
         with np.errstate(all="ignore"):
             weights = xp.where(sinks == -math.inf, 0, xp.exp(sinks - lse))
+        if not exact:
+            weights = xp.where(weights < _LEAST_WEIGHT, 0, weights)
         products = xp.where(out == 0, 0, out * d_out)
         terms = weights * (d_lse - products.sum(-1))
         squares = weights**2 * (d_lse**2 + (products**2).sum(-1))
@@ -135,6 +140,8 @@ class GradientProblem(Problem):
         )
         products = q @ k.T * self._scale
         weights = self._weigh(self._modify(products, grid), grid)
+        if not exact:
+            weights = xp.where(weights < _LEAST_WEIGHT, 0, weights)
         gains = xp.where(weights == 0, 0, weights * self._slopes(products, grid))
         means = ((out * d_out).sum(-1) - d_lse)[:, None]
         excess = self._drop(d_out @ v.T, grid) - means

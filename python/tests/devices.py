@@ -261,7 +261,7 @@ class Device:
         names = {id(x): name for name, x in options.items()}
         options = {n: self.upload(x) if type(x) is np.ndarray else x for n, x in options.items()}
         options["wrt"] = [options[names[id(x)]] if id(x) in names else x for x in wrt]
-        most = 8 * 512 * max((x.size for x in further), default=0)
+        most = 64 * 512 * max((x.size for x in further), default=0)
         lists = 2**19 if options.get("mask") is not None else 0
         size = 1024 + 16 * lse.size + 4 * max(min(most, 2**24), lists)
         options = _for_attention(options) | self.options(seed) | {"workspace": self.scratch(size)}

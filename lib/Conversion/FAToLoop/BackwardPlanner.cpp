@@ -130,6 +130,17 @@ private:
     return needed.keys == depth && needed.values == depth;
   }
 
+  /// No fixed order evens out tiles whose work depends on data.
+  WorkOrder chooseOrder(BackwardLoop loop) {
+    bool isRagged = op.getQOffsets() || op.getKvOffsets();
+    // Nearly all the tiles of `stats` do nothing.
+    if (loop != BackwardLoop::Stats && (isRagged || mask.readsData()))
+      return WorkOrder::Hardware;
+    return mask.isTriangular() && !mask.isBanded() && !isRagged
+               ? WorkOrder::Folded
+               : WorkOrder::Linear;
+  }
+
   std::optional<LoopPlan> choose(BackwardLoop loop) {
     // One tile is a factor of both kinds of product, so a loop cannot overlap.
     ScheduleFields given = {.groups = 1, .overlap = false};
@@ -137,11 +148,8 @@ private:
     given.rescaleThreshold = 1;
     if (!target.pipeline.getCopyEngine())
       given.staging = 0;
-    if (mask.isTriangular() && !mask.isBanded() &&
-        loop != BackwardLoop::Spread &&
-        !(getSide(loop) == Side::Queries ? op.getQOffsets()
-                                         : op.getKvOffsets()))
-      given.order = WorkOrder::Folded;
+    if (loop != BackwardLoop::Spread)
+      given.order = chooseOrder(loop);
 
     for (int64_t step : {16, 32, 64}) {
       TileDepths padded = pad(step);

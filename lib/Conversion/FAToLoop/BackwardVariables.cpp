@@ -296,9 +296,11 @@ struct Spreader : BackwardBuilder {
   /// A sink's weight has a value of 0. In a row that is padding it is the only
   /// one, and so has the gradient of the LSE.
   Value getSinkTerm(Int batch, Int head, const Span &queries, Int row) const {
+    // A tile's reads of the workspace are not checked.
+    SmallVector<Value> at =
+        locate(batch, head, queries, row.min(queries.length - 1));
     auto read = [&](StringRef tensor) -> Value {
-      return ReadOp::create(b, b.getF32Type(), storage[tensor],
-                            locate(batch, head, queries, row));
+      return ReadOp::create(b, b.getF32Type(), storage[tensor], at);
     };
     Value sinks = storage["sinks"];
     Value sink = convertFloat(

@@ -203,12 +203,12 @@ static Value lowerGather(IRBuilder &b, const Thread &thread, tile::GatherOp op,
          llvm::zip(positions,
                    vector::ToElementsOp::create(b, only(indices)).getResults()))
       position.push_back(index);
-  // The workspace has room for the part of a tile that lies past a tensor.
-  bool hasRoom = !!op.getTensor().getDefiningOp<ArgumentOp>().getWorkspace();
+  // Whoever builds a gather from the workspace keeps it inside.
+  bool isInside = !!op.getTensor().getDefiningOp<ArgumentOp>().getWorkspace();
   SmallVector<Value> elements =
       llvm::map_to_vector(positions, [&](ArrayRef<Value> position) {
-        return hasRoom ? tensor.readNear(positions.front(), position)
-                       : tensor.read(position);
+        return isInside ? tensor.readNear(positions.front(), position)
+                        : tensor.read(position);
       });
   return pack(b, vector::FromElementsOp::create(b, type, elements),
               op.getType());

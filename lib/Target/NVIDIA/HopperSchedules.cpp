@@ -312,16 +312,20 @@ struct HopperRules final : ScheduleRules {
 
   /// A loop that runs out of registers has its products serialised.
   SmallVector<TileRows> listTiles(const Problem &problem) const override {
-    // Those that counters and addresses leave. Gathering takes some too.
-    int64_t budget = problem.gathers ? 204 : 216;
+    // Those that counters and addresses leave.
+    constexpr int64_t kBudget = 216;
     // A thread has half a register for each column of a tile. Each query's
     // three numbers come to a tile and a half, and a function or a mask that is
     // worked out for each pair to about as much.
     int64_t quarters =
         2 * problem.tiles->scores + 3 * (1 + problem.scored + problem.listed);
+    // A loop that keeps no sum of its gradients has an address for each.
+    if (problem.tiles->sums.empty() && problem.tiles->scores > 1)
+      quarters += 4;
     SmallVector<TileRows> tiles;
     for (int64_t step : {64, 48, 32, 16})
-      if (llvm::sum_of(problem.tiles->sums) / 2 + step * quarters / 4 <= budget)
+      if (llvm::sum_of(problem.tiles->sums) / 2 + step * quarters / 4 <=
+          kBudget)
         tiles.push_back({2 * kMmaRows, step});
     return tiles;
   }

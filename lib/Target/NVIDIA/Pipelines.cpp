@@ -29,9 +29,10 @@ static int64_t getStartRegisters(const Roles &roles, ScheduleAttr schedule) {
                             schedule.getResidents());
 }
 
-/// Gathering rows takes addresses in every lane, and more for many panels.
+/// Gathering rows takes addresses in every lane, and more for many panels. A
+/// loop with no sum has registers to spare.
 static int64_t getLoadRegisters(const Problem &problem) {
-  if (!problem.gathers)
+  if (!problem.gathers && problem.valueDepth > 0)
     return kMinRegisters;
   return problem.depth > kMaxMmaColumns ? 56 : 40;
 }
