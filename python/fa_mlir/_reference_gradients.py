@@ -85,8 +85,8 @@ class GradientProblem(Problem):
         for array, totals in zip(self._wrt, further, strict=True):
             if array is self._options.get("sinks"):
                 totals += [on_host(x) for x in self._differentiate_sinks(exact)]
-        totals, squares = ([self._upload(x[index]) for x in further] for index in (0, 1))
-        return sums[:3] + totals, [x**0.5 for x in sums[3:] + squares]
+        results, squares = ([self._upload(x[index]) for x in further] for index in (0, 1))
+        return sums[:3] + results, [x**0.5 for x in sums[3:] + squares]
 
     def _differentiate_sinks(self, exact: bool) -> tuple[Array, Array]:
         """A sink is a key with a value of 0, which padding sees too."""
@@ -113,11 +113,12 @@ class GradientProblem(Problem):
         options, evaluator, function = self._options, self._evaluator, self._score_mod
         scores = on_host(self._modify_by_operands(products, grid))
         outer = 1 if function is None else _slopes.differentiate(evaluator, function, scores, grid)
+        shape = array.shape
         if array is options.get("bias"):
-            indices = (grid.b, grid.h, grid.row, grid.j)[4 - array.ndim :]
-            yield [i * (size != 1) for i, size in zip(indices, array.shape, strict=True)], outer
+            indices = (grid.b, grid.h, grid.row, grid.j)[4 - len(shape) :]
+            yield [i * (size != 1) for i, size in zip(indices, shape, strict=True)], outer
         if array is options.get("alibi_slopes"):
-            yield (grid.b, grid.h)[2 - array.ndim :], -abs(grid.i - grid.j) * outer
+            yield (grid.b, grid.h)[2 - len(shape) :], -abs(grid.i - grid.j) * outer
         if function is not None:
             yield from _slopes.differentiate_reads(evaluator, function, scores, grid, array)
 

@@ -303,6 +303,18 @@ def test_dropout_applies_in_training_alone(device):
     assert not torch.equal(model.train()(**inputs).logits, model(**inputs).logits)
 
 
+@each_torch_device
+def test_checkpointing_drops_the_same_weights(device):
+    model, inputs = tiny("llama", device, attention_dropout=0.3), tokens(device, "#######")
+    plain, checkpointed = models = [variant(model, "fa_mlir").train() for _ in range(2)]
+    checkpointed.gradient_checkpointing_enable()
+    for each in models:
+        torch.manual_seed(1)
+        with torch.enable_grad():
+            each(**inputs, labels=inputs["input_ids"], use_cache=False).loss.backward()
+    assert_close(*([x.grad for x in each.parameters()] for each in (plain, checkpointed)))
+
+
 @pytest.mark.gpu
 def test_the_loss_follows_that_of_sdpa():
     fine_tune = runpy.run_path(EXAMPLES / "finetune.py")["fine_tune"]

@@ -143,7 +143,8 @@ def _run_backward(*given: Any, **options: Any) -> list[Tensor]:
 
 def _infer_backward(*given: Any, **options: Any) -> list[Tensor]:
     *_, wanted, q, k, v = given
-    return [x.new_empty(x.shape) for x in (q, k, v, *map(options.get, _select_wanted(wanted)))]
+    further = [options[name] for name in _select_wanted(wanted)]
+    return [x.new_empty(x.shape) for x in (q, k, v, *further)]
 
 
 def _record(arguments: dict[str, Any], *, is_plain: bool) -> tuple[Tensor, Tensor]:

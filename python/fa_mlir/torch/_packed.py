@@ -68,9 +68,10 @@ def flash_attn_varlen_qkvpacked_func(
 ) -> Any:
     """Like `flash_attn_varlen_func`, where `qkv` is `[total, 3, heads, depth]`."""
     q, k, v = _unpack("qkv", qkv, "total")
-    batch = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
+    batch = q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
     variant = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_varlen_func(q, k, v, *batch, *variant, deterministic, return_attn_probs)
+    arguments = *batch, *variant, deterministic, return_attn_probs
+    return flash_attn_varlen_func(*arguments)
 
 
 def flash_attn_varlen_kvpacked_func(
@@ -91,6 +92,7 @@ def flash_attn_varlen_kvpacked_func(
 ) -> Any:
     """Like `flash_attn_varlen_func`, where `kv` is `[total_kv, 2, kv_heads, depth]`."""
     k, v = _unpack("kv", kv, "total")
-    batch = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
+    batch = q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
     variant = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_varlen_func(q, k, v, *batch, *variant, deterministic, return_attn_probs)
+    arguments = *batch, *variant, deterministic, return_attn_probs
+    return flash_attn_varlen_func(*arguments)

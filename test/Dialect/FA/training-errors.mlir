@@ -37,7 +37,7 @@ func.func @f(%q: !q, %lse: !lse, %k: !k, %stats: !stats) {
 !lse = tensor<?x2x?xf32>
 !stats = tensor<?x2x?x3xf32>
 func.func @f(%q: !q, %lse: !lse, %stats: !stats) {
-  // expected-error @below {{lse must be [batch, heads, length, 2] of f32}}
+  // expected-error @below {{lse must be [batch, heads, length] of f32, or for stats that and 2}}
   %r:2 = fa.attention ins(%q, %q, %q : !q, !q, !q) outs(%q, %stats : !q, !stats)
   return
 }

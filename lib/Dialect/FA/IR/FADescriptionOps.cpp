@@ -103,9 +103,10 @@ LogicalResult fa::verifyTensor(Operation *op, const NamedOperand &operand,
     if (type.getRank() - operand.isStats != (isRagged ? 2 : 3) ||
         !element.isF32() || (operand.isStats && type.getShape().back() != 2))
       return error() << "must be "
-                     << (isRagged ? "[heads, total" : "[batch, heads, length")
-                     << (operand.isStats ? ", 2" : "") << "] of f32, but is "
-                     << type;
+                     << (isRagged ? "[heads, total]" : "[batch, heads, length]")
+                     << " of f32"
+                     << (operand.isStats ? ", or for stats that and 2" : "")
+                     << ", but is " << type;
     return success();
   }
   if (type.getRank() != (isRagged ? 3 : 4))
