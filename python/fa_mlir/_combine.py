@@ -174,7 +174,7 @@ def _bind_backward(parts: int, given: Given) -> Binding:
 
 def _explain(parts: int, given: Given) -> dict[str, str]:
     shape = given["outs[0]"].shape
-    lse = lse_shape(shape, _has_stats(given))
+    lse = lse_shape(shape, _has_stats(given) and given["lses[0]"].shape[-1] == 2)
     shapes = {name: shape if name.startswith("outs") else lse for name in _names(parts)}
     for name, expected in (shapes | {"d_out": shape, "d_lse": lse_shape(shape)}).items():
         if name in given:
