@@ -23,6 +23,7 @@ fa_add_library(FAToLoop
   FAToLoop/AppendSlots.cpp
   FAToLoop/Backward.cpp
   FAToLoop/BackwardPlanner.cpp
+  FAToLoop/BackwardRedo.cpp
   FAToLoop/BackwardRows.cpp
   FAToLoop/BackwardVariables.cpp
   FAToLoop/Balance.cpp

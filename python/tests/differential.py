@@ -328,6 +328,24 @@ class GradientCase(Case):
                 check_from_stats(device, *inputs, d_lse=d_lse, wrt=wrt, **options)
             else:
                 device.check_backward(*inputs, d_lse=d_lse, wrt=wrt, **options)
+            if "mask" in options and draw.chance(0.4):
+                key = tuple(draw.rng.integers(k.shape[:-1]))
+                check_beside_nan(device, *inputs, key=key, **options)
+
+
+def check_beside_nan(device, d_out, q, k, v, *, key, **options):
+    """Checks that NaN in one key leaves dQ right for the queries that do not see it."""
+    meaning = devices.select_meaning(options)
+    checker = testing.GradientChecker(d_out, q, k, v, **meaning)
+    clean, _ = testing.reference(q, k, v, **meaning)
+    k = k.copy()
+    k[key] = math.nan
+    out, lse = testing.reference(q, k, v, **meaning)
+    dq, _, _ = device.backward(d_out, q, k, v, out.astype(q.dtype), lse.astype("f4"), **options)
+    right, *others = (expected.astype(q.dtype) for expected in checker.expected)
+    is_blind = (out == clean).all(-1, keepdims=True)
+    accuracy = checker.measure(np.where(is_blind, dq, right), *others)["dq"]
+    assert accuracy.ok, f"dq is outside the accuracy rule beside NaN: {accuracy}"
 
 
 def check_from_stats(device, d_out, q, k, v, *, d_lse=None, wrt=(), **options):

@@ -131,18 +131,19 @@ def test_wrong_indices_stay_inside_the_tensors(device):
 
 
 def test_tiles_in_a_gap_of_the_mask_are_skipped(device):
-    """The gap is whole tiles on every target, and a product would spread its NaN."""
+    """The gap is whole tiles on every target. Rows that met its NaN would get other bits."""
     q, k, v = normal(800, 800, 32, heads=2, kv_heads=1)
     d_out, is_gap = like_output(q, v), np.arange(800) // 384 == 1
     options = {"mask": masks.documents(device.upload(is_gap.astype(np.int32)))}
     out, lse = testing.reference(q, k, v, **options)
-    checker = testing.GradientChecker(d_out, q, k, v, **options)
+    arrays = d_out, q, k, v, out.astype(F16), lse.astype(F32)
+    clean = device.backward(*arrays, **options)
+    accuracies = testing.GradientChecker(d_out, q, k, v, **options).measure(*clean)
+    assert all(each.ok for each in accuracies.values())
     for x in (d_out, q, k, v):
         x[:, is_gap] = np.nan
-    found = device.backward(d_out, q, k, v, out.astype(F16), lse.astype(F32), **options)
-    for x, expected in zip(found, checker.expected, strict=True):
-        x[:, is_gap] = expected[:, is_gap]
-    assert all(each.ok for each in checker.measure(*found).values())
+    for x, y in zip(device.backward(*arrays, **options), clean, strict=True):
+        assert x[:, ~is_gap].tobytes() == y[:, ~is_gap].tobytes()
 
 
 def test_every_modifier_together(any_target):
@@ -195,6 +196,67 @@ def test_a_hidden_pair_may_score_nan(any_target):
         return s * ops.sqrt(i - j + 0.5) / 4
 
     check(any_target, *normal(40, 40, 32), mask=CAUSAL, score_mod=score_mod)
+
+
+def check_poisoned(device, inputs, poison, compared=(..., ..., ...), stats=False, **options):
+    """Holds the `compared` gradients to those from before `poison(d_out, q, k)`."""
+    q, k, v = inputs
+    d_out = like_output(q, v)
+    out, lse = testing.reference(*inputs, **options)
+    checker = testing.GradientChecker(d_out, *inputs, **options)
+    lse = device.run(*inputs, stats=True, **options)[1] if stats else lse.astype(F32)
+    poison(d_out, q, k)
+    found = device.backward(d_out, *inputs, out.astype(q.dtype), lse, **options)
+    mended = [expected.astype(q.dtype) for expected in checker.expected]
+    for x, y, part in zip(mended, found, compared, strict=True):
+        x[part] = y[part]
+    accuracies = checker.measure(*mended)
+    assert all(each.ok for each in accuracies.values()), accuracies
+    return found
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "stats"),
+    [
+        (F16, 1, False),
+        slow_unless(False, BF16, 2**14, False),
+        slow_unless(False, BF16, 2**14, True),
+    ],
+)
+def test_hidden_rows_may_hold_nan(any_target, dtype, size, stats):
+    """They share their tiles with rows that count."""
+
+    def poison(d_out, q, k):
+        d_out[:, 3, 0, 1], q[:, 70, 1, 2] = -math.inf, math.nan
+        k[:, 5, 0, 3], k[:, 72, 0, 4] = -math.nan, math.inf
+
+    q, k, v = normal(75, 80, 32, dtype=dtype, heads=2, kv_heads=1)
+    mask = masks.function(lambda b, h, i, j: (i % 67 != 3) & (j % 67 != 5))
+    inputs = q * dtype(size), k * dtype(size), v
+    check_poisoned(any_target, inputs, poison, stats=stats, mask=mask, align="top_left")
+
+
+@pytest.mark.parametrize(
+    ("q_form", "kv_form"), [("ragged", "ragged"), slow_unless(False, "padded", "left-padded")]
+)
+def test_a_hidden_key_in_any_storage(any_target, q_form, kv_form):
+    arrays = sequences([5, 0, 30], [20, 9, 40], depth=32)
+    clean = store(arrays, q_form, kv_form)
+    for _, k, _ in arrays:
+        k[-1] = math.nan
+    poisoned = store(arrays, q_form, kv_form).operands[1]
+    options = {"mask": CAUSAL, "align": "top_left", **clean.indices}
+    check_poisoned(any_target, clean.operands, lambda _, q, k: np.copyto(k, poisoned), **options)
+
+
+def test_nan_reaches_only_the_keys_that_its_query_sees(any_target):
+    def poison(d_out, q, k):
+        d_out[:, 20] = math.nan
+
+    later = np.s_[:, 21:]
+    inputs, compared = normal(40, 40, 32), (np.s_[:, np.arange(40) != 20], later, later)
+    dq, dk, dv = check_poisoned(any_target, inputs, poison, compared, mask=CAUSAL)
+    assert all(np.isnan(x.astype(F32)).all() for x in (dq[:, 20], dk[:, :21], dv[:, :21]))
 
 
 @pytest.mark.parametrize("offset", [0, 300])

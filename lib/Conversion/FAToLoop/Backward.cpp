@@ -5,7 +5,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Backward.h"
-#include "ResidentKeys.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -250,16 +249,20 @@ struct GradientKernels : BackwardBuilder {
     return buildFloat(b, tiling.getTileType(depth, b.getF32Type()), 0);
   }
 
+  Type getFactorType() const {
+    return schedule.getNaive() ? b.getF32Type() : tiling.weights;
+  }
+
   Value accumulate(Value sum, Value weights, Value values) const {
     return AccumulateOp::create(
-        b, sum, convertFloat(b, weights, tiling.weights), values);
+        b, sum, convertFloat(b, weights, getFactorType()), values);
   }
 
   // Under loss scaling the slopes pass f16's range, and without it they fall
   // below. So in f16 each row of a sum of slopes has a unit: a power of 2 that
   // rises with the largest slope so far, as the softmax's maximum does.
 
-  bool hasUnits() const { return tiling.weights.isF16(); }
+  bool hasUnits() const { return getFactorType().isF16(); }
 
   SmallVector<Value> startSlopes() const {
     SmallVector<Value> sum = {getZeros(tiling.depths.keys)};
@@ -308,21 +311,29 @@ struct GradientKernels : BackwardBuilder {
 };
 } // namespace
 
+void fa::sumQueryGrads(const BackwardBuilder &builder, const QueryTile &tile) {
+  GradientKernels{builder}.sumQueryGrads(tile);
+}
+
+void fa::sumKeyGrads(const BackwardBuilder &builder, BackwardLoop loop,
+                     const ResidentKeys &tile) {
+  GradientKernels{builder}.sumKeyGrads(loop, tile);
+}
+
 void fa::buildQueryGrads(const BackwardBuilder &builder) {
   const auto &[b, op, tiling, schedule, storage] = builder;
   MaskAnalysis mask(builder.op.getMask());
-  storage.forEachTile(schedule, storage.getHeads("q"), {},
-                      [&](const WorkItem &item, const Span &queries) {
-                        GradientKernels{builder}.sumQueryGrads(
-                            {b, op, mask, storage, schedule, item, queries});
-                      });
+  storage.forEachTile(
+      schedule, storage.getHeads("q"), {},
+      [&](const WorkItem &item, const Span &queries) {
+        sumQueryGrads(builder, {b, op, mask, storage, schedule, item, queries});
+      });
 }
 
 void fa::buildKeyGrads(const BackwardBuilder &builder, BackwardLoop loop) {
   const auto &[b, op, tiling, schedule, storage] = builder;
   MaskAnalysis mask(builder.op.getMask(), MaskAnalysis::Queries);
-  ResidentKeys::forEach(b, op, mask, storage, schedule, storage.getHeads("k"),
-                        [&](const ResidentKeys &tile) {
-                          GradientKernels{builder}.sumKeyGrads(loop, tile);
-                        });
+  ResidentKeys::forEach(
+      b, op, mask, storage, schedule, storage.getHeads("k"),
+      [&](const ResidentKeys &tile) { sumKeyGrads(builder, loop, tile); });
 }

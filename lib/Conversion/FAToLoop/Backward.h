@@ -19,11 +19,18 @@
 //   reset   zeroes copies of it in the workspace
 //   spread  adds to those what each pair gives, for one read of the tensor
 //   collect adds the copies up
+//
+// A plan that uses the matrix units ends with two naive kernels, which do
+// nothing unless a gradient is not finite:
+//
+//   restats is `stats` again, to fit the scores of the next
+//   redo    works out again the rows that a hidden NaN may have reached
 
 #ifndef FA_CONVERSION_FATOLOOP_BACKWARD_H
 #define FA_CONVERSION_FATOLOOP_BACKWARD_H
 
 #include "Algorithm.h"
+#include "ResidentKeys.h"
 
 #include "fa/Dialect/FA/Transforms/Variables.h"
 
@@ -127,6 +134,22 @@ void buildRows(const BackwardBuilder &builder);
 void buildStats(const BackwardBuilder &builder);
 void buildQueryGrads(const BackwardBuilder &builder);
 void buildKeyGrads(const BackwardBuilder &builder, BackwardLoop loop);
+
+/// These build what the last three do for one tile.
+Int hasFlaggedRow(const BackwardBuilder &builder, const QueryTile &tile);
+void mendRows(const BackwardBuilder &builder, const QueryTile &tile);
+void sumQueryGrads(const BackwardBuilder &builder, const QueryTile &tile);
+void sumKeyGrads(const BackwardBuilder &builder, BackwardLoop loop,
+                 const ResidentKeys &tile);
+
+/// Schedules whose tiles each lie within one that a tiled loop has summed.
+struct ResidentTiles {
+  ScheduleAttr queries, keys;
+};
+
+/// These read what they write, so their blocks must be one warp on one row.
+void buildRestats(const BackwardBuilder &builder, ResidentTiles tiled);
+void buildRedo(const BackwardBuilder &builder, ResidentTiles tiled);
 
 /// How the blocks share the sum of one further gradient. Those that may touch
 /// the same element add to different copies of it.

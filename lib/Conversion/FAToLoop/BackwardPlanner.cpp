@@ -13,6 +13,8 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::fa;
 
@@ -290,6 +292,37 @@ private:
 
   using Loops = SmallVector<std::pair<BackwardLoop, Tiling>, 0>;
 
+  /// Returns the naive schedule with one warp, on tiles of that many rows.
+  ScheduleAttr getOneWarp(int64_t rows) const {
+    return ScheduleFields{.queries = rows,
+                          .keys = naive.schedule.getKeys(),
+                          .groups = 1,
+                          .naive = true}
+        .get(naive.schedule.getContext());
+  }
+
+  /// Returns the largest tiles that straddle none of the sums along `side`.
+  ScheduleAttr getResidentTiles(const Loops &loops, Side side) const {
+    int64_t rows = 0;
+    for (const auto &[loop, tiling] : loops)
+      if (getSide(loop) == side)
+        rows = std::gcd(rows, tiling.schedule.getQueries());
+    return getOneWarp(rows);
+  }
+
+  void addRedo(Tiling row, const Loops &loops,
+               SmallVectorImpl<KernelLaunch> &launches) {
+    row.schedule = getOneWarp(1);
+    ResidentTiles tiled = {getResidentTiles(loops, Side::Queries),
+                           getResidentTiles(loops, Side::Keys)};
+    Formula queries = countBlocks(tiled.queries, Side::Queries);
+    auto restats = [&](const BackwardBuilder &b) { buildRestats(b, tiled); };
+    auto redo = [&](const BackwardBuilder &b) { buildRedo(b, tiled); };
+    launches.push_back({addKernel("restats", row, restats), queries});
+    launches.push_back({addKernel("redo", row, redo),
+                        max(queries, countBlocks(tiled.keys, Side::Keys))});
+  }
+
   void addPlan(StringRef name, const Guard &guard, StringRef warning,
                const Loops &loops) {
     Tiling rows = naive;
@@ -319,6 +352,8 @@ private:
     Formula bytes = addVariables(rows, loops.back().second, launches);
     for (const Formula &end : ends)
       bytes = max(bytes, end);
+    if (!loops.front().second.schedule.getNaive())
+      addRedo(rows, loops, launches);
     PlanOp plan =
         appendPlan(site.entry, name, guard, warning, launches.front());
     addLaunches(plan, ArrayRef(launches).drop_front());

@@ -129,7 +129,8 @@ struct RowKernels : BackwardBuilder {
     return math::FmaOp::create(b, logs, number(logs, log2e), lowered);
   }
 
-  Value getMeans(const QueryTile &tile) const {
+  /// A row that sees no key may have NaN in its gradients.
+  Value getMeans(const QueryTile &tile, Value lse) const {
     Type f32 = b.getF32Type();
     auto loadWide = [&](StringRef tensor) {
       return convertFloat(b,
@@ -138,9 +139,12 @@ struct RowKernels : BackwardBuilder {
                           f32);
     };
     Value output = loadWide("out");
-    Value means =
-        buildRowDots(b, output, loadWide("out_grad"), op.getValueDepth());
-    return op.getLseGrad() ? minus(means, loadColumn("lse_grad", tile)) : means;
+    Value gradient = zeroWhere(b, output, 0, loadWide("out_grad"));
+    Value means = buildRowDots(b, output, gradient, op.getValueDepth());
+    if (!op.getLseGrad())
+      return means;
+    return minus(
+        means, zeroWhere(b, lse, kMinusInfinity, loadColumn("lse_grad", tile)));
   }
 
   /// Builds whether rounding may have cost `lse` more of its row's sum than
@@ -214,6 +218,8 @@ struct RowKernels : BackwardBuilder {
     Value lse = loadColumn("lse", tile), log = math::Log2Op::create(b, own[1]);
     Value excess =
         minus(minus(lse, own[0]), times(log, number(log, 1 / log2e)));
+    if (op.hasStats())
+      excess = arith::AddFOp::create(b, excess, loadColumn("lse_log", tile));
     Value size = math::AbsFOp::create(b, lse);
     size = arith::MaxNumFOp::create(b, size, number(lse, 1));
     Int isOwn(b,
@@ -221,8 +227,8 @@ struct RowKernels : BackwardBuilder {
                                     times(size, number(lse, kOwnLseMargin))));
     isOwn = isOwn & isCoarse(lse);
     store(kOrigins, tile, isOwn.select(own[0], getOrigins(lse)));
-    log = isOwn.select(log, number(log, 0));
-    store(kLogs, tile, minus(log, number(log, getLift())));
+    log = minus(log, number(log, getLift()));
+    store(kLogs, tile, isOwn.select(log, getLogs(tile, lse)));
   }
 };
 } // namespace
@@ -233,15 +239,22 @@ void fa::buildRows(const BackwardBuilder &builder) {
     Value lse = kernel.loadColumn("lse", tile);
     kernel.store(kOrigins, tile, kernel.getOrigins(lse));
     kernel.store(kLogs, tile, kernel.getLogs(tile, lse));
-    kernel.store(kMeans, tile, kernel.getMeans(tile));
+    kernel.store(kMeans, tile, kernel.getMeans(tile, lse));
     Value one = kernel.number(lse, 1), zero = kernel.number(lse, 0);
     kernel.store(kFlags, tile, kernel.isCoarse(lse).select(one, zero));
   });
 }
 
+Int fa::hasFlaggedRow(const BackwardBuilder &builder, const QueryTile &tile) {
+  return RowKernels{builder}.hasFlaggedRow(tile);
+}
+
+void fa::mendRows(const BackwardBuilder &builder, const QueryTile &tile) {
+  buildIf(builder.b, hasFlaggedRow(builder, tile),
+          [&] { RowKernels{builder}.mend(tile); });
+}
+
 void fa::buildStats(const BackwardBuilder &builder) {
-  RowKernels kernel = {builder};
-  kernel.forEachTile([&](const QueryTile &tile) {
-    buildIf(kernel.b, kernel.hasFlaggedRow(tile), [&] { kernel.mend(tile); });
-  });
+  RowKernels{builder}.forEachTile(
+      [&](const QueryTile &tile) { mendRows(builder, tile); });
 }

@@ -23,7 +23,10 @@ ResidentKeys::ResidentKeys(IRBuilder &b, AttentionOpInterface op,
       group(countGroup(storage)),
       ownHeads{item.head * group, (item.head + 1) * group - 1},
       ownKeys{key,
-              (key + schedule.getQueries()).min(sequence.keys.length) - 1} {}
+              schedule.getQueries() == 1
+                  ? key
+                  : (key + schedule.getQueries()).min(sequence.keys.length) -
+                        1} {}
 
 void ResidentKeys::forEach(IRBuilder &b, AttentionOpInterface op,
                            const MaskAnalysis &mask, const Storage &storage,
@@ -56,11 +59,16 @@ std::pair<Int, Int> ResidentKeys::getQueryTiles() const {
   return {begin, any.select(rows.last / schedule.getKeys() + 1, begin)};
 }
 
+Interval ResidentKeys::areSeenBy(Interval heads, Interval rows) const {
+  if (op.getMask().empty())
+    return Interval::of(Int::constant(b, 1, 1));
+  Place place = sequence.getPlace(op, storage, heads, rows, ownKeys);
+  return Intervals(b, op.getMask(), place).getResult();
+}
+
 Interval ResidentKeys::classify(Int row) const {
   Int last = row + (schedule.getKeys() - 1);
-  Place place = sequence.getPlace(
-      op, storage, ownHeads, {row, last.min(sequence.length - 1)}, ownKeys);
-  Interval visible = Intervals(b, op.getMask(), place).getResult();
+  Interval visible = areSeenBy(ownHeads, {row, last.min(sequence.length - 1)});
   return {visible.first & (last < sequence.length), visible.last};
 }
 

@@ -22,6 +22,10 @@ struct QueryStep {
 /// row for each key, and a column for each query.
 class ResidentKeys {
 public:
+  ResidentKeys(IRBuilder &b, AttentionOpInterface op, const MaskAnalysis &mask,
+               const Storage &storage, ScheduleAttr schedule,
+               const WorkItem &item, const SequenceSpans &sequence);
+
   /// Builds the work loop, and `body` for each tile of the first `heads` that
   /// has keys. `mask` is solved for the queries.
   static void forEach(IRBuilder &b, AttentionOpInterface op,
@@ -39,6 +43,9 @@ public:
   /// Builds whether the query tile from `row` needs no mask code in any head,
   /// and whether it may see a key.
   Interval classify(Int row) const;
+  /// Builds whether those queries surely see all the keys, and whether they may
+  /// see one.
+  Interval areSeenBy(Interval heads, Interval rows) const;
 
   /// Returns the query tiles that the mask leaves, which each head visits.
   Route getRoute() const;
@@ -51,10 +58,6 @@ public:
   Value hide(Value scores, const QueryStep &step) const;
 
 private:
-  ResidentKeys(IRBuilder &b, AttentionOpInterface op, const MaskAnalysis &mask,
-               const Storage &storage, ScheduleAttr schedule,
-               const WorkItem &item, const SequenceSpans &sequence);
-
   /// Returns the rows of `heads` that see `keys`.
   Interval getRows(Interval heads, Interval keys,
                    MaskAnalysis::Certainty certainty) const;

@@ -220,7 +220,8 @@ void Storage::addColumns(ArrayRef<StringRef> names) {
 
 Value Storage::getBits(StringRef tensor) const {
   Value bits = b.clone(*(*this)[tensor].getDefiningOp())->getResult(0);
-  bits.setType(cast<ShapedType>(bits.getType()).clone(b.getI32Type()));
+  auto type = cast<ShapedType>(bits.getType());
+  bits.setType(type.clone(b.getIntegerType(type.getElementTypeBitWidth())));
   return bits;
 }
 

@@ -97,7 +97,7 @@ public:
   /// Adds f32 tensors of the shape of `lse`, from the start of the workspace.
   void addColumns(ArrayRef<StringRef> names);
 
-  /// Returns an f32 tensor as one of `i32`s, which `fa.read_range` can scan.
+  /// Returns a tensor of floats as integers, which `fa.read_range` can scan.
   Value getBits(StringRef tensor) const;
 
   Int getHeads(StringRef tensor) const;

@@ -122,6 +122,12 @@ private:
   static constexpr int64_t kMaxElements = 1 << 16, kLoadsAtOnce = 4;
   using Ends = SmallVector<Value>;
 
+  Value read(ValueRange indices) const {
+    Int element(b, tensor.read(indices));
+    return op.getMagnitudes() ? element & llvm::maxIntN(element.getBits())
+                              : element;
+  }
+
   Ends include(ValueRange ends, Value least, Value most) const {
     Interval hull =
         getHull({{b, ends[0]}, {b, ends[1]}}, {{b, least}, {b, most}});
@@ -151,7 +157,7 @@ private:
 
   Ends scanLine(SmallVectorImpl<Value> &indices, ValueRange ends) {
     if (indices.empty()) {
-      Value only = tensor.read({});
+      Value only = read({});
       return include(ends, only, only);
     }
     Int first = firsts[laneDim], span = (lasts[laneDim] - first).max(0);
@@ -164,7 +170,7 @@ private:
                         indices[laneDim] =
                             (trip * step + offset + thread.lane).min(span) +
                             first;
-                        Value element = tensor.read(indices);
+                        Value element = read(indices);
                         next = include(next, element, element);
                       }
                       return next;
@@ -174,7 +180,7 @@ private:
 
   IRBuilder &b;
   const Thread &thread;
-  ReadRangeOp op;
+  mutable ReadRangeOp op;
   CapturedTensor tensor;
   SmallVector<Int> firsts, lasts;
   size_t laneDim = 0;

@@ -9,6 +9,8 @@
 //  CHECK-NEXT:   fa.launch @fa_dense_stats
 //  CHECK-NEXT:   fa.launch @fa_dense_dq
 //  CHECK-NEXT:   fa.launch @fa_dense_dkv
+//  CHECK-NEXT:   fa.launch @fa_dense_restats
+//  CHECK-NEXT:   fa.launch @fa_dense_redo
 //  CHECK-NEXT: } {workspace = "out.size0 * out.size1 * out.size2 * 16 + 1024"}
 //  CHECK-NEXT: fa.plan "naive" {{.*}}pass a contiguous copy
 

@@ -100,12 +100,14 @@ func.func @modify(%tile: tensor<8x8xf32>, %stats: !fa.row_stats<8>) {
 //       CHECK: %[[IDS:.*]] = fa.argument "documents" {strided}
 //       CHECK: fa.list_tiles %arg0 to %arg1 into %{{.*}}[%arg0] {
 //       CHECK:   fa.read_range %[[IDS]][%arg0] to{{ ?}}[%{{.*}}] : tensor<?xi32>
+//       CHECK:   fa.read_range magnitudes %[[IDS]][%arg0]
 func.func @lists(%begin: i32, %end: i32) {
   %ids = fa.argument "documents" {strided} : tensor<?xi32>
   %lists = fa.argument "lists" {workspace = ["0", "1", "9"]} : tensor<?x?xi32>
   fa.list_tiles %begin to %end into %lists[%begin] {
   ^bb0(%tile: i32):
     %least, %most = fa.read_range %ids[%begin] to [%tile] : tensor<?xi32>
+    %sizes:2 = fa.read_range magnitudes %ids[%begin] to [%tile] : tensor<?xi32>
     fa.yield %most : i32
   } : tensor<?x?xi32>
   return
