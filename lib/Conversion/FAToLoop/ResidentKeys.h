@@ -69,7 +69,8 @@ private:
   const Storage &storage;
   ScheduleAttr schedule;
   const Int group;
-  /// The query heads and the keys of the tile.
+  /// The query heads and the keys of the tile. A tile of one key is a point, on
+  /// which the mask is evaluated and not merely bounded.
   const Interval ownHeads, ownKeys;
 };
 
