@@ -19,6 +19,11 @@ struct Access {
     Write,
     /// A write that does not race with others of its kind.
     Atomic,
+    /// A read of global memory that does not race with those writes.
+    AtomicRead,
+    /// Adds floats to global memory. Two must be ordered, as writes must, or
+    /// the rounding of the sum would differ from run to run.
+    Sum,
     /// Gives the bytes to an object, such as a barrier, that is not data.
     Reserve
   };
@@ -27,6 +32,11 @@ struct Access {
   static Access by(const Thread &thread, Kind kind) {
     return {thread.site, thread.now(), uint16_t(thread.index), thread.rank,
             kind};
+  }
+
+  bool isRead() const { return kind == Kind::Read || kind == Kind::AtomicRead; }
+  bool isAtomic() const {
+    return kind == Kind::Atomic || kind == Kind::AtomicRead;
   }
 
   const Site *site;

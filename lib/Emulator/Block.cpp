@@ -40,6 +40,7 @@ std::string Grid::describe(std::array<uint32_t, 3> cluster) const {
 
 Block::Block(Cluster &cluster, unsigned rank)
     : cluster(cluster), grid(cluster.grid), index(cluster.locate(rank)),
+      serial(cluster.serial * grid.getClusterBlocks() + rank),
       scheduler(cluster.scheduler),
       shared(grid.sharedBegin, grid.sharedEnd, grid.waveSize),
       threads(grid.getBlockThreads()) {

@@ -16,7 +16,9 @@
 
 namespace fa_mlir::emulator {
 
+class Causality;
 class Cluster;
+class Flags;
 
 /// `Cluster` is the shared memory of all the blocks of a cluster.
 enum class Space : uint8_t { Generic, Global, Shared, Cluster };
@@ -34,6 +36,9 @@ struct Grid {
   GlobalMemory global;
   /// Null unless bank conflicts are counted.
   BankTally *banks = nullptr;
+  /// Null unless the kernel has strong accesses to global memory.
+  Causality *causality = nullptr;
+  Flags *flags = nullptr;
 
   unsigned getBlockThreads() const {
     return blockSize[0] * blockSize[1] * blockSize[2];
@@ -77,6 +82,8 @@ public:
   Cluster &cluster;
   const Grid &grid;
   const std::array<uint32_t, 3> index;
+  /// The place among the launch's blocks, in the order of their start.
+  const uint32_t serial;
   Scheduler &scheduler;
   SharedMemory shared;
   std::vector<Thread> threads;

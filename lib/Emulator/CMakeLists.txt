@@ -1,7 +1,9 @@
 # The tests of every other part spend their time in these files.
 set(FA_EMULATOR_HOT_SOURCES
   Block.cpp
+  Causality.cpp
   Cluster.cpp
+  Flags.cpp
   GlobalHistory.cpp
   GlobalMemory.cpp
   Hooks.cpp
@@ -21,6 +23,7 @@ set(FA_EMULATOR_HOT_SOURCES
   NVIDIA/Arithmetic.cpp
   NVIDIA/Assembly.cpp
   NVIDIA/AsyncCopy.cpp
+  NVIDIA/BulkStore.cpp
   NVIDIA/Float8Product.cpp
   NVIDIA/FloatArithmetic.cpp
   NVIDIA/MBarrier.cpp
@@ -56,6 +59,7 @@ fa_add_library(FAEmulator
   NVIDIA/Intrinsics.cpp
   NVIDIA/PTX.cpp
   NVIDIA/RegisterFence.cpp
+  NVIDIA/StrongAccess.cpp
   NVIDIA/Targets.cpp
   NVIDIA/Tcgen05/Core.cpp
   NVIDIA/Tcgen05/Descriptors.cpp

@@ -32,7 +32,8 @@ struct Stamp {
 /// clock orders, whichever of them happened to run first.
 ///
 /// A second time for each agent tells what is also ordered through a fence
-/// between ordinary and asynchronous accesses.
+/// between ordinary and asynchronous accesses to shared memory, and a third
+/// does so for global memory.
 class Clock {
 public:
   bool follows(Stamp stamp) const {
@@ -53,6 +54,10 @@ public:
     return agent < entries.size() ? entries[agent].fenced : 0;
   }
 
+  uint32_t getGloballyFencedTime(Agent agent) const {
+    return agent < globallyFenced.size() ? globallyFenced[agent] : 0;
+  }
+
   void advance(Stamp stamp) {
     grow(stamp.agent + 1);
     int32_t &seen = entries[stamp.agent].seen;
@@ -66,6 +71,12 @@ public:
       entries[agent] = {std::max(ours.seen, theirs.seen),
                         std::max(ours.fenced, theirs.fenced)};
     }
+    size_t count = other.globallyFenced.size();
+    if (globallyFenced.size() < count)
+      globallyFenced.resize(count);
+    for (size_t agent = 0; agent < count; ++agent)
+      globallyFenced[agent] =
+          std::max(globallyFenced[agent], other.globallyFenced[agent]);
   }
 
   void fence() {
@@ -73,7 +84,15 @@ public:
       entry.fenced = entry.seen;
   }
 
-  void clear() { entries.clear(); }
+  void fenceGlobally() {
+    globallyFenced.resize(entries.size());
+    std::ranges::transform(entries, globallyFenced.begin(), &Entry::seen);
+  }
+
+  void clear() {
+    entries.clear();
+    globallyFenced.clear();
+  }
 
 private:
   /// Signed, since baseline x86-64 compares only signed vectors.
@@ -88,6 +107,8 @@ private:
   }
 
   std::vector<Entry> entries;
+  /// Apart from the entries, since most kernels leave it empty.
+  std::vector<int32_t> globallyFenced;
 };
 
 } // namespace fa_mlir::emulator

@@ -14,8 +14,8 @@ using llvm::Twine;
 static constexpr uint32_t kWindowBytes = 1 << 24;
 
 Cluster::Cluster(const Grid &grid, std::array<uint32_t, 3> index,
-                 Scheduler &scheduler)
-    : grid(grid), index(index), scheduler(scheduler),
+                 uint32_t serial, Scheduler &scheduler)
+    : grid(grid), index(index), serial(serial), scheduler(scheduler),
       members(grid.getClusterBlocks(), {grid.getBlockThreads()}),
       released(2, std::vector<Clock>(members.size())),
       liveThreads(members.size() * grid.getBlockThreads()),
@@ -86,6 +86,11 @@ void Cluster::countOff() {
   if (--pending || !liveThreads)
     return;
   pending = liveThreads;
+  lastPhase.clear();
+  if (grid.causality)
+    for (auto [block, clock] : llvm::zip_equal(blocks, released.back()))
+      lastPhase.push_back(
+          grid.causality->release(*block, Block::kClusterAgent, clock));
   released.push_back(released.back());
   scheduler.wake(waiting);
 }
@@ -114,6 +119,8 @@ void Cluster::wait(Thread &thread) {
   thread.clusterPhase = 0;
   thread.clock.join(released[phase][thread.rank]);
   thread.clock.advance({Block::kClusterAgent, phase});
+  for (Causality::Release release : lastPhase)
+    grid.causality->acquire(thread, release);
 }
 
 void Cluster::onExit(const Thread &thread) {

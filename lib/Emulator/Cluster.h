@@ -8,6 +8,7 @@
 #define FA_EMULATOR_CLUSTER_H
 
 #include "Block.h"
+#include "Causality.h"
 
 #include <memory>
 
@@ -22,7 +23,7 @@ namespace fa_mlir::emulator {
 /// seen. What other blocks had released by that phase is looked up here.
 class Cluster {
 public:
-  Cluster(const Grid &grid, std::array<uint32_t, 3> index,
+  Cluster(const Grid &grid, std::array<uint32_t, 3> index, uint32_t serial,
           Scheduler &scheduler);
 
   /// The position in the grid of the block with this rank.
@@ -47,6 +48,8 @@ public:
   const Grid &grid;
   /// The position among the grid's clusters.
   const std::array<uint32_t, 3> index;
+  /// The place among them in the order of their start.
+  const uint32_t serial;
   Scheduler &scheduler;
   /// By rank.
   std::vector<std::unique_ptr<Block>> blocks;
@@ -67,6 +70,10 @@ private:
   /// What each block had released once `n` phases had completed. The last entry
   /// collects the arrivals of the current phase.
   std::vector<std::vector<Clock>> released;
+  /// The last completed phase as a release by each block, if the grid has a
+  /// `Causality`: what passes through the barrier may pass on to other
+  /// clusters.
+  std::vector<Causality::Release> lastPhase;
   unsigned liveThreads;
   /// The live threads that have yet to arrive in the current phase.
   unsigned pending;

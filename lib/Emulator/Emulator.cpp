@@ -7,6 +7,7 @@
 #include "fa/Emulator/Emulator.h"
 
 #include "Cluster.h"
+#include "Flags.h"
 #include "Program.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -57,7 +58,8 @@ private:
            (program->info.definesShared ? 0 : config.sharedBytes);
   }
   Status runCluster(const Grid &grid, std::array<uint32_t, 3> index,
-                    uint64_t seed, const Parameters &parameters) const;
+                    uint32_t serial, uint64_t seed,
+                    const Parameters &parameters) const;
   Error report(Error::Kind kind, const Twine &message) const {
     return {kind, ("kernel '" + name + "'" + message).str()};
   }
@@ -136,7 +138,8 @@ Status EmulatedKernel::check(const LaunchConfig &config) const {
 }
 
 Status EmulatedKernel::runCluster(const Grid &grid,
-                                  std::array<uint32_t, 3> index, uint64_t seed,
+                                  std::array<uint32_t, 3> index,
+                                  uint32_t serial, uint64_t seed,
                                   const Parameters &parameters) const {
   static const Site kExit = {"at exit"};
   static thread_local StackPool stacks;
@@ -147,7 +150,7 @@ Status EmulatedKernel::runCluster(const Grid &grid,
 
   Scheduler scheduler(
       seed, llvm::SaturatingMultiply<uint64_t>(options.stepLimit, blocks));
-  Cluster cluster(grid, index, scheduler);
+  Cluster cluster(grid, index, serial, scheduler);
   for (unsigned rank = 0; rank < blocks; ++rank) {
     Block &block =
         *cluster.blocks.emplace_back(target.createBlock(cluster, rank));
@@ -212,6 +215,14 @@ Status EmulatedKernel::launch(const LaunchConfig &config) {
   BankTally banks;
   if (options.bankConflicts)
     grid.banks = &banks;
+  Causality causality;
+  Flags flags(causality);
+  if (llvm::any_of(program->info.operations, [](const auto &operation) {
+        return operation->usesFlags;
+      })) {
+    grid.causality = &causality;
+    grid.flags = &flags;
+  }
 
   // A stride that is coprime to the number of clusters visits each once.
   std::array<uint32_t, 3> size = grid.size;
@@ -227,7 +238,8 @@ Status EmulatedKernel::launch(const LaunchConfig &config) {
     std::array index = {uint32_t(next % width), uint32_t(next / width % height),
                         uint32_t(next / width / height)};
     history.enter(index);
-    if (Status status = runCluster(grid, index, random(), parameters); !status)
+    if (Status status = runCluster(grid, index, done, random(), parameters);
+        !status)
       return status;
     next = (next + stride) % clusters;
   }

@@ -16,32 +16,41 @@ using Kind = Access::Kind;
 
 void GlobalHistory::record(const Thread &thread, uint64_t address,
                            uint64_t bytes, const Access &access) {
-  Visit visit = {access, uint32_t(clusters.size() - 1)};
+  Visit visit = {access, thread.block->cluster.serial};
   forEachCell(address, bytes, [&](uint64_t cell, uint16_t mask) {
     visit.mask = mask;
     recordInCell(thread, cell, visit);
   });
 }
 
+static bool conflict(const Access &a, const Access &b) {
+  return a.mask & b.mask && !(a.isRead() && b.isRead()) &&
+         !(a.isAtomic() && b.isAtomic());
+}
+
 void GlobalHistory::recordInCell(const Thread &thread, uint64_t cell,
                                  const Visit &visit) {
   llvm::SmallVectorImpl<Visit> &visits = cells[cell];
   for (const Visit &earlier : visits)
-    if (earlier.mask & visit.mask &&
-        (earlier.kind != visit.kind || visit.kind == Kind::Write))
+    if (conflict(earlier, visit))
       checkOrder(thread, cell, earlier, visit);
 
-  if (visit.kind == Kind::Write)
+  if (!visit.isRead() && !visit.isAtomic())
     forget(visits, visit.mask);
+  bool ordersClusters = thread.block->grid.causality;
   for (Visit &earlier : visits) {
     if (earlier.kind != visit.kind || earlier.mask != visit.mask)
       continue;
-    // Whatever conflicts with this access also races with that of a cluster
-    // that has ended. So what every block reads is recorded for the first.
-    if (earlier.cluster != visit.cluster)
+    if (earlier.cluster != visit.cluster) {
+      if (ordersClusters)
+        continue;
+      // Whatever conflicts with this access also races with that of a cluster
+      // that has ended. So what every block reads is recorded for the first.
       return;
+    }
     // Whatever follows an agent's latest access follows its earlier ones.
-    if (earlier.rank == visit.rank && earlier.end.agent == visit.end.agent) {
+    if (earlier.rank == visit.rank && earlier.end.agent == visit.end.agent &&
+        earlier.asynchronous == visit.asynchronous) {
       earlier = visit;
       return;
     }
@@ -49,28 +58,65 @@ void GlobalHistory::recordInCell(const Thread &thread, uint64_t cell,
   visits.push_back(visit);
 }
 
+/// Says what is missing between two accesses.
+static const char *explainRace(const Access &earlier, bool isNear,
+                               bool ordersClusters) {
+  bool needsWait = earlier.asynchronous && !earlier.isRead();
+  if (isNear)
+    return needsWait ? "no wait shows that work's writes to have ended"
+                     : "no barrier orders the two";
+  if (!ordersClusters)
+    return "both may run at once";
+  return needsWait ? "no wait for that work's writes, with a release and an "
+                     "acquire after it, orders the two"
+                   : "no release and acquire order the two";
+}
+
 void GlobalHistory::checkOrder(const Thread &thread, uint64_t cell,
                                const Visit &earlier, const Visit &visit) const {
-  bool isNear = earlier.cluster == visit.cluster;
-  if (isNear && (earlier.rank == visit.rank
-                     ? thread.follows(earlier.end)
-                     : thread.block->cluster.follows(thread, earlier)))
-    return;
+  const Block &block = *thread.block;
+  const Causality *causality = block.grid.causality;
+  uint32_t other =
+      earlier.cluster * block.grid.getClusterBlocks() + earlier.rank;
+  bool isOwn = other == block.serial, isNear = earlier.cluster == visit.cluster;
+  bool isOrdered = isOwn ? thread.follows(earlier.end)
+                   : causality
+                       ? causality->follows(thread, other, earlier.end)
+                       : isNear && block.cluster.follows(thread, earlier);
+  if (!isOrdered)
+    failConflict(thread, cell, earlier, visit,
+                 Twine("a race, since ") +
+                     explainRace(earlier, isNear, causality) +
+                     (earlier.kind == Kind::Sum && visit.kind == Kind::Sum
+                          ? "; the bits of the sum depend on their order"
+                          : "; if the call's indices name one place twice on "
+                            "purpose, allow global races in the emulator's "
+                            "options"));
 
+  // Two asynchronous accesses need no fence only within a block (PTX ISA
+  // 8.9.5). The end of a copy brings its own for what is ordinary (9.7.9.25.2).
+  if (!causality || !visit.asynchronous || (isOwn && earlier.asynchronous))
+    return;
+  if (isOwn ? thread.clock.getGloballyFencedTime(earlier.end.agent) <
+                  earlier.end.time
+            : !causality->followsThroughFence(thread, other, earlier.end))
+    failConflict(thread, cell, earlier, visit,
+                 "no proxy fence for global memory in this block keeps "
+                 "asynchronous work behind that access");
+}
+
+void GlobalHistory::failConflict(const Thread &thread, uint64_t cell,
+                                 const Visit &earlier, const Visit &visit,
+                                 const Twine &problem) const {
   uint64_t address =
       cell * kCellBytes + std::countr_zero<uint16_t>(earlier.mask & visit.mask);
   thread.fail(
-      Twine(visit.kind == Kind::Read ? "reads" : "writes") +
-      " global memory at " + hex(address) + ", which thread " +
-      Twine(earlier.thread) + describeRank(thread, earlier.rank) +
-      (isNear
+      Twine(visit.isRead() ? "reads" : "writes") + " global memory at " +
+      hex(address) + ", which thread " + Twine(earlier.thread) +
+      describeRank(thread, earlier.rank) +
+      (earlier.cluster == visit.cluster
            ? ""
            : " of " + thread.block->grid.describe(clusters[earlier.cluster])) +
-      (earlier.kind == Kind::Read ? " read" : " wrote") + " in " +
-      earlier.site->text + ": a race, since " +
-      (!isNear                ? "both may run at once"
-       : earlier.asynchronous ? "no wait shows that work to have ended"
-                              : "no barrier orders the two") +
-      "; if the call's indices name one place twice on purpose, allow global "
-      "races in the emulator's options");
+      (earlier.isRead() ? " read" : " wrote") + " in " + earlier.site->text +
+      ": " + problem);
 }

@@ -17,11 +17,11 @@
 namespace fa_mlir::emulator {
 
 /// Remembers what a launch has done to global memory, and fails on an access
-/// that is not ordered after those that it conflicts with. Nothing orders two
-/// clusters, although they run one after the other here.
+/// that is not ordered after those that it conflicts with. Only a release and
+/// an acquire order two clusters, whichever of them ran first here.
 class GlobalHistory {
 public:
-  /// Says that the accesses from now on are those of this cluster.
+  /// Says that the cluster with the next serial number starts.
   void enter(std::array<uint32_t, 3> cluster) { clusters.push_back(cluster); }
 
   void record(const Thread &thread, uint64_t address, uint64_t bytes,
@@ -29,17 +29,21 @@ public:
 
 private:
   struct Visit : Access {
-    /// The place among `clusters`.
+    /// The serial number.
     uint32_t cluster;
   };
 
   void recordInCell(const Thread &thread, uint64_t cell, const Visit &visit);
   void checkOrder(const Thread &thread, uint64_t cell, const Visit &earlier,
                   const Visit &visit) const;
+  [[noreturn]] void failConflict(const Thread &thread, uint64_t cell,
+                                 const Visit &earlier, const Visit &visit,
+                                 const llvm::Twine &problem) const;
 
-  /// In the order in which they ran.
+  /// By serial number.
   std::vector<std::array<uint32_t, 3>> clusters;
-  /// The last ordinary write to each byte, and the reads and atomics since.
+  /// The last ordinary write or sum to each byte, and the reads and atomics
+  /// since.
   llvm::DenseMap<uint64_t, llvm::SmallVector<Visit, 1>> cells;
 };
 

@@ -56,5 +56,5 @@ std::byte *GlobalMemory::access(const Thread &thread, uint64_t address,
                                 uint64_t bytes, const Access &access) const {
   if (history && isInside(writable, address, bytes))
     history->record(thread, address, bytes, access);
-  return find(thread, address, bytes, access.kind != Access::Kind::Read);
+  return find(thread, address, bytes, !access.isRead());
 }

@@ -41,6 +41,9 @@ public:
   std::vector<unsigned> resultSlots;
   unsigned slotCount = 0;
   Tokens tokens = Tokens::Rejects;
+  /// Whether it has a strong access to global memory, and so needs
+  /// `Grid::flags`.
+  bool usesFlags = false;
 };
 
 class Target {

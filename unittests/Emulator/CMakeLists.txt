@@ -9,7 +9,9 @@ fa_add_unittest(FAEmulatorTests
   AppleProductTest.cpp
   AsyncCopyTest.cpp
   BarrierTest.cpp
+  BulkStoreTest.cpp
   ClusterTest.cpp
+  FlagTest.cpp
   FloatArithmeticTest.cpp
   GlobalRaceTest.cpp
   InstructionTest.cpp

@@ -8,6 +8,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <gmock/gmock.h>
 #include <random>
 
@@ -284,6 +285,18 @@ TEST_F(WGMMATest, Float8SumsKeepThirteenBits) {
     EXPECT_THAT(getResult(9, 5, 8), testing::NanSensitiveFloatNear(sum, 0));
     EXPECT_EQ(getResult(9, 4, 8), accumulator);
   }
+}
+
+TEST_F(WGMMATest, ATransposedBMayStartInsideARowOfItsSwizzle) {
+  const Layout &layout = kLayouts[7];
+  std::string body =
+      prepare(layout, encodeBF16) +
+      finish(32, "",
+             formatv("wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 "
+                     "{{D}, {0}, {1}, 0, 1, 1, 1, 1;",
+                     layout.describe(kA), layout.describe(kB + 64)));
+  std::memcpy(b[0], b[32], 32 * sizeof(b[0]));
+  expectProduct(body, 32, 1);
 }
 
 TEST_F(WGMMATest, GroupsRetireInOrder) {

@@ -74,6 +74,8 @@ static Decoder *findDecoder(StringRef opcode) {
       .Case("div", decodeDivide)
       .Case("cvt", decodeConvert)
       .Cases({"ld", "st"}, decodeLoadStore)
+      .Case("atom", decodeAtomic)
+      .Case("nanosleep", decodeSleep)
       .Cases({"ldmatrix", "stmatrix"}, decodeMatrixLoadStore)
       .Case("fence", decodeFence)
       .Case("pmevent", decodeProfilerEvent)
@@ -195,6 +197,7 @@ Error Assembly::append(const CallInst &call, Statement statement,
   }
   if (!step.action || !statement.modifiers.empty())
     return createStringError("unknown instruction or operands: " + spelling);
+  usesFlags |= statement.usesFlags;
 
   if (!spelling.starts_with("wgmma."))
     return Error::success();

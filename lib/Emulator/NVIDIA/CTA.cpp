@@ -56,7 +56,7 @@ void CTA::onExit(Thread &thread) {
   WarpGroup &group = getWarpGroup(thread);
   group.products.checkDrained(thread);
   if (auto queue = stores.find(thread.index); queue != stores.end())
-    queue->second.checkDrained(thread);
+    queue->second.checkDrained();
   if (auto queue = copies.find(thread.index); queue != copies.end())
     queue->second.checkDrained();
 

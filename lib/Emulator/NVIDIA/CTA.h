@@ -10,10 +10,10 @@
 #include "../Block.h"
 #include "../Rendezvous.h"
 #include "AsyncCopy.h"
+#include "BulkStore.h"
 #include "MBarrier.h"
 #include "NamedBarrier.h"
 #include "Tcgen05/Core.h"
-#include "TensorCopy.h"
 #include "WGMMA.h"
 
 #include <deque>

@@ -31,6 +31,8 @@ Decoder decodeMove, decodeInteger, decodeCompare, decodeSelect, decodePermute,
 Decoder decodeFloatArithmetic, decodeExtremum;
 // Memory.cpp
 Decoder decodeLoadStore, decodeMatrixLoadStore, decodeFence;
+// StrongAccess.cpp
+Decoder decodeStrongLoadStore, decodeAtomic, decodeSleep;
 // Warp.cpp
 Decoder decodeShuffle, decodeVote, decodeElect, decodeWarpBarrier,
     decodeRegisterLimit;
@@ -40,6 +42,8 @@ Decoder decodeBarrier, decodeMBarrier;
 Decoder decodeClusterBarrier, decodeMapAddress, decodeGridDependency;
 // AsyncCopy.cpp
 Decoder decodeAsyncCopy;
+// BulkStore.cpp
+Decoder decodeBulkStore, decodeBulkGroup;
 // TensorCopy.cpp
 Decoder decodeCopy, decodePrefetch;
 // WarpProduct.cpp

@@ -63,6 +63,7 @@ static constexpr Spelling kSpellings[] = {
 
     {R"(fence\.(mbarrier_init\.release\.cluster|proxy\.async(\.global)?))", R"(\0;)"},
     {R"(fence\.proxy\.async\.shared_(cta|cluster))", R"(fence.proxy.async.shared::\1;)"},
+    {"nanosleep", "nanosleep.u32 $0;"},
     {R"(pm\.event\.mask)", "pmevent.mask $0;"},
     {R"(prefetch\.tensormap\.p[0-9]+)", "prefetch.tensormap [$0];"},
     {R"(cp\.async\.bulk\.commit\.group)", "cp.async.bulk.commit_group;"},

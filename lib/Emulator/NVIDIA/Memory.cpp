@@ -15,6 +15,8 @@ using llvm::StringRef;
 
 /// PTX ISA 9.7.9.8 and 9.7.9.11
 Action nvidia::decodeLoadStore(Statement &s) {
+  if (s.take("gpu"))
+    return decodeStrongLoadStore(s);
   bool loads = s.opcode == "ld";
   StringRef where =
       s.takeOneOf({"global", "shared", "shared::cta", "shared::cluster"});
@@ -124,11 +126,14 @@ Action nvidia::decodeFence(Statement &s) {
   }
   if (!s.take("proxy") || !s.take("async"))
     return nullptr;
-  if (s.take("global"))
-    return nothing;
-  s.takeOneOf({"shared::cta", "shared::cluster"});
-  return [](Thread &thread) {
-    thread.clock.fence();
+  StringRef space = s.takeOneOf({"global", "shared::cta", "shared::cluster"});
+  return [shared = space != "global",
+          global = !space.starts_with("shared")](Thread &thread) {
+    if (shared)
+      thread.clock.fence();
+    // Other kernels are not asked for this fence, and so need not pay for it.
+    if (global && thread.block->grid.causality)
+      thread.clock.fenceGlobally();
     thread.tick();
   };
 }

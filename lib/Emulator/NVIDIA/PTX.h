@@ -79,6 +79,8 @@ struct Statement {
   std::optional<unsigned> destination;
   /// For a `tcgen05.ld`, whether its results are tokens until its wait.
   bool givesTokens = false;
+  /// Set by the decoder of a strong access to global memory.
+  bool usesFlags = false;
 };
 
 /// Parses the text of one asm call, in which `$i` stands for `arguments[i]`.

@@ -4,8 +4,6 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "TensorCopy.h"
-
 #include "CTA.h"
 #include "Instructions.h"
 #include "Swizzle.h"
@@ -33,8 +31,8 @@ struct Box {
 
   /// Checks the box that `tile`, an address with coordinates, names.
   Box(Thread &thread, const Operand &tile, uint32_t shared, bool stores);
-  /// Records a copy that does `kind` to shared memory, and ends at `end`.
-  void claim(Thread &thread, Access::Kind kind, Stamp end) const;
+  /// Records what a copy does to each of the two memories.
+  void claim(Thread &thread, Access shared, const Access &global) const;
 
   std::vector<Chunk> chunks;
   unsigned swizzleBytes;
@@ -108,20 +106,11 @@ Box::Box(Thread &thread, const Operand &tile, uint32_t shared, bool stores) {
   }
 }
 
-void Box::claim(Thread &thread, Access::Kind kind, Stamp end) const {
-  Access access = Access::by(thread, kind);
-  access.end = end;
-  access.asynchronous = true;
-  access.swizzleBytes = swizzleBytes;
-  // Where a load ends is not known yet, so it counts as reading at once.
-  Access global = Access::by(thread, Access::Kind::Read);
-  if (kind == Access::Kind::Read) {
-    global = access;
-    global.kind = Access::Kind::Write;
-  }
+void Box::claim(Thread &thread, Access shared, const Access &global) const {
+  shared.swizzleBytes = swizzleBytes;
   Block &block = *thread.block;
   for (const Chunk &chunk : chunks) {
-    block.shared.access({&thread, 1}, chunk.shared, kChunkBytes, access);
+    block.shared.access({&thread, 1}, chunk.shared, kChunkBytes, shared);
     if (chunk.inside)
       block.grid.global.access(thread, uint64_t(chunk.global), chunk.inside,
                                global);
@@ -129,8 +118,12 @@ void Box::claim(Thread &thread, Access::Kind kind, Stamp end) const {
 }
 
 static void load(Thread &thread, Box box, MBarrier &barrier) {
-  box.claim(thread, Access::Kind::Write,
-            {barrier.getAgent(), Stamp::kInFlight});
+  Access shared = Access::by(thread, Access::Kind::Write);
+  shared.end = {barrier.getAgent(), Stamp::kInFlight};
+  // Where a load ends is not known yet, so it counts as reading at once.
+  Access global = Access::by(thread, Access::Kind::Read);
+  shared.asynchronous = global.asynchronous = true;
+  box.claim(thread, shared, global);
   barrier.beginCopy(thread);
   Block &block = *thread.block;
   block.scheduler.defer([&block, &barrier, box = std::move(box)] {
@@ -146,45 +139,15 @@ static void load(Thread &thread, Box box, MBarrier &barrier) {
   });
 }
 
-static StoreQueue &getStores(const Thread &thread) {
-  CTA &cta = CTA::of(thread);
-  auto [entry, isNew] = cta.stores.try_emplace(thread.index);
-  if (isNew)
-    entry->second.agent = cta.createAgent();
-  return entry->second;
-}
-
 static void store(Thread &thread, Box box) {
-  StoreQueue &queue = getStores(thread);
-  uint32_t number = ++queue.issued;
-  box.claim(thread, Access::Kind::Read, {queue.agent, number});
-  queue.inFlight.insert(number);
-  queue.lastStore = thread.site;
-  Block &block = *thread.block;
-  block.scheduler.defer([&block, &queue, number, box = std::move(box)] {
+  StoreQueue &queue = StoreQueue::of(thread);
+  auto [shared, global] = queue.describeNext(Access::Kind::Write);
+  box.claim(thread, shared, global);
+  queue.issue([&block = *thread.block, box = std::move(box)] {
     for (const Box::Chunk &chunk : box.chunks)
       std::copy_n(block.shared.getPointer(chunk.shared), chunk.inside,
                   chunk.global);
-    queue.inFlight.erase(number);
-    block.scheduler.wake(queue.waiting);
   });
-}
-
-static void waitForStores(Thread &thread, uint64_t pending) {
-  StoreQueue &queue = getStores(thread);
-  queue.groups.retire(pending);
-  uint32_t retired = queue.groups.getRetired();
-  while (!queue.inFlight.empty() && *queue.inFlight.begin() <= retired)
-    thread.block->scheduler.sleep(thread, queue.waiting,
-                                  [] { return std::string("a store"); });
-  if (retired)
-    thread.clock.advance({queue.agent, retired});
-}
-
-void StoreQueue::checkDrained(const Thread &thread) const {
-  if (groups.getRetired() != issued)
-    thread.fail(lastStore->text + " is still outstanding, since no "
-                                  "cp.async.bulk.wait_group has covered it");
 }
 
 /// PTX ISA 9.7.9.27.1.2
@@ -241,19 +204,7 @@ Action nvidia::decodeCopy(Statement &s) {
     return decodeTensorPrefetch(s);
   if (s.take("tensor"))
     return decodeTensorCopy(s);
-  if (s.hasOperands("") && s.take("commit_group"))
-    return [](Thread &thread) {
-      StoreQueue &queue = getStores(thread);
-      queue.groups.commit(queue.issued);
-    };
-  if (s.hasOperands("v") && s.take("wait_group")) {
-    // A store reads and writes in one step here.
-    s.take("read");
-    return [pending = s.operands[0]](Thread &thread) {
-      waitForStores(thread, read(thread, pending));
-    };
-  }
-  return nullptr;
+  return s.operands.size() > 1 ? decodeBulkStore(s) : decodeBulkGroup(s);
 }
 
 Action nvidia::decodePrefetch(Statement &s) {
