@@ -43,6 +43,7 @@ set_source_files_properties(${FA_EMULATOR_HOT_SOURCES}
 
 fa_add_library(FAEmulator
   ${FA_EMULATOR_HOT_SOURCES}
+  Dispatcher.cpp
   Emulator.cpp
   Fiber.cpp
   Instrument.cpp

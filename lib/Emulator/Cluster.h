@@ -18,7 +18,7 @@ namespace fa_mlir::emulator {
 /// and their barrier (PTX ISA 9.7.13.3). A lone block is a cluster too.
 ///
 /// Clocks with an entry for every thread of a cluster would take hundreds of
-/// megabytes. But only the barrier orders one block after another, so a clock
+/// megabytes. But only the barrier orders their shared memory, so a clock
 /// covers just its own block, plus the last phase of the barrier that it has
 /// seen. What other blocks had released by that phase is looked up here.
 class Cluster {

@@ -6,7 +6,7 @@
 
 #include "fa/Emulator/Emulator.h"
 
-#include "Cluster.h"
+#include "Dispatcher.h"
 #include "Flags.h"
 #include "Program.h"
 
@@ -15,7 +15,6 @@
 #include "llvm/Support/MathExtras.h"
 
 #include <cstring>
-#include <numeric>
 
 using namespace fa_mlir::emulator;
 using namespace fa_mlir::runtime;
@@ -57,9 +56,6 @@ private:
     return program->info.dynamicShared +
            (program->info.definesShared ? 0 : config.sharedBytes);
   }
-  Status runCluster(const Grid &grid, std::array<uint32_t, 3> index,
-                    uint32_t serial, uint64_t seed,
-                    const Parameters &parameters) const;
   Error report(Error::Kind kind, const Twine &message) const {
     return {kind, ("kernel '" + name + "'" + message).str()};
   }
@@ -137,47 +133,6 @@ Status EmulatedKernel::check(const LaunchConfig &config) const {
   return {};
 }
 
-Status EmulatedKernel::runCluster(const Grid &grid,
-                                  std::array<uint32_t, 3> index,
-                                  uint32_t serial, uint64_t seed,
-                                  const Parameters &parameters) const {
-  static const Site kExit = {"at exit"};
-  static thread_local StackPool stacks;
-  unsigned blocks = grid.getClusterBlocks();
-  if (!stacks.reserve(size_t(blocks) * grid.getBlockThreads(),
-                      program->info.stackBytes))
-    return report(Error::Kind::Device, ": the host has no memory for stacks");
-
-  Scheduler scheduler(
-      seed, llvm::SaturatingMultiply<uint64_t>(options.stepLimit, blocks));
-  Cluster cluster(grid, index, serial, scheduler);
-  for (unsigned rank = 0; rank < blocks; ++rank) {
-    Block &block =
-        *cluster.blocks.emplace_back(target.createBlock(cluster, rank));
-    for (Thread &thread : block.threads)
-      thread.stack = stacks[rank * block.threads.size() + thread.index];
-    for (std::span<Thread> lanes : block.divide(grid.waveSize))
-      scheduler.addWave(lanes);
-  }
-
-  std::optional<std::string> error = scheduler.run(
-      [&](Thread &thread) {
-        program->entry(parameters.addresses.data());
-        thread.site = &kExit;
-        thread.exited = true;
-        thread.block->onExit(thread);
-        cluster.onExit(thread);
-      },
-      [&] {
-        for (const std::unique_ptr<Block> &block : cluster.blocks)
-          block->onEnd();
-      });
-  if (!error)
-    return {};
-  return report(Error::Kind::Device, ", seed " + Twine(options.seed) + ", " +
-                                         grid.describe(index) + ", " + *error);
-}
-
 /// Appends what a launch has counted, in the order of the sites' locations.
 static void append(const BankTally &tally, const std::string &kernel,
                    std::vector<BankConflicts> &all) {
@@ -224,25 +179,15 @@ Status EmulatedKernel::launch(const LaunchConfig &config) {
     grid.flags = &flags;
   }
 
-  // A stride that is coprime to the number of clusters visits each once.
-  std::array<uint32_t, 3> size = grid.size;
-  for (auto [count, members] : llvm::zip_equal(size, grid.clusterSize))
-    count /= members;
-  std::mt19937_64 random(options.seed);
-  uint64_t clusters = getVolume(size);
-  uint64_t next = random() % clusters, stride = random() % clusters;
-  while (std::gcd(stride, clusters) != 1)
-    ++stride;
-  auto [width, height, depth] = size;
-  for (uint64_t done = 0; done < clusters; ++done) {
-    std::array index = {uint32_t(next % width), uint32_t(next / width % height),
-                        uint32_t(next / width / height)};
-    history.enter(index);
-    if (Status status = runCluster(grid, index, done, random(), parameters);
-        !status)
-      return status;
-    next = (next + stride) % clusters;
-  }
+  auto kernel = [&] { program->entry(parameters.addresses.data()); };
+  Dispatcher dispatcher(target, grid, options, kernel);
+  static thread_local StackPool stacks;
+  if (!stacks.reserve(dispatcher.getResidentThreads(),
+                      program->info.stackBytes))
+    return report(Error::Kind::Device, ": the host has no memory for stacks");
+  if (std::optional<std::string> error = dispatcher.run(stacks))
+    return report(Error::Kind::Device,
+                  ", seed " + Twine(options.seed) + ", " + *error);
   if (options.bankConflicts)
     append(banks, name, *options.bankConflicts);
   return {};

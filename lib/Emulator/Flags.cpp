@@ -9,6 +9,7 @@
 #include "Block.h"
 
 using namespace fa_mlir::emulator;
+using llvm::Twine;
 using Kind = Access::Kind;
 
 /// Lets other threads come first, and then checks the access.
@@ -26,7 +27,7 @@ void Flags::acquire(Thread &thread, const Flag &flag) {
 }
 
 void Flags::publish(Thread &thread, Flag &flag, bool releases) {
-  std::pair writer(thread.block->serial, thread.index);
+  ThreadKey writer(thread.block->serial, thread.index);
   if (releases) {
     flag.latest[writer] =
         causality.release(*thread.block, thread.agent, thread.clock);
@@ -42,17 +43,55 @@ void Flags::publish(Thread &thread, Flag &flag, bool releases) {
   flag.carried.push_back(found->second);
 }
 
+static void wake(WaitQueue &queue) {
+  for (const Thread *thread : queue)
+    thread->block->scheduler.wake(*thread);
+  queue.clear();
+}
+
+void Flags::wakeAll() {
+  for (auto &[address, flag] : flags)
+    wake(flag.waiting);
+}
+
+void Flags::write(uint32_t &word, Flag &flag, uint32_t value) {
+  if (std::exchange(word, value) == value)
+    return;
+  hasProgressed = true;
+  wake(flag.waiting);
+}
+
+bool Flags::isPolling(const Thread &thread, Flag &flag, uint32_t value) {
+  static constexpr unsigned kRepeatsPerSleep = 8;
+  auto [entry, isNew] = flag.polls.try_emplace(
+      ThreadKey(thread.block->serial, thread.index), Poll{value});
+  Poll &poll = entry->second;
+  if (!isNew && poll.value == value)
+    return ++poll.repeats % kRepeatsPerSleep == 0;
+  poll = {value};
+  hasProgressed = true;
+  return false;
+}
+
 uint32_t Flags::load(Thread &thread, uint64_t address, bool acquires) {
-  uint32_t value = access(thread, address, Kind::AtomicRead);
+  const uint32_t &word = access(thread, address, Kind::AtomicRead);
+  Flag &flag = flags[address];
+  if (isPolling(thread, flag, word))
+    thread.block->scheduler.sleep(thread, flag.waiting, [&] {
+      return ("polls the word at " + hex(address) + ", which stays " +
+              Twine(word))
+          .str();
+    });
   if (acquires)
-    acquire(thread, flags[address]);
-  return value;
+    acquire(thread, flag);
+  return word;
 }
 
 void Flags::store(Thread &thread, uint64_t address, uint32_t value,
                   bool releases) {
-  access(thread, address, Kind::Atomic) = value;
+  uint32_t &word = access(thread, address, Kind::Atomic);
   Flag &flag = flags[address];
+  write(word, flag, value);
   flag.carried.clear();
   publish(thread, flag, releases);
 }
@@ -65,5 +104,7 @@ uint32_t Flags::add(Thread &thread, uint64_t address, uint32_t value,
   if (acquires)
     acquire(thread, flag);
   publish(thread, flag, releases);
-  return std::exchange(word, word + value);
+  uint32_t old = word;
+  write(word, flag, old + value);
+  return old;
 }

@@ -28,19 +28,22 @@ void Scheduler::addWave(std::span<Thread> lanes) {
                    1u << 3 * (random() % 3)});
 }
 
-std::optional<std::string>
-Scheduler::run(llvm::function_ref<void(Thread &)> threadBody,
-               llvm::function_ref<void()> lastWork) {
+std::optional<std::string> Scheduler::run(uint64_t turns,
+                                          llvm::function_ref<void()> lastWork) {
   static thread_local StackPool loopStack;
   if (!loopStack.reserve(1, 256 * 1024))
     return "the host has no memory for the scheduler's stack";
-  body = threadBody;
+  turnsLeft = turns;
   epilogue = lastWork;
   active = this;
   loopFiber.start(loopStack[0], enterLoop);
   hostFiber.switchTo(loopFiber);
   active = nullptr;
   return std::move(error);
+}
+
+bool Scheduler::canRun() const {
+  return !deferred.empty() || std::ranges::any_of(waves, &Wave::ready);
 }
 
 void Scheduler::fail(const Twine &message) {
@@ -60,20 +63,21 @@ void Scheduler::enterThread() {
 void Scheduler::enterLoop() {
   Scheduler &self = *active;
   self.loop();
-  self.epilogue();
+  if (self.hasEnded())
+    self.epilogue();
   self.loopFiber.switchTo(self.hostFiber);
 }
 
 void Scheduler::loop() {
-  for (; liveThreads || !deferred.empty(); ++turn) {
+  for (; turnsLeft; --turnsLeft, ++turn) {
     while (!deferred.empty() && deferred.begin()->first <= turn)
       landNext();
     if (Wave *wave = pickWave())
       runTurn(*wave);
     else if (!deferred.empty())
       landNext();
-    else if (liveThreads)
-      reportDeadlock();
+    else
+      return;
   }
 }
 
@@ -116,12 +120,16 @@ void Scheduler::sleep(Thread &thread, WaitQueue &queue,
 
 void Scheduler::wake(WaitQueue &queue) {
   for (Thread *thread : queue)
-    waves[thread->wave].ready |= uint64_t(1) << thread->lane;
+    wake(*thread);
   queue.clear();
 }
 
-void Scheduler::yield(Thread &thread) {
+void Scheduler::wake(const Thread &thread) {
   waves[thread.wave].ready |= uint64_t(1) << thread.lane;
+}
+
+void Scheduler::yield(Thread &thread) {
+  wake(thread);
   thread.fiber.switchTo(loopFiber);
 }
 
@@ -134,7 +142,7 @@ void Scheduler::defer(std::function<void()> work) {
 
 void Scheduler::landNext() { deferred.extract(deferred.begin()).mapped()(); }
 
-void Scheduler::reportDeadlock() {
+std::string Scheduler::describeWaits() const {
   struct Run {
     unsigned first, last;
     std::string wait;
@@ -154,12 +162,12 @@ void Scheduler::reportDeadlock() {
     }
   }
 
-  std::string message = "deadlock";
+  std::string message;
   for (const auto &[first, last, wait] : runs) {
     message += first == last
                    ? ("\n  thread " + Twine(first)).str()
                    : ("\n  threads " + Twine(first) + "-" + Twine(last)).str();
     message += wait;
   }
-  fail(message);
+  return message;
 }

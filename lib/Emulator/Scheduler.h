@@ -19,15 +19,17 @@ namespace fa_mlir::emulator {
 /// Threads that sleep until the same thing changes.
 using WaitQueue = std::vector<Thread *>;
 
-/// Runs the threads of blocks that are resident together.
+/// Runs the threads of one cluster.
 ///
 /// Time passes in turns. In a turn, each ready lane of one wave runs until it
 /// sleeps or yields. So waves drift apart freely, while lanes that follow one
 /// path stay together, as on hardware.
 class Scheduler {
 public:
-  Scheduler(uint64_t seed, uint64_t stepLimit)
-      : random(seed), stepsLeft(stepLimit) {}
+  /// Every thread runs `body`.
+  Scheduler(uint64_t seed, uint64_t stepLimit,
+            llvm::function_ref<void(Thread &)> body)
+      : random(seed), stepsLeft(stepLimit), body(body) {}
 
   /// The thread whose code is running on this host thread.
   static Thread &getRunningThread();
@@ -35,9 +37,16 @@ public:
   /// Adds a wave whose threads have their stacks.
   void addWave(std::span<Thread> lanes);
 
-  /// Runs `body` on every thread and then `epilogue`; returns the error if any.
-  std::optional<std::string> run(llvm::function_ref<void(Thread &)> body,
+  /// Runs for at most `turns`, and then runs `epilogue` if all has ended.
+  /// Returns the error if any.
+  std::optional<std::string> run(uint64_t turns,
                                  llvm::function_ref<void()> epilogue);
+  /// Whether a thread is awake, or asynchronous work has yet to land.
+  bool canRun() const;
+  bool hasEnded() const { return !liveThreads && deferred.empty(); }
+  /// Says what the threads wait for, each run of them on a new line. All that
+  /// are left must be asleep.
+  std::string describeWaits() const;
   /// Abandons every thread and makes `run` return `message`.
   [[noreturn]] void fail(const llvm::Twine &message);
 
@@ -46,6 +55,8 @@ public:
   void sleep(Thread &thread, WaitQueue &queue,
              llvm::function_ref<std::string()> describe);
   void wake(WaitQueue &queue);
+  /// For a thread that the caller takes out of its queue.
+  void wake(const Thread &thread);
   void yield(Thread &thread);
 
   /// Runs `work` between turns: at once, soon, or when all threads are stuck.
@@ -76,11 +87,11 @@ private:
   Wave *pickWave();
   void runTurn(Wave &wave);
   void landNext();
-  [[noreturn]] void reportDeadlock();
 
   std::mt19937_64 random;
   uint64_t stepsLeft;
   uint64_t turn = 0;
+  uint64_t turnsLeft = 0;
   unsigned liveThreads = 0;
   std::vector<Wave> waves;
   /// Asynchronous work by the turn at which it lands.

@@ -11,6 +11,7 @@ fa_add_unittest(FAEmulatorTests
   BarrierTest.cpp
   BulkStoreTest.cpp
   ClusterTest.cpp
+  DispatchTest.cpp
   FlagTest.cpp
   FloatArithmeticTest.cpp
   GlobalRaceTest.cpp

@@ -4,105 +4,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "KernelTest.h"
-
-#include <gmock/gmock.h>
+#include "FlagTest.h"
 
 using namespace fa_mlir::emulator;
 using llvm::formatv;
 
 namespace {
-
-/// IR for an instruction with one result, `$0`, and the address `$1`.
-std::string fetch(const char *result, const char *ptx, const char *address) {
-  return formatv("{0} = call i32 asm sideeffect \"{1}\", \"=r,l\"(i64 {2})\n",
-                 result, ptx, address);
-}
-
-/// A loop that ends once the word at `address` has `value`.
-std::string await(const char *address, const char *value,
-                  const char *name = "poll") {
-  return formatv(R"(
-    br label %{2}
-  {2}:
-    ptx nanosleep.u32 20;
-    %{2}.seen = call i32 asm sideeffect "ld.acquire.gpu.global.u32 $0, [$1];", "=r,l"(i64 {0})
-    %{2}.done = icmp eq i32 %{2}.seen, {1}
-    br i1 %{2}.done, label %{2}.end, label %{2}
-  {2}.end:
-  )",
-                 address, value, name);
-}
-
-/// Runs `body` where `condition` holds.
-std::string when(const char *condition, const char *name,
-                 const std::string &body) {
-  return formatv("br i1 {0}, label %{1}, label %{1}.end\n{1}:\n{2}"
-                 "br label %{1}.end\n{1}.end:\n",
-                 condition, name, body);
-}
-
-/// `%own` and `%next` are the flags of a ticket and of the one after it.
-const std::string kAddresses = R"(
-  %counter = ptrtoint ptr addrspace(1) %words to i64
-  %leads = icmp eq i32 %tid, 0
-  %ends = icmp eq i32 %tid, 63
-  %rank = call i32 @llvm.nvvm.read.ptx.sreg.cluster.ctarank()
-)";
-const std::string kDraw =
-    fetch("%drawn", "atom.relaxed.gpu.global.add.u32 $0, [$1], 1;", "%counter");
-const std::string kTicket = when("%leads", "draw", kDraw + R"(
-  store i32 %drawn, ptr addrspace(3) @shared
-)") + R"(
-  ptx barrier.sync 1;
-  %ticket = load i32, ptr addrspace(3) @shared
-  %own.at = getelementptr [1 x i32], ptr addrspace(1) %words, i32 %ticket, i32 1
-  %own = ptrtoint ptr addrspace(1) %own.at to i64
-  %next = add i64 %own, 4
-)";
-const std::string kWait = await("%own", "1");
-const std::string kSignal = "ptx st.release.gpu.global.u32 [(i64 %next)], 1;\n";
-/// Appends the ticket as a digit to the thread's word of `%out`.
-const std::string kAppend = R"(
-  %word = getelementptr i32, ptr addrspace(1) %out, i32 %tid
-  %old = load i32, ptr addrspace(1) %word
-  %shifted = mul i32 %old, 10
-  %new = add i32 %shifted, %ticket
-  store i32 %new, ptr addrspace(1) %word
-)";
-const std::string kBefore = "ptx bar.sync 2;\n", kAfter = "ptx bar.sync 3;\n";
-/// The blocks take turns in the order of their tickets.
-const std::string kChain = kAddresses + kTicket +
-                           when("%leads", "wait", kWait) + kBefore + kAppend +
-                           kAfter + when("%ends", "signal", kSignal);
-
-class FlagTest : public KernelTest {
-protected:
-  FlagTest() {
-    grid[0] = 5;
-    block[0] = 64;
-    words[1] = 1;
-  }
-
-  void expectDigits(const std::string &body, uint32_t digits = 1234) {
-    expectSuccess(body, [&] {
-      for (uint32_t tid = 0; tid < block[0]; ++tid)
-        ASSERT_EQ(out[tid], digits);
-    });
-  }
-  /// A launch that fails leaves its counter and flags set.
-  void expectError(const std::string &body, const std::string &pattern) {
-    for (uint64_t seed = 0; seed < 8; ++seed) {
-      std::vector before(words.begin(), words.end());
-      ASSERT_THAT(run(body, seed), testing::ContainsRegex(pattern));
-      std::ranges::copy(before, words.begin());
-    }
-  }
-
-  /// The counter of tickets, and then a flag for each.
-  std::span<uint32_t> words = addBuffer<uint32_t>("words", 16);
-  std::span<uint32_t> out = addBuffer<uint32_t>("out", 320);
-};
 
 TEST_F(FlagTest, EachTicketIsDrawnOnce) {
   std::string body = kAddresses + kDraw + R"(
@@ -245,6 +152,22 @@ TEST_F(FlagTest, AnAtomicMayReleaseAndAcquire) {
   expectError(replace(body, "acq_rel", "release"), "a race");
 }
 
+TEST_F(FlagTest, AWriteMustFollowTheReadsOfEveryBlock) {
+  // All blocks read a word, and the last then overwrites it.
+  std::string body =
+      kAddresses + kTicket + "load volatile i32, ptr addrspace(1) %out\n" +
+      "%last = icmp eq i32 %ticket, 4\n" + kAfter +
+      when("%leads", "signal",
+           kWait + kSignal +
+               when("%last", "write", "store i32 1, ptr addrspace(1) %out\n"));
+  expectSuccess(body, [&] { EXPECT_EQ(out[0], 1U); });
+  // The reads of the third block alone come too late for its release.
+  expectError(
+      body + "%third = icmp eq i32 %ticket, 2\n" +
+          when("%third", "read", "load volatile i32, ptr addrspace(1) %out\n"),
+      "no release and acquire order");
+}
+
 const std::string kFence = "ptx fence.proxy.async.global;\n";
 const std::string kAdd = R"(
   ptx cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [(i64 %to)], [2048], 256;
@@ -282,6 +205,24 @@ TEST_F(OrderedSumTest, NeedsAWaitForTheWritesAReleaseAndAnAcquire) {
   expectError(replace(kSums, kAdd + kSignal, kSignal + kAdd), race);
   expectError(replace(kSums, "st.release", "st.relaxed"), race);
   expectError(replace(kSums, "ld.acquire", "ld.relaxed"), race);
+}
+
+TEST_F(OrderedSumTest, ALoadFromAnotherBlockNeedsAProxyFence) {
+  addTensor("map", {16, 4}, {16, 4}, 0);
+  grid[0] = 2;
+  std::string body = kAddresses + kTicket +
+                     "%loads = trunc i32 %ticket to i1\n" +
+                     when("%leads", "copy", kWait + kFence + R"(
+    ptx mbarrier.init.shared.b64 [4096], 1;
+    ptx @(i1 %loads) mbarrier.arrive.expect_tx.shared.b64 _, [4096], 128;
+    ptx @(i1 %loads) cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes [2048], [(ptr %map), {0, 0}], [4096];
+    ptx @(i1 %loads) mbarrier.try_wait.parity.shared.b64 _, [4096], 0;
+    ptx @!(i1 %loads) cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [(ptr %map), {0, 0}], [2048];
+    ptx cp.async.bulk.commit_group;
+    ptx cp.async.bulk.wait_group 0;
+  )" + kSignal);
+  expectSuccess(body, [] {});
+  expectError(replace(body, kFence, ""), "reads global .*no proxy fence");
 }
 
 TEST_F(OrderedSumTest, NeedsAProxyFenceAfterTheAcquire) {

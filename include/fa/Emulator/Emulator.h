@@ -34,7 +34,8 @@ struct Options {
   /// Chooses the order of threads and the moments at which asynchronous work
   /// lands. A launch is repeatable under one seed.
   uint64_t seed = 0;
-  /// What the driver gives as its number of processors.
+  /// What the driver gives as its number of processors. So many clusters are
+  /// resident at once, if the kernel has strong accesses to global memory.
   unsigned processors = 3;
   /// A block is taken to be stuck once its threads have run this many loop
   /// iterations and emulated instructions between them.
