@@ -78,6 +78,7 @@ private:
           pending.unlanded.insert(commit.getChannel());
         })
         .Case<AcquireOp, WaitOp, ReleaseOp>([&](auto each) { order(each); })
+        .Case([&](PutOp) { pending.read.clear(); })
         .Case([&](tile::ReadOp read) { noteRead(read.getBuffer()); })
         .Case([&](MmaOp product) {
           if (isAsynchronous(product))

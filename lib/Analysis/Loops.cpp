@@ -12,6 +12,11 @@ using namespace mlir::fa;
 TileUse fa::classify(OpOperand &use) {
   if (auto scores = dyn_cast<ScoresOp>(use.getOwner()))
     return &use == &scores.getKeysMutable() ? TileUse::Keys : TileUse::Queries;
+  if (auto part = dyn_cast<AddProductOp>(use.getOwner());
+      part && &use == &part.getValuesMutable())
+    return TileUse::Queries;
+  if (isa<SpreadDownOp, PeekOp>(use.getOwner()))
+    return TileUse::Numbers;
   auto sum = dyn_cast<AccumulateOp>(use.getOwner());
   return sum && &use == &sum.getValuesMutable() ? TileUse::Values
                                                 : TileUse::Elements;
@@ -59,6 +64,8 @@ static bool feed(const SetVector<Value> &values) {
 }
 
 static StringRef whyNoOverlap(scf::ForOp loop, Operation *op) {
+  if (isa<AddProductOp>(op))
+    return "it adds to a relay's sum";
   auto load = dyn_cast<LoadOp>(op);
   if (load ? llvm::none_of(op->getUses(), isFactor)
            : !isa<ScoresOp, SoftmaxWarpGroupOp, RescaleOp, AccumulateOp>(op))

@@ -24,6 +24,7 @@ fa_add_library(FAToLoop
   FAToLoop/Backward.cpp
   FAToLoop/BackwardPlanner.cpp
   FAToLoop/BackwardRedo.cpp
+  FAToLoop/BackwardRelay.cpp
   FAToLoop/BackwardRows.cpp
   FAToLoop/BackwardVariables.cpp
   FAToLoop/Balance.cpp
@@ -50,6 +51,7 @@ fa_add_library(FALoopToTile
   LoopToTile/Partials.cpp
   LoopToTile/Placement.cpp
   LoopToTile/Products.cpp
+  LoopToTile/Relay.cpp
   LoopToTile/Seal.cpp
   LoopToTile/Softmax.cpp
   LoopToTile/WorkLoop.cpp
@@ -69,6 +71,7 @@ fa_add_library(FATileToThreads
   TileToThreads/Prefetch.cpp
   TileToThreads/Reads.cpp
   TileToThreads/ReduceScatter.cpp
+  TileToThreads/Relay.cpp
   TileToThreads/Roles.cpp
   TileToThreads/Rows.cpp
   TileToThreads/ScatterAdd.cpp
@@ -79,4 +82,5 @@ fa_add_library(FATileToThreads
   TileToThreads/TileLists.cpp
   TileToThreads/TileToThreads.cpp
   TileToThreads/Timeline.cpp
+  TileToThreads/WorkQueue.cpp
   USES MLIR LINK FAAnalysis FAMerge FATarget)

@@ -124,7 +124,11 @@ static LoopTiles readTiles(Operation *kernel) {
       tiles.keys.push_back(getColumns(op));
     else if (isUsedAs(op, TileUse::Values))
       tiles.values.push_back(getColumns(op));
+    else if (isUsedAs(op, TileUse::Numbers))
+      tiles.numbers.push_back(getColumns(op));
   });
+  kernel->walk(
+      [&](AddProductOp op) { tiles.parts.push_back(getColumns(op.getSums())); });
   kernel->walk([&](ScoresOp) { ++tiles.scores; });
   kernel->walk([&](AccumulateOp op) {
     ++tiles.weights;

@@ -44,7 +44,7 @@ tile::BufferType fa::getExchangeBuffer(const Target &target,
                         2 * std::max(shares, target.chip.groupWarps));
 }
 
-/// A buffer's rows are at least 32 bytes long.
+/// On some targets a buffer's rows are at least 32 bytes long.
 tile::BufferType fa::getMergeBuffer(const Target &target, MLIRContext *context,
                                     int64_t rows, int64_t columns) {
   return target.unit.getBufferType(RankedTensorType::get(
@@ -75,6 +75,8 @@ public:
     constexpr int64_t kHandoverBytes = 256;
     if (target.unit.getTensorMemory())
       memory.addBytes(kHandoverBytes * std::max<int64_t>(1, tiles.scores));
+    if (problem.relays())
+      memory.addBytes(WorkQueueOp::kSharedBytes);
     if (schedule.isBalanced())
       memory.addBytes(CutWorkOp::kSharedBytes,
                       Allocation::getLifeOfCut(hasEngine));
@@ -90,7 +92,7 @@ private:
   void addScratch() {
     int64_t queries = schedule.getQueries();
     if (schedule.getStaging())
-      for (Type element : tiles.stores)
+      for (Type element : SetVector<Type>(llvm::from_range, tiles.stores))
         memory.add(getBuffer(queries, schedule.getStaging(), element));
     if (schedule.getAbreast()) {
       memory.add(getExchangeBuffer(target, schedule, problem));
@@ -129,6 +131,13 @@ private:
       addStream(columns, target.pipeline.getValueStages(schedule));
     if (converts && !problem.widens())
       addChannel(valueDepth, keys, problem.input, converted);
+    Type f32 = Float32Type::get(schedule.getContext());
+    for (int64_t columns : tiles.numbers)
+      addChannel(keys, columns, f32, schedule.getStages());
+    for (int64_t columns : tiles.parts) {
+      addChannel(schedule.getQueries(), keys, problem.input, kSharedWeightSlots);
+      addChannel(keys, columns, f32, 1);
+    }
   }
 
   void addMerges(Allocation::Life life) {

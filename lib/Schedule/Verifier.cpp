@@ -74,7 +74,11 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
                        << problem.group;
 
   if (schedule.getNaive()) {
-    if (schedule.getQueries() == schedule.getGroups() &&
+    bool isWide = problem.tiles && !problem.tiles->scores &&
+                  !problem.tiles->weights &&
+                  schedule.getQueries() ==
+                      schedule.getGroups() * chip.lanes / kWideRowLanes;
+    if ((schedule.getQueries() == schedule.getGroups() || isWide) &&
         schedule.getKeys() % chip.lanes == 0)
       return success();
     return emitError() << "a naive schedule on " << target.chip.name
@@ -100,6 +104,9 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError() << "correction and score_stages are for tensor memory, "
                           "which "
                        << target.chip.name << " does not have; leave them out";
+  if (problem.relays() && !getRoles(target, schedule, problem).has(Role::Sends))
+    return emitError() << "schedule has no role on " << chip.name
+                       << " that can add to a relay's sums";
   if (schedule.getAbreast() && !chip.goesAbreast)
     return emitError() << target.chip.name
                        << " has no schedules with abreast = true; leave it out";

@@ -263,7 +263,8 @@ class Device:
         options["wrt"] = [options[names[id(x)]] if id(x) in names else x for x in wrt]
         most = 64 * 512 * max((x.size for x in further), default=0)
         lists = 2**19 if options.get("mask") is not None else 0
-        size = 1024 + 16 * lse.size + 4 * max(min(most, 2**24), lists)
+        sums = q.size // q.shape[-1] * 1024 + k.size // k.shape[-1] * 8 + 256
+        size = 4096 + 16 * lse.size + max(4 * min(most, 2**24), sums + 4 * lists)
         options = _for_attention(options) | self.options(seed) | {"workspace": self.scratch(size)}
         with self.writing(*(frame.out for frame in frames), *further) as (dq, dk, dv, *d_wrt):
             arrays = self.upload_views(d_out, q, k, v, out, lse)

@@ -13,12 +13,13 @@
 
 namespace mlir::fa {
 
-/// What a tile is to the op that uses it: a factor of a product, or neither.
-enum class TileUse : uint8_t { Queries, Keys, Values, Elements };
+/// What a tile is to the op that uses it: a factor of a product, numbers for the
+/// columns of its result, or neither.
+enum class TileUse : uint8_t { Queries, Keys, Values, Numbers, Elements };
 
 TileUse classify(OpOperand &use);
 bool isUsedAs(Value tile, TileUse kind);
-/// Returns whether a product reads `use` from memory.
+/// Returns whether `use` is read from memory, as a product's factors are.
 inline bool isFactor(OpOperand &use) {
   return classify(use) != TileUse::Elements;
 }

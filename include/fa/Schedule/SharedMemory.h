@@ -12,6 +12,9 @@
 
 namespace mlir::fa {
 
+/// The weights of an `fa.add_product` are used a trip after they are written.
+constexpr int64_t kSharedWeightSlots = 2;
+
 /// Places the buffers that a tiled schedule implies. Rules try many schedules
 /// for each that is built, so this cannot wait for a kernel.
 Allocation allocateShared(const Target &target, ScheduleAttr schedule,

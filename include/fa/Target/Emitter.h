@@ -93,10 +93,32 @@ public:
                      Value value) const = 0;
 };
 
+/// The counters in global memory through which blocks that run at once order
+/// their work, and that of their copy engines. One thread drives these.
+class Signals {
+public:
+  virtual ~Signals() = default;
+
+  /// Adds 1 to a counter, and returns what it held. This orders nothing.
+  virtual Value count(IRBuilder &b, Value address) const = 0;
+  /// Loads a counter that may change meanwhile, and orders nothing either.
+  virtual Value glance(IRBuilder &b, Value address) const = 0;
+  /// Loads a counter, and acquires what came before its `release`.
+  virtual Value acquire(IRBuilder &b, Value address) const = 0;
+  /// Stores a counter, and releases all that the thread knows of.
+  virtual void release(IRBuilder &b, Value address, Value value) const = 0;
+  /// Copies `bytes` from shared to global memory, or if it `adds` adds them as
+  /// `f32`s, behind what the thread has acquired. It waits until that is done.
+  virtual void send(IRBuilder &b, Value source, Value target, int64_t bytes,
+                    Value adds) const = 0;
+};
+
 /// A copy engine, and the barriers through which roles of their own drive it.
 class CopyEngine {
 public:
   virtual ~CopyEngine() = default;
+
+  virtual const Signals &getSignals() const = 0;
 
   // Roles.
 
@@ -196,6 +218,13 @@ public:
                          Value target, tile::BufferType to, Value warp,
                          int64_t warps) const {
     llvm_unreachable("only a target with a role for conversions is asked");
+  }
+  /// Writes a fragment to a buffer, if the unit has a quick way to. `origin` is
+  /// where the warp's register 0 of lane 0 goes.
+  virtual bool write(IRBuilder &b, Value registers, const Layout &layout,
+                     Value buffer, tile::BufferType type,
+                     std::array<Int, 2> origin) const {
+    return false;
   }
   virtual bool isAsynchronous(tile::MmaOp op) const = 0;
   /// Returns the pending registers, or null after a diagnostic.

@@ -23,6 +23,8 @@ struct Role {
     Conversions,
     Correction,
     Products,
+    Sends,
+    Tells,
     Idle
   };
 
@@ -46,7 +48,8 @@ struct Roles : SmallVector<Role> {
 /// The kinds of step that are given a place. A loop may have any number of each
 /// kind, and all its other ops follow their operands. "Queries" and "keys" are
 /// the factors of an `fa.scores`; "values" and "output" are the right factor
-/// and the result of an `fa.accumulate`.
+/// and the result of an `fa.accumulate`. An `fa.add_product` has an output too,
+/// which is then sent, behind the wait for the peers.
 enum class Step : uint8_t {
   AwaitKeys,
   AwaitValues,
@@ -56,6 +59,7 @@ enum class Step : uint8_t {
   ConvertQueries,
   ConvertKeys,
   ConvertValues,
+  ReadNumbers,
   TakeTurn,
   StartScores,
   PassTurn,
@@ -66,6 +70,8 @@ enum class Step : uint8_t {
   Rescale,
   StartOutput,
   AwaitOutput,
+  Send,
+  Tell,
 };
 
 /// One trip through a loop.

@@ -37,6 +37,9 @@ struct LoopTiles {
   int64_t scores = 0, weights = 0;
   /// The elements of each tile that is stored.
   SmallVector<Type> stores;
+  /// The columns of each tile of `fa.spread_down`, and of each sum of
+  /// `fa.add_product`.
+  SmallVector<int64_t> numbers = {}, parts = {};
 };
 
 /// What a schedule is chosen for, and checked against.
@@ -76,6 +79,8 @@ struct Problem {
   }
   /// Returns whether tiles of K and V are widened in shared memory.
   bool widens() const { return cache != input; }
+  /// Returns whether blocks add to each other's sums.
+  bool relays() const { return tiles && !tiles->parts.empty(); }
   bool isPaged() const { return !sizes.pageSize.isZero(); }
   /// Returns whether the sizes of a call alone say which tiles a block loads.
   bool isPredictable() const { return !gathers && !ragged && !listed; }
@@ -89,6 +94,9 @@ struct Proposal {
   int64_t splits = 0;
 };
 
+/// A naive kernel with no products may give each row this many lanes, and not a
+/// warp. They move runs of 16 bytes, so its tensors must be aligned.
+constexpr int64_t kWideRowLanes = 4;
 /// The most warps or groups that a schedule has abreast.
 constexpr int64_t kMaxAbreast = 8;
 /// Under `batch_invariant`, a balanced kernel cuts the keys of sequences that

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Backward.h"
+#include "BackwardRelay.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -62,26 +62,39 @@ Value BackwardBuilder::hideUnless(Int isFull, Value tile,
 }
 
 Value BackwardBuilder::evaluate(const Pairs &pairs, Region &function) const {
-  return pairs.map(pairs.scaled, [&](Value score, const Place &place) -> Value {
+  return pairs.map(scale(pairs.dots), [&](Value score, const Place &place) -> Value {
     return Intervals(b, function, place, score).getResult().first;
   });
 }
 
 /// The mask comes last, since a query past the end has no origin.
 Value BackwardBuilder::getWeights(const Pairs &pairs) const {
-  Value scores =
-      op.getScore().empty() ? pairs.scaled : evaluate(pairs, op.getScore());
-  scores = minus(scores, pairs.ofQuery(kOrigins));
+  bool isScored = !op.getScore().empty();
+  Value scores = isScored ? evaluate(pairs, op.getScore()) : pairs.dots;
+  auto shift = [&] {
+    Value scaled = isScored ? scores : scale(scores);
+    return SmallVector{minus(scaled, pairs.ofQuery(kOrigins))};
+  };
+  // With no origins, the scale joins the change of base.
+  Value factor = buildFloat(b, b.getF32Type(), std::numbers::log2e);
+  if (pairs.hasOrigins && !isScored)
+    factor = Int(b, pairs.hasOrigins)
+                 .select(factor, times(factor, buildScale(b, op, storage)));
+  scores = pairs.hasOrigins
+               ? buildIf(b, pairs.hasOrigins, scores, shift).getResult(0)
+               : shift().front();
   // Another matrix unit may have found the maximum a little lower.
   if (op.hasStats())
     scores = arith::SelectOp::create(
         b, compare(b, arith::CmpFPredicate::OGT, scores, 0), number(scores, 0),
         scores);
   Value logs = arith::NegFOp::create(b, pairs.ofQuery(kLogs));
-  Value exponents =
-      math::FmaOp::create(b, scores, number(scores, std::numbers::log2e), logs);
+  Value exponents = math::FmaOp::create(
+      b, scores, tensor::SplatOp::create(b, factor, scores.getType()), logs);
   exponents = hideUnless(pairs.isFull, exponents,
                          [&] { return pairs.hide(exponents); });
+  // Asked for here, the means arrive beside the exponentials.
+  pairs.ofQuery(kMeans);
   return math::Exp2Op::create(b, exponents, arith::FastMathFlags::afn);
 }
 
@@ -102,14 +115,15 @@ static Value splatGain(const BackwardBuilder &builder, Value like) {
 
 Value BackwardBuilder::getSlopes(const Pairs &pairs, Value weights,
                                  Region &partial) const {
+  Value weightGrads = pairs.getWeightGrads();
   Value means = pairs.ofQuery(kMeans), excess;
   if (pairs.dropout) {
-    Value kept = dropOut(pairs, pairs.weightGrads);
+    Value kept = dropOut(pairs, weightGrads);
     Value gain = splatGain(*this, kept);
     excess =
         math::FmaOp::create(b, kept, gain, arith::NegFOp::create(b, means));
   } else {
-    excess = minus(pairs.weightGrads, means);
+    excess = minus(weightGrads, means);
   }
   Value slopes = times(weights, excess);
   if (!partial.empty())
@@ -146,14 +160,14 @@ ValueRange BackwardBuilder::forEachKeyTile(
     Value keys = load(allKeys, at.key, {count, depth});
     Value values = load(allValues, at.key, {count, valueDepth});
     Value dots = multiplyRows(queries, keys);
-    Value weightGrads = multiplyRows(outputs, values);
+    auto weightGrads = [&] { return multiplyRows(outputs, values); };
     auto map = [&](Value x, PairFunction function) {
       return tile.map(x, at.key, function);
     };
     auto hide = [&](Value x) { return tile.hide(x, at.key); };
     auto ofQuery = [&](StringRef name) { return spread(columns[name], dots); };
     return step(
-        {scale(dots), weightGrads, at.isFull, dropout, map, hide, ofQuery},
+        {dots, weightGrads, at.isFull, dropout, map, hide, ofQuery},
         at.key, keys, sofar);
   };
   return buildFor(b, route.begin, route.end, state, trip).getResults();
@@ -174,7 +188,25 @@ struct GradientKernels : BackwardBuilder {
     store(finishSlopes(sum), getRows("q_grad", tile), tile.row);
   }
 
-  void sumKeyGrads(BackwardLoop loop, const ResidentKeys &tile) const {
+  /// Reads one of `kRowColumns` for each pair: from `numbers` if those stream,
+  /// and else from the workspace.
+  Value readColumn(StringRef name, Value numbers, const ResidentKeys &tile,
+                   const QueryStep &step, const Span &queries) const {
+    Value like = getZeros(schedule.getKeys());
+    if (numbers)
+      return SpreadDownOp::create(b, like.getType(), numbers,
+                                  llvm::find(kRowColumns, name) - kRowColumns);
+    auto read = [&](Int, Int column) -> Value {
+      return ReadOp::create(
+          b, b.getF32Type(), storage[name],
+          locate(tile.item.batch, step.head, queries, step.row + column),
+          /*broadcast=*/false);
+    };
+    return buildElementwise(b, ModifyOp::create(b, like), b.getF32Type(), read);
+  }
+
+  void sumKeyGrads(BackwardLoop loop, const ResidentKeys &tile,
+                   const Peer *peer) const {
     const SequenceSpans &sequence = tile.sequence;
     Int key = tile.key;
     bool hasDk = loop != BackwardLoop::Dv, hasDv = loop != BackwardLoop::Dk;
@@ -193,51 +225,66 @@ struct GradientKernels : BackwardBuilder {
 
     Route route = tile.getRoute();
     std::optional<Dropout> dropout = buildDropout(b, storage, sequence.batch);
-    auto step = [&](Int index, ValueRange sums) {
-      QueryStep at = tile.getStep(route, index);
+    Int steps = tile.countSteps(route);
+    SmallVector<Value> state(hasDv, getZeros(valueDepth));
+    if (hasDk)
+      state.append(startSlopes());
+    size_t sumCount = state.size();
+    if (peer)
+      state.append(peer->start(steps));
+
+    auto step = [&](Int index, ValueRange sofar) {
+      ValueRange sums = sofar.take_front(sumCount);
+      QueryStep at = tile.getStep(route, index, peer ? peer->rises : Value());
       auto stream = [&](StringRef tensor, int64_t columns) {
         return load(storage.getSequence(tensor, sequence.batch, at.head, real),
                     at.row, {count, columns});
       };
-      Value queries = stream("q", depth),
-            outputs = stream("out_grad", valueDepth);
-      Value dots = multiplyRows(keys, queries);
-      Value weightGrads = hasDk ? multiplyRows(values, outputs) : Value();
+      Value queries = stream("q", depth);
+      Value numbers =
+          tiling.numbers ? stream(kNumbersName, tiling.numbers) : Value();
+      Value outputs = stream("out_grad", valueDepth);
+      llvm::StringMap<Value> columns;
+      auto ofQuery = [&](StringRef name) {
+        Value &column = columns[name];
+        if (!column)
+          column = readColumn(name, numbers, tile, at, real);
+        return column;
+      };
+      // These come before the products, which hide their delay.
+      Value hasOrigins = tiling.peeks ? PeekOp::create(b, numbers, 0) : Value();
+      ofQuery(kLogs);
+      auto weightGrads = [&] { return multiplyRows(values, outputs); };
       auto map = [&](Value x, PairFunction function) {
         return tile.map(x, at, function);
       };
-      auto hide = [&](Value x) { return tile.hide(x, at); };
-      // These come first, so that the products hide their delay.
-      llvm::StringMap<Value> numbers;
-      for (StringRef name : {kOrigins, kLogs, kMeans})
-        numbers[name] = buildElementwise(
-            b, ModifyOp::create(b, number(dots, 0)), b.getF32Type(),
-            [&](Int, Int column) -> Value {
-              return ReadOp::create(
-                  b, b.getF32Type(), storage[name],
-                  locate(sequence.batch, at.head, real, at.row + column),
-                  /*broadcast=*/false);
-            });
-      auto ofQuery = [&](StringRef name) { return numbers[name]; };
-      Pairs pairs = {scale(dots), weightGrads, at.isFull, dropout,
-                     map,         hide,        ofQuery};
-      Value weights = getWeights(pairs);
-      SmallVector<Value> next;
+      // Only dQ has a sum over the keys.
+      Int isFull = peer ? at.isFull & tile.isWhole() : at.isFull;
+      auto hide = [&](Value x) { return tile.hide(x, at, peer); };
+      Pairs pairs = {multiplyRows(keys, queries), weightGrads, isFull, dropout, map, hide, ofQuery, hasOrigins};
+      Value weights = getWeights(pairs), slopes;
+      auto findSlopes = [&] {
+        return getSlopes(pairs, weights, op.getDerivative());
+      };
+      // The part of dQ comes first, so that it is sent beside the other two.
+      SmallVector<Value> next, passed;
+      if (peer) {
+        slopes = convertFloat(b, findSlopes(), getFactorType());
+        passed = peer->add(sofar.drop_front(sumCount), at, index == steps - 1,
+                           slopes, keys);
+      }
       if (hasDv)
         next.push_back(
             accumulate(sums.front(), dropOut(pairs, weights), outputs));
       if (hasDk)
         next.append(addSlopes(sums.drop_front(hasDv),
-                              getSlopes(pairs, weights, op.getDerivative()),
-                              queries));
+                              slopes ? slopes : findSlopes(), queries));
+      next.append(passed);
       return next;
     };
-    SmallVector<Value> empty(hasDv, getZeros(valueDepth));
-    if (hasDk)
-      empty.append(startSlopes());
-    ValueRange sums =
-        buildFor(b, key.like(0), tile.countSteps(route), empty, step)
-            .getResults();
+    ValueRange sums = buildFor(b, key.like(0), steps, state, step)
+                          .getResults()
+                          .take_front(sumCount);
     if (hasDv)
       store(dropout ? times(sums[0], splatGain(*this, sums[0])) : sums[0],
             getKeys("v_grad"), key);
@@ -316,8 +363,8 @@ void fa::sumQueryGrads(const BackwardBuilder &builder, const QueryTile &tile) {
 }
 
 void fa::sumKeyGrads(const BackwardBuilder &builder, BackwardLoop loop,
-                     const ResidentKeys &tile) {
-  GradientKernels{builder}.sumKeyGrads(loop, tile);
+                     const ResidentKeys &tile, const Peer *peer) {
+  GradientKernels{builder}.sumKeyGrads(loop, tile, peer);
 }
 
 void fa::buildQueryGrads(const BackwardBuilder &builder) {

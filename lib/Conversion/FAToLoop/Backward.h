@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-// No block adds to what another writes or waits for it, so the same call gives
-// the same bits on every target. The kernels run in this order:
+// Every sum has a fixed order, so the same call gives the same bits. The kernels
+// run in this order:
 //
 //   clear   zeroes the rows that no sequence owns
 //   rows    leaves four numbers for each query in the workspace
@@ -13,8 +13,13 @@
 //   dq      keeps Q and dO, and streams K and V
 //   dkv     keeps K and V, and streams Q and dO
 //
-// with `lists` before each of the last two if the mask leaves gaps along its
-// axis, and then for each further gradient:
+// Where blocks may wait for each other, those two give way to:
+//
+//   dqkv    is `dkv`, and also adds its part of dQ to sums in the workspace
+//   round   scales those, and stores them as dQ
+//
+// A loop has `lists` before it if the mask leaves gaps along its axis. Then
+// come, for each further gradient:
 //
 //   reset   zeroes copies of it in the workspace
 //   spread  adds to those what each pair gives, for one read of the tensor
@@ -40,7 +45,8 @@ namespace mlir::fa {
 
 /// Those four numbers. A weight is `exp2((score - origin) * log2(e) - log)`,
 /// the mean is `dot(dO, O) - dLSE`, and the flag is not 0 if the row needs
-/// mending.
+/// mending. The origins are 0 in the tiles that `stats` leaves alone, and only
+/// there.
 constexpr StringRef kOrigins = "lse_origins", kLogs = "lse_logs",
                     kMeans = "lse_means", kFlags = "lse_flags";
 constexpr StringRef kRowColumns[] = {kOrigins, kLogs, kMeans, kFlags};
@@ -48,20 +54,24 @@ constexpr StringRef kRowColumns[] = {kOrigins, kLogs, kMeans, kFlags};
 Formula getColumnBytes(AttentionBackwardOp op);
 
 /// What a loop with products computes.
-enum class BackwardLoop : uint8_t { Stats, Dq, Spread, Dk, Dv, Dkv };
+enum class BackwardLoop : uint8_t { Stats, Dq, Spread, Dk, Dv, Dkv, Dqkv };
+
+class Peer;
 
 /// The pairs of a query and a key in one step, along either axis.
 struct Pairs {
-  /// The products of Q and K, times the scale.
-  Value scaled;
-  /// Those of dO and V, if the loop needs them.
-  Value weightGrads;
+  /// The products of Q and K.
+  Value dots;
+  /// Builds those of dO and V.
+  function_ref<Value()> getWeightGrads;
   Int isFull;
   const std::optional<Dropout> &dropout;
   function_ref<Value(Value, PairFunction)> map;
   function_ref<Value(Value)> hide;
   /// Returns a tile with one of `kRowColumns` of each pair's query.
   function_ref<Value(StringRef)> ofQuery;
+  /// Whether any of those queries has an origin, if that is quickly known.
+  Value hasOrigins = {};
 };
 
 /// What the kernels are built with.
@@ -140,7 +150,7 @@ Int hasFlaggedRow(const BackwardBuilder &builder, const QueryTile &tile);
 void mendRows(const BackwardBuilder &builder, const QueryTile &tile);
 void sumQueryGrads(const BackwardBuilder &builder, const QueryTile &tile);
 void sumKeyGrads(const BackwardBuilder &builder, BackwardLoop loop,
-                 const ResidentKeys &tile);
+                 const ResidentKeys &tile, const Peer *peer = nullptr);
 
 /// Schedules whose tiles each lie within one that a tiled loop has summed.
 struct ResidentTiles {

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Backward.h"
+#include "BackwardRelay.h"
 #include "Planner.h"
 
 #include "fa/Dialect/FA/Transforms/Entry.h"
@@ -19,7 +19,7 @@ using namespace mlir;
 using namespace mlir::fa;
 
 static StringRef getName(BackwardLoop loop) {
-  constexpr StringRef kNames[] = {"stats", "dq", "spread", "dk", "dv", "dkv"};
+  constexpr StringRef kNames[] = {"stats", "dq", "spread", "dk", "dv", "dkv", "dqkv"};
   return kNames[static_cast<size_t>(loop)];
 }
 
@@ -35,9 +35,9 @@ static LoopTiles getTiles(BackwardLoop loop, TileDepths depths, Type result) {
     tiles.values.push_back(depths.values);
   else if (loop != Stats)
     tiles.queries.push_back(depths.values);
-  if (loop == Dv || loop == Dkv)
+  if (loop >= Dv)
     tiles.sums.push_back(depths.values);
-  if (loop == Dq || loop == Dk || loop == Dkv)
+  if (loop == Dq || loop == Dk || loop >= Dkv)
     tiles.sums.push_back(depths.keys);
   tiles.keys = tiles.queries;
   tiles.scores = std::ssize(tiles.queries);
@@ -90,12 +90,13 @@ public:
     Guard copyable;
     for (const NamedOperand &operand : operands)
       if (llvm::is_contained(
-              {"q", "k", "v", "out_grad", "q_grad", "k_grad", "v_grad"},
+              {"q", "k", "v", "out", "out_grad", "q_grad", "k_grad", "v_grad"},
               operand.name))
         copyable &=
             target.pipeline.getCopyGuard(operand.name, operand.getType());
+    addRelayPlan(loops, copyable);
     addTiledPlans(loops, copyable);
-    addNaivePlan("the slow naive kernels run, because q, k, v or a gradient "
+    addNaivePlan("the slow naive kernels run, because q, k, v, out or a gradient "
                  "has an address or a stride that is negative or not a "
                  "multiple of 16 bytes; pass a contiguous copy");
   }
@@ -103,6 +104,18 @@ public:
 private:
   TileDepths pad(int64_t step) const {
     return {roundUp(depths.keys, step), roundUp(depths.values, step)};
+  }
+
+  /// Returns the columns of the numbers that `loop` streams.
+  int64_t countNumbers(BackwardLoop loop) const {
+    return getSide(loop) == Side::Keys && target.rules.streamsNumbers() ? std::ssize(kRowColumns) : 0;
+  }
+
+  /// A part of dQ takes whole panels of K.
+  int64_t getSumColumns(TileDepths padded) {
+    tile::BufferType keys = target.unit.getBufferType(
+        RankedTensorType::get({64, padded.keys}, op.getInputType()));
+    return keys.getPanels() * keys.getPanelColumns();
   }
 
   /// Its types, depths and tiles are what `readProblem` will find in the
@@ -113,6 +126,11 @@ private:
     bool hasEnds = getSide(loop) == Side::Queries
                        ? op.getKvOffsets() || op.getKvLengths()
                        : op.getQOffsets() || op.getQLengths();
+    LoopTiles tiles = getTiles(loop, padded, op.getGradType());
+    if (int64_t columns = countNumbers(loop))
+      tiles.numbers.push_back(columns);
+    if (loop == BackwardLoop::Dqkv)
+      tiles.parts.push_back(getSumColumns(padded));
     return {.depth = *llvm::max_element(exact.queries),
             .valueDepth = sums ? *llvm::max_element(exact.sums) : 0,
             .input = op.getInputType(),
@@ -122,7 +140,7 @@ private:
             .gathers = sums && hasEnds,
             .listed = !mask.isClosedForm(),
             .scored = !op.getScore().empty() || op.getDropout(),
-            .tiles = getTiles(loop, padded, op.getGradType())};
+            .tiles = tiles};
   }
 
   /// Returns whether tiles that deep can be either factor of a product.
@@ -150,7 +168,7 @@ private:
     given.rescaleThreshold = 1;
     if (!target.pipeline.getCopyEngine())
       given.staging = 0;
-    if (loop != BackwardLoop::Spread)
+    if (loop != BackwardLoop::Spread && loop != BackwardLoop::Dqkv)
       given.order = chooseOrder(loop);
 
     for (int64_t step : {16, 32, 64}) {
@@ -292,6 +310,51 @@ private:
 
   using Loops = SmallVector<std::pair<BackwardLoop, Tiling>, 0>;
 
+  /// Returns the tiling of `round`, which has a tile for each step of `loop`.
+  Tiling getRoundTiling(const Tiling &loop) {
+    int64_t rows = loop.schedule.getKeys();
+    int64_t columns = getSumColumns(loop.depths);
+    ScheduleFields fields = {.queries = rows,
+                             .keys = rows,
+                             .groups = rows * loop.schedule.getGroups() /
+                                       loop.schedule.getQueries(),
+                             .residents = 4,
+                             .producer = false,
+                             .overlap = false,
+                             .turns = false,
+                             .order = WorkOrder::Hardware};
+    return {fields.get(op.getContext()), {columns, columns}};
+  }
+
+  /// The tensors of a tiled plan are aligned, so `rows` can read them in runs.
+  KernelLaunch addRows(Tiling tiling, bool isAligned,
+                       const std::optional<Relay> &relay) {
+    if (isAligned) {
+      ScheduleFields wide = ScheduleFields::of(tiling.schedule);
+      wide.queries *= target.chip.lanes / kWideRowLanes;
+      tiling.schedule = wide.get(op.getContext());
+      tiling.depths = pad(std::max<int64_t>(target.chip.lanes, 32));
+    }
+    auto build = [&](const BackwardBuilder &builder) {
+      buildRows(builder);
+      if (relay)
+        relay->buildReset(builder);
+    };
+    return {addKernel("rows", tiling, build),
+            countBlocks(tiling.schedule, Side::Queries)};
+  }
+
+  void addRelay(const Relay &relay, const Tiling &tiling,
+                SmallVectorImpl<KernelLaunch> &launches) {
+    auto grads = [&](const BackwardBuilder &b) { relay.buildGrads(b); };
+    auto round = [&](const BackwardBuilder &b) { relay.buildRound(b); };
+    Tiling rounding = getRoundTiling(tiling);
+    launches.push_back({addKernel(getName(BackwardLoop::Dqkv), tiling, grads),
+                        countBlocks(tiling.schedule, Side::Keys)});
+    launches.push_back({addKernel("round", rounding, round),
+                        countBlocks(rounding.schedule, Side::Queries)});
+  }
+
   /// Returns the naive schedule with one warp, on tiles of that many rows.
   ScheduleAttr getOneWarp(int64_t rows) const {
     return ScheduleFields{.queries = rows,
@@ -307,6 +370,8 @@ private:
     for (const auto &[loop, tiling] : loops)
       if (getSide(loop) == side)
         rows = std::gcd(rows, tiling.schedule.getQueries());
+      else if (loop == BackwardLoop::Dqkv)
+        rows = std::gcd(rows, tiling.schedule.getKeys());
     return getOneWarp(rows);
   }
 
@@ -324,35 +389,39 @@ private:
   }
 
   void addPlan(StringRef name, const Guard &guard, StringRef warning,
-               const Loops &loops) {
+               const Loops &loops, const std::optional<Relay> &relay = {}) {
+    bool isTiled = !loops.front().second.schedule.getNaive();
     Tiling rows = naive;
     rows.weights = loops.front().second.weights;
     SmallVector<KernelLaunch> launches;
     if (op.getQOffsets() || op.getKvOffsets() || op.getKvLengths())
       launches.push_back(addClear(/*all=*/false));
-    launches.push_back({addKernel("rows", rows, buildRows),
-                        countBlocks(rows.schedule, Side::Queries)});
+    launches.push_back(addRows(rows, isTiled, relay));
     SmallVector<Formula> ends;
+    if (relay)
+      ends.push_back(relay->getEnd());
     for (auto [loop, tiling] : loops) {
       if (loop == BackwardLoop::Spread)
         continue;
       MaskAnalysis along(op.getMask(), getSide(loop) == Side::Queries
                                            ? MaskAnalysis::Keys
                                            : MaskAnalysis::Queries);
-      if (loop != BackwardLoop::Stats && !tiling.schedule.getNaive() &&
-          !along.isClosedForm()) {
+      if (loop != BackwardLoop::Stats && isTiled && !along.isClosedForm()) {
         tiling.lists.emplace(op, tiling.schedule, along.dependsOnHead(),
-                             /*marks=*/false, getColumnBytes(op),
+                             /*marks=*/false, relay ? relay->getEnd() : getColumnBytes(op),
                              getSide(loop));
         launches.push_back(addListKernel(site, op, along, *tiling.lists));
         ends.push_back(tiling.lists->getEnd());
       }
-      launches.push_back(addLoop(loop, tiling));
+      if (loop == BackwardLoop::Dqkv)
+        addRelay(*relay, tiling, launches);
+      else
+        launches.push_back(addLoop(loop, tiling));
     }
     Formula bytes = addVariables(rows, loops.back().second, launches);
     for (const Formula &end : ends)
       bytes = max(bytes, end);
-    if (!loops.front().second.schedule.getNaive())
+    if (isTiled)
       addRedo(rows, loops, launches);
     PlanOp plan =
         appendPlan(site.entry, name, guard, warning, launches.front());
@@ -367,6 +436,39 @@ private:
     addPlan("naive", guard, warning.str(), loops);
   }
 
+  /// Adds `plan` in that `form` to the `loops` that come before it.
+  void append(Loops &loops, const LoopPlan &plan, const Proposal &form) {
+    Tiling tiling = {form.schedule, plan.depths};
+    tiling.weights = op.getInputType();
+    tiling.numbers = countNumbers(plan.loop);
+    tiling.peeks = tiling.numbers && !op.hasStats() &&
+                   loops.front().second.schedule.getQueries() %
+                           form.schedule.getKeys() ==
+                       0;
+    loops.emplace_back(plan.loop, tiling);
+  }
+
+  /// In f16, each row of dK has a unit of its own, which dQ could not sum over.
+  void addRelayPlan(ArrayRef<LoopPlan> portable, const Guard &copyable) {
+    using enum BackwardLoop;
+    if (!target.rules.relays() || op.getInputType().isF16())
+      return;
+    std::optional<LoopPlan> all = choose(Dqkv);
+    if (!all)
+      return;
+    Loops loops;
+    for (const LoopPlan &each : portable) {
+      if (each.loop == Dq)
+        append(loops, *all, all->forms.back());
+      else if (each.loop == Stats || each.loop == Spread)
+        append(loops, each, each.forms.back());
+    }
+    Tiling rounding = getRoundTiling({all->forms.back().schedule, all->depths});
+    Relay relay(op, all->forms.back().schedule, rounding.schedule,
+                rounding.depths.keys);
+    addPlan("relay", copyable && relay.isCompact(), "", loops, relay);
+  }
+
   /// A plan has one form throughout, so that its loops agree on the scores.
   void addTiledPlans(ArrayRef<LoopPlan> loops, const Guard &copyable) {
     size_t count = SIZE_MAX;
@@ -377,10 +479,8 @@ private:
       Loops chosen;
       for (const LoopPlan &each : loops) {
         const Proposal &form = ArrayRef(each.forms).take_back(count)[index];
-        Tiling tiling = {form.schedule, each.depths};
-        tiling.weights = op.getInputType();
         guard &= form.guard;
-        chosen.emplace_back(each.loop, tiling);
+        append(chosen, each, form);
       }
       addPlan("tiled", guard, "", chosen);
     }

@@ -85,8 +85,8 @@ void fa::buildClear(const BackwardBuilder &builder, bool all) {
 /// The last step of a loop over queries reads past their end.
 Formula fa::getColumnBytes(AttentionBackwardOp op) {
   constexpr int64_t kLongestStep = 256;
-  return getRowCount(op) * (std::size(kRowColumns) * sizeof(float)) +
-         kLongestStep * sizeof(float);
+  return (getRowCount(op) + kLongestStep) *
+         (std::size(kRowColumns) * sizeof(float));
 }
 
 Value fa::buildRowDots(IRBuilder &b, Value lhs, Value rhs, int64_t depth) {
@@ -226,7 +226,9 @@ struct RowKernels : BackwardBuilder {
               arith::CmpFOp::create(b, CmpFPredicate::OLE, excess,
                                     times(size, number(lse, kOwnLseMargin))));
     isOwn = isOwn & isCoarse(lse);
-    store(kOrigins, tile, isOwn.select(own[0], getOrigins(lse)));
+    Value origins = isOwn.select(own[0], getOrigins(lse));
+    Int isZero(b, compare(b, CmpFPredicate::OEQ, origins, 0));
+    store(kOrigins, tile, isZero.select(number(lse, 0x1p-100), origins));
     log = minus(log, number(log, getLift()));
     store(kLogs, tile, isOwn.select(log, getLogs(tile, lse)));
   }
@@ -237,10 +239,18 @@ void fa::buildRows(const BackwardBuilder &builder) {
   RowKernels kernel = {builder};
   kernel.forEachTile([&](const QueryTile &tile) {
     Value lse = kernel.loadColumn("lse", tile);
-    kernel.store(kOrigins, tile, kernel.getOrigins(lse));
-    kernel.store(kLogs, tile, kernel.getLogs(tile, lse));
-    kernel.store(kMeans, tile, kernel.getMeans(tile, lse));
+    Value means = kernel.getMeans(tile, lse);
     Value one = kernel.number(lse, 1), zero = kernel.number(lse, 0);
+    Value origins = kernel.getOrigins(lse), logs = kernel.getLogs(tile, lse);
+    // An LSE that is not coarse loses little in the log.
+    if (!kernel.op.hasStats()) {
+      logs = math::FmaOp::create(kernel.b, origins, kernel.number(lse, log2e),
+                                 logs);
+      origins = zero;
+    }
+    kernel.store(kOrigins, tile, origins);
+    kernel.store(kLogs, tile, logs);
+    kernel.store(kMeans, tile, means);
     kernel.store(kFlags, tile, kernel.isCoarse(lse).select(one, zero));
   });
 }

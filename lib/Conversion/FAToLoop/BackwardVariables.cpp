@@ -284,7 +284,7 @@ struct Spreader : BackwardBuilder {
       if (!byKey)
         return {arith::AddFOp::create(b, sum.front(),
                                       RowSumOp::create(b, column, terms))};
-      add(tile, use, terms, pairs.scaled, key);
+      add(tile, use, terms, scale(pairs.dots), key);
       return {};
     };
     ValueRange sum = forEachKeyTile(

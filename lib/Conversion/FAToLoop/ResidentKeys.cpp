@@ -33,13 +33,20 @@ void ResidentKeys::forEach(IRBuilder &b, AttentionOpInterface op,
                            ScheduleAttr schedule, Int heads,
                            function_ref<void(const ResidentKeys &)> body) {
   auto build = [&](const WorkItem &item, const Span &) {
-    Span queries = storage.getQueries(item.batch, item.batch.like(1));
-    SequenceSpans sequence = {item.batch, queries, storage.getKeys(item.batch),
-                              storage.getQueryLength(item.batch, queries)};
-    buildIf(b, item.tile * schedule.getQueries() < sequence.keys.length,
-            [&] { body({b, op, mask, storage, schedule, item, sequence}); });
+    forItem(b, op, mask, storage, schedule, item, body);
   };
   storage.forEachTile(schedule, heads, {}, build, Side::Keys);
+}
+
+void ResidentKeys::forItem(IRBuilder &b, AttentionOpInterface op,
+                           const MaskAnalysis &mask, const Storage &storage,
+                           ScheduleAttr schedule, const WorkItem &item,
+                           function_ref<void(const ResidentKeys &)> body) {
+  Span queries = storage.getQueries(item.batch, item.batch.like(1));
+  SequenceSpans sequence = {item.batch, queries, storage.getKeys(item.batch),
+                            storage.getQueryLength(item.batch, queries)};
+  buildIf(b, item.tile * schedule.getQueries() < sequence.keys.length,
+          [&] { body({b, op, mask, storage, schedule, item, sequence}); });
 }
 
 Interval ResidentKeys::getRows(Interval heads, Interval keys,
@@ -54,7 +61,7 @@ Interval ResidentKeys::getRows(Interval heads, Interval keys,
 }
 
 std::pair<Int, Int> ResidentKeys::getQueryTiles() const {
-  Interval rows = getRows(ownHeads, ownKeys, MaskAnalysis::Possibly);
+  Interval rows = getRows(ownKeys);
   Int any = rows.first <= rows.last, begin = rows.first / schedule.getKeys();
   return {begin, any.select(rows.last / schedule.getKeys() + 1, begin)};
 }
@@ -83,16 +90,28 @@ Int ResidentKeys::countSteps(const Route &route) const {
   return (route.end - route.begin) * group;
 }
 
-QueryStep ResidentKeys::getStep(const Route &route, Int index) const {
+QueryStep ResidentKeys::getStep(const Route &route, Int index, Value rises) const {
   int64_t rows = schedule.getKeys();
-  Int count = (route.end - route.begin).max(1);
-  Int head = index / count + ownHeads.first, tile = index % count + route.begin;
+  Int head = index % group + ownHeads.first, last = route.end - 1;
+  Int tile = last - index / group;
+  if (rises)
+    tile = Int(b, rises).select(route.begin + index / group, tile);
   if (!route.plain) {
     auto [row, isFull] = getListedTile(b, storage, route, tile, rows);
     return {head, row, isFull};
   }
   Int row = tile * rows, starts = row >= route.plain->first;
   return {head, row, starts & (row + (rows - 1) <= route.plain->last)};
+}
+
+Int ResidentKeys::getPosition(Int head, Int row, Int rises) const {
+  Int tile = row / schedule.getKeys();
+  Int later = (sequence.length - 1) / schedule.getKeys() - tile;
+  return rises.select(tile, later) * group + head - ownHeads.first;
+}
+
+Int ResidentKeys::isWhole() const {
+  return key + schedule.getQueries() <= sequence.keys.length;
 }
 
 Place ResidentKeys::getElementPlace(Int tileRow, Int column,
@@ -111,16 +130,23 @@ Value ResidentKeys::map(Value tile, const QueryStep &step,
   return mapped;
 }
 
-Value ResidentKeys::hide(Value scores, const QueryStep &step) const {
+Value ResidentKeys::hide(Value scores, const QueryStep &step,
+                         bool spareKeys) const {
   auto isVisible = [&](Int tileRow, Int column) -> Value {
     Place element = getElementPlace(tileRow, column, step);
+    auto unlessSpare = [&](Int last) {
+      if (!spareKeys)
+        return last - step.row;
+      Int none = last.like(-1), exists = element.key.first < sequence.keys.length;
+      return exists.select(last - step.row, none);
+    };
     if (!mask.isClosedForm()) {
-      Int exists = column < sequence.length - step.row;
+      Int exists = column <= unlessSpare(sequence.length - 1);
       return exists & Intervals(b, op.getMask(), element).getResult().first;
     }
     Interval rows = getRows(element.head, element.key, MaskAnalysis::Possibly);
     Int starts = column >= rows.first - step.row;
-    return starts & (column <= rows.last - step.row);
+    return starts & (column <= unlessSpare(rows.last));
   };
   return buildElementwise(b, MaskOp::create(b, scores), {}, isVisible);
 }

@@ -33,6 +33,12 @@ public:
                       ScheduleAttr schedule, Int heads,
                       function_ref<void(const ResidentKeys &)> body);
 
+  /// Builds `body` if `item` has keys.
+  static void forItem(IRBuilder &b, AttentionOpInterface op,
+                      const MaskAnalysis &mask, const Storage &storage,
+                      ScheduleAttr schedule, const WorkItem &item,
+                      function_ref<void(const ResidentKeys &)> body);
+
   const WorkItem item;
   const SequenceSpans sequence;
   /// The first key.
@@ -47,15 +53,26 @@ public:
   /// see one.
   Interval areSeenBy(Interval heads, Interval rows) const;
 
-  /// Returns the query tiles that the mask leaves, which each head visits.
+  /// Returns the query tiles that the mask leaves. The steps take each in all
+  /// heads: the last first, or if the walk `rises` the first.
   Route getRoute() const;
   Int countSteps(const Route &route) const;
-  QueryStep getStep(const Route &route, Int index) const;
+  QueryStep getStep(const Route &route, Int index, Value rises = {}) const;
+  /// Returns the index that a step would have with no mask.
+  Int getPosition(Int head, Int row, Int rises) const;
+  /// Returns the rows that may see any of `keys`, in the tile's heads.
+  Interval getRows(Interval keys) const {
+    return getRows(ownHeads, keys, MaskAnalysis::Possibly);
+  }
+  Int getFirstHead() const { return ownHeads.first; }
+  /// Builds whether the sequence has all the tile's keys.
+  Int isWhole() const;
 
   /// Applies `function` to each element of a tile like the scores of `step`.
   Value map(Value tile, const QueryStep &step, PairFunction function) const;
-  /// Hides the queries that the mask rules out, and those past the end.
-  Value hide(Value scores, const QueryStep &step) const;
+  /// Hides the queries that the mask rules out, and those past the end. With
+  /// `spareKeys` it hides the keys past the end too.
+  Value hide(Value scores, const QueryStep &step, bool spareKeys) const;
 
 private:
   /// Returns the rows of `heads` that see `keys`.

@@ -212,10 +212,17 @@ void Storage::addColumns(ArrayRef<StringRef> names) {
   SmallVector<Formula> sizes;
   for (size_t dim : llvm::seq(rank))
     sizes.push_back(Formula::size("lse", dim));
-  Formula end = 0;
-  for (StringRef name : names)
-    end =
-        addToWorkspace(name, getDynamicType(rank, b.getF32Type()), end, sizes);
+  sizes.push_back(names.size());
+  addToWorkspace(kNumbersName,
+                 getDynamicType(rank + 1, b.getF32Type(), std::ssize(names)), 0,
+                 sizes);
+  for (auto [index, name] : llvm::enumerate(names)) {
+    addToWorkspace(name, getDynamicType(rank, b.getF32Type()), 0, sizes);
+    auto component = arguments[name].getDefiningOp<ArgumentOp>();
+    component.setStrided(true);
+    component->setAttr(kComponentAttrName,
+                       b.getI32IntegerAttr(static_cast<int32_t>(index)));
+  }
 }
 
 Value Storage::getBits(StringRef tensor) const {

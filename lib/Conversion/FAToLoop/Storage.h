@@ -75,6 +75,10 @@ public:
   /// Maps each value that the op takes from outside to the kernel's own.
   const IRMapping &getCaptures() const { return captures; }
 
+  /// Adds a contiguous tensor at `offset` in the workspace, and returns its
+  /// end.
+  Formula addToWorkspace(StringRef name, RankedTensorType type,
+                         const Formula &offset, ArrayRef<Formula> sizes);
   /// Adds `lists`, and their `marks` if they have any.
   void addLists(const TileLists &lists);
   const std::optional<TileLists> &getLists() const { return lists; }
@@ -95,6 +99,7 @@ public:
   SmallVector<StringRef> getLseNames() const;
 
   /// Adds f32 tensors of the shape of `lse`, from the start of the workspace.
+  /// They are the components of one, `kNumbersName`.
   void addColumns(ArrayRef<StringRef> names);
 
   /// Returns a tensor of floats as integers, which `fa.read_range` can scan.
@@ -132,10 +137,6 @@ public:
                    Side side = Side::Queries) const;
 
 private:
-  /// Adds a contiguous tensor at `offset` in the workspace, and returns its
-  /// end.
-  Formula addToWorkspace(StringRef name, RankedTensorType type,
-                         const Formula &offset, ArrayRef<Formula> sizes);
   Int lookUp(StringRef tensor, Value index, Value limit) const;
   Span getSpan(StringRef offsets, StringRef tensor, Int first, Int count) const;
   Int getFirstTile(ScheduleAttr schedule, Int batch, Side side) const;

@@ -146,8 +146,9 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
                                    const Target &target) {
   SmallVector<WorkLoopOp> loops;
   kernel.walk([&](WorkLoopOp op) { loops.push_back(op); });
-  if (loops.empty() && (kernel.getOps<CutWorkOp>().empty() ||
-                        !kernel.getOps<tile::RolesOp>().empty()))
+  bool hasWork = !kernel.getOps<CutWorkOp>().empty() ||
+                 !kernel.getOps<WorkQueueOp>().empty();
+  if (loops.empty() && (!hasWork || !kernel.getOps<tile::RolesOp>().empty()))
     return success();
   auto schedule = kernel->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
   if (!schedule)
@@ -173,6 +174,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
 
   expandMath(kernel);
   tile::RolesOp roles = wrapInRoles(kernel, placement);
+  placeRelay(roles, placement);
   for (scf::ForOp loop : findStreamingLoops(roles))
     addTurns(loop, placement);
   SmallVector<scf::ForOp> workLoops;
@@ -185,13 +187,17 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
       [&](Operation *op) { return converter.isLegal(op); });
   legal.addLegalDialect<tile::TileDialect>();
   legal.addLegalOp<ArgumentOp, ListTilesOp, LoadRunOp, LookupOp, MergePartsOp,
-                   ReadOp, ReadRangeOp, RecordOp, SequenceOp, StoreRunOp>();
+                   ReadOp, ReadRangeOp, RecordOp, SequenceOp, StoreRunOp,
+                   AwaitPeersOp, TellPeersOp, WorkQueueOp>();
+  legal.addDynamicallyLegalOp<LoadSumOp>(
+      [](LoadSumOp op) { return tile::isFragment(op.getType()); });
   RewritePatternSet patterns(context);
   patterns.add<RetypeElementwise>(converter, context);
   populateFunctionPatterns(patterns, placement);
   populateSoftmaxPatterns(patterns, placement);
   populatePartialPatterns(patterns, placement);
   populateProductPatterns(patterns, placement);
+  populateRelayPatterns(patterns, placement);
   scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
                                                        legal);
   if (failed(applyPartialConversion(kernel, legal, std::move(patterns))))

@@ -40,6 +40,11 @@ void sealProducts(gpu::GPUFuncOp kernel, tile::BufferType scratch,
 /// Has warps that are abreast exchange what they need of each other.
 void exchangeAbreast(tile::RolesOp roles, const Placement &placement);
 
+/// Gives a relay's waits and signals their roles, and lowers its products.
+void placeRelay(tile::RolesOp roles, const Placement &placement);
+void populateRelayPatterns(RewritePatternSet &patterns,
+                           const Placement &placement);
+
 /// Loads, products and stores.
 void populateProductPatterns(RewritePatternSet &patterns,
                              const Placement &placement);

@@ -48,16 +48,20 @@ static Role::Kind getRole(Step step) {
     return Role::Products;
   case Step::Rescale:
     return Role::Correction;
+  case Step::Send:
+    return Role::Sends;
+  case Step::Tell:
+    return Role::Tells;
   default:
     return Role::Softmax;
   }
 }
 
-tile::PlaceAttr Placement::getPlace(Step step) const {
+tile::PlaceAttr Placement::getPlace(Step step, bool isLate) const {
   if (schedule.getNaive())
     return tile::PlaceAttr::get(schedule.getContext(), 0, 0, 0);
 
-  int64_t stage = schedule.getOverlap() && llvm::is_contained(order.late, step);
+  int64_t stage = isLate || (schedule.getOverlap() && llvm::is_contained(order.late, step));
   // A producer runs ahead by itself. Without one, the loop must.
   if (getRole(step) == Role::Loads && !roles.has(Role::Loads))
     stage -= schedule.getStages() - 1;
@@ -100,6 +104,13 @@ void Placement::followDependences(scf::ForOp loop) const {
 Layout Placement::getLayout(Point shape, Type element) const {
   auto [rows, columns] = shape;
   int64_t lanes = target.chip.lanes;
+  if (schedule.getNaive() && schedule.getQueries() > schedule.getGroups()) {
+    constexpr int64_t kRun = 8, kPass = kRun * kWideRowLanes;
+    int64_t warpRows = lanes / kWideRowLanes;
+    return {{{kRun, {0, 1}}, {columns / kPass, {0, kPass}}},
+            {{kWideRowLanes, {0, kRun}}, {warpRows, {1, 0}}},
+            {{getSoftmaxWarps(), {warpRows, 0}}}};
+  }
   if (schedule.getNaive())
     return {{{columns / lanes, {0, lanes}}},
             {{lanes, {0, 1}}},
@@ -123,6 +134,25 @@ RankedTensorType Placement::getFragmentType(RankedTensorType tile) const {
     return {};
   return tile::getFragmentType(isColumn ? layout.reduce(kColumnAxis) : layout,
                                tile.getElementType());
+}
+
+RankedTensorType Placement::getPartType(Point shape) const {
+  auto [rows, columns] = shape;
+  Type f32 = Float32Type::get(schedule.getContext());
+  if (rows == schedule.getQueries())
+    return getFragmentType(RankedTensorType::get(shape, f32));
+  ScheduleFields abreast = {.queries = rows,
+                            .keys = schedule.getKeys(),
+                            .groups = schedule.getGroups(),
+                            .abreast = true,
+                            .overlap = false,
+                            .staging = 0};
+  ScheduleAttr valid = abreast.getIfValid(schedule.getContext());
+  if (!valid || !target.chip.goesAbreast)
+    return {};
+  Layout layout = target.unit.getAbreastLayout(valid, columns, problem.cache);
+  return layout.getShape() == shape ? tile::getFragmentType(layout, f32)
+                                    : nullptr;
 }
 
 SmallVector<Type> Placement::getStatsTypes(RowStatsType stats) const {

@@ -28,6 +28,9 @@ public:
   /// Returns the fragment that holds a tile or a column, or null if the
   /// schedule's threads cannot share it.
   RankedTensorType getFragmentType(RankedTensorType tile) const;
+  /// Returns the same for the product of an `fa.add_product`. If that has fewer
+  /// rows than the resident tiles, the groups share out its columns.
+  RankedTensorType getPartType(Point shape) const;
   /// Returns the fragments that hold the rows' maxima and their sums, or none.
   /// Until slices are merged, each thread has its own part of a row's sum.
   SmallVector<Type> getStatsTypes(RowStatsType stats) const;
@@ -41,11 +44,11 @@ public:
 
   /// Returns whether `step` has a place in the order of a trip.
   bool orders(Step step) const { return llvm::is_contained(order.steps, step); }
-  tile::PlaceAttr getPlace(Step step) const;
-  /// Marks `op` as part of `step`.
+  tile::PlaceAttr getPlace(Step step, bool isLate = false) const;
+  /// Marks `op` as part of `step`, which if it `isLate` is in the next trip.
   template <typename Op>
-  Op place(Step step, Op op) const {
-    op->setAttr(tile::kPlaceAttrName, getPlace(step));
+  Op place(Step step, Op op, bool isLate = false) const {
+    op->setAttr(tile::kPlaceAttrName, getPlace(step, isLate));
     return op;
   }
   /// Puts off each step of `loop` that is placed before a value that it uses,

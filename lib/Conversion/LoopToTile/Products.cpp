@@ -13,7 +13,9 @@ using namespace mlir::fa;
 static Step getFetchStep(LoadOp op) {
   if (isUsedAs(op, TileUse::Queries))
     return Step::FetchQueries;
-  return isUsedAs(op, TileUse::Keys) ? Step::FetchKeys : Step::FetchValues;
+  return isUsedAs(op, TileUse::Keys) || isUsedAs(op, TileUse::Numbers)
+             ? Step::FetchKeys
+             : Step::FetchValues;
 }
 
 /// Brings a buffer of FP8 into the form that the matrix unit takes: widened to
@@ -135,21 +137,67 @@ static Value lowerAccumulate(IRBuilder &b, const Placement &placement,
                   Step::StartOutput, Step::AwaitOutput);
 }
 
+/// Builds a read of a column of numbers as `layout`, or null if they are in no
+/// buffer.
+template <typename Op>
+static Value readNumbers(IRBuilder &b, const Placement &placement, Op op,
+                         Operands<Op> operands, const Layout &layout) {
+  Value numbers = only(operands.getNumbers());
+  if (!isa<tile::BufferType>(numbers.getType()))
+    return {};
+  bool isEarly = std::none_of(op->getBlock()->begin(), op->getIterator(),
+                              [](Operation &each) { return isa<ScoresOp>(each); });
+  auto read =
+      tile::ReadOp::create(b, tile::getFragmentType(layout, b.getF32Type()),
+                           numbers, 0, op.getColumn(), /*transposed=*/true);
+  return placement.place(isEarly ? Step::ReadNumbers : Step::AwaitScores, read);
+}
+
+static Value lowerSpreadDown(IRBuilder &b, const Placement &placement,
+                             SpreadDownOp op, Operands<SpreadDownOp> operands) {
+  RankedTensorType type = placement.getFragmentType(op.getType());
+  Value row = readNumbers(b, placement, op, operands,
+                          tile::getLayout(type).reduce(kRowAxis));
+  return row ? tile::BroadcastOp::create(b, type, row, kRowAxis) : Value();
+}
+
+static Value lowerPeek(IRBuilder &b, const Placement &placement, PeekOp op,
+                       Operands<PeekOp> operands) {
+  Layout everyone = {{},
+                     {{placement.target.chip.lanes, {0, 0}}},
+                     {{placement.getSoftmaxWarps(), {0, 0}}}};
+  Value first = readNumbers(b, placement, op, operands, everyone);
+  if (!first)
+    return {};
+  // The products need not wait for the read.
+  return tile::AnyOp::create(
+      b, placement.place(Step::PassTurn,
+                         compare(b, arith::CmpFPredicate::UNE, first, 0)));
+}
+
+/// Returns the buffer of that type through which the stores of `roles` pass.
+static Value getStaging(IRBuilder &b, tile::RolesOp roles,
+                        tile::BufferType type) {
+  for (auto other : roles->getBlock()->getOps<tile::AllocOp>())
+    if (other.getType() == type &&
+        llvm::all_of(other->getUsers(), llvm::IsaPred<tile::StoreOp>))
+      return other;
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToEnd(&roles.getBodies().front().front());
+  tile::AwaitStoresOp::create(b);
+  b.setInsertionPoint(roles);
+  return tile::AllocOp::create(b, type);
+}
+
 static void lowerStore(IRBuilder &b, const Placement &placement, StoreOp op,
                        Operands<StoreOp> operands) {
   ScheduleAttr schedule = placement.schedule;
   RankedTensorType type = op.getTile().getType();
   Value staging;
-  if (!schedule.getNaive() && schedule.getStaging() && type.getRank() == 2) {
-    OpBuilder::InsertionGuard guard(b);
-    auto roles = op->getParentOfType<tile::RolesOp>();
-    b.setInsertionPointToEnd(&roles.getBodies().front().front());
-    tile::AwaitStoresOp::create(b);
-    b.setInsertionPoint(roles);
-    staging = tile::AllocOp::create(
-        b, placement.target.unit.getBufferType(
-               type.clone({schedule.getQueries(), schedule.getStaging()})));
-  }
+  if (!schedule.getNaive() && schedule.getStaging() && type.getRank() == 2)
+    staging = getStaging(b, op->getParentOfType<tile::RolesOp>(),
+                         placement.target.unit.getBufferType(type.clone(
+                             {schedule.getQueries(), schedule.getStaging()})));
   tile::StoreOp::create(b, only(operands.getTile()), op.getSequence(),
                         op.getRow(), staging);
 }
@@ -159,5 +207,7 @@ void fa::populateProductPatterns(RewritePatternSet &patterns,
   addLowering(patterns, placement, lowerLoad);
   addLowering(patterns, placement, lowerScores);
   addLowering(patterns, placement, lowerAccumulate);
+  addLowering(patterns, placement, lowerSpreadDown);
+  addLowering(patterns, placement, lowerPeek);
   addLowering(patterns, placement, lowerStore);
 }

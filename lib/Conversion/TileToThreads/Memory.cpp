@@ -28,7 +28,11 @@ static Value lowerAlloc(IRBuilder &b, const Thread &thread, AllocOp op,
 
 static Value lowerRead(IRBuilder &b, const Thread &thread, tile::ReadOp op,
                        Operands<tile::ReadOp> operands) {
-  const Layout &layout = getLayout(op.getType());
+  Layout layout = getLayout(op.getType());
+  if (op.getTransposed())
+    for (Digit &digit :
+         llvm::concat<Digit>(layout.registers, layout.lanes, layout.warps))
+      std::ranges::reverse(digit.step);
   VectorType type = getElementsType(op.getType());
   auto [row, column] = thread.getOrigin(b, layout);
   row = row + op.getRow();
@@ -52,23 +56,30 @@ static Value lowerRead(IRBuilder &b, const Thread &thread, tile::ReadOp op,
               op.getType());
 }
 
-static void lowerWrite(IRBuilder &b, const Thread &thread, WriteOp op,
-                       Operands<WriteOp> operands) {
-  RankedTensorType type = op.getFragment().getType();
-  auto [layout, firstColumn] = Strip(op, type);
-  Value elements = unpack(b, only(operands.getFragment()), type);
+void fa::writeElements(IRBuilder &b, const Thread &thread, Value elements,
+                       const Layout &layout, Int buffer, BufferType type,
+                       int64_t firstColumn) {
   auto [row, column] = thread.getOrigin(b, layout);
-  column = column + firstColumn + op.getColumn();
-  Runs runs(layout, type.getElementType());
+  column = column + firstColumn;
+  Runs runs(layout, type.getTile().getElementType());
   buildIf(b, thread.isFirstHolder(b, layout), [&] {
     runs.forEach([&](int64_t index, Point point) {
-      Int address =
-          getAddress({b, only(operands.getBuffer())}, op.getBuffer().getType(),
-                     row + point[kRowAxis], column + point[kColumnAxis]);
+      Int address = getAddress(buffer, type, row + point[kRowAxis],
+                               column + point[kColumnAxis]);
       thread.emitter.store(b, Space::Shared, address,
                            runs.get(b, elements, index));
     });
   });
+}
+
+static void lowerWrite(IRBuilder &b, const Thread &thread, WriteOp op,
+                       Operands<WriteOp> operands) {
+  RankedTensorType type = op.getFragment().getType();
+  auto [layout, firstColumn] = Strip(op, type);
+  writeElements(b, thread, unpack(b, only(operands.getFragment()), type),
+                layout, {b, only(operands.getBuffer())},
+                op.getBuffer().getType(),
+                firstColumn + static_cast<int64_t>(op.getColumn()));
   if (llvm::any_of(op.getBuffer().getUsers(), [&](Operation *user) {
         auto product = dyn_cast<MmaOp>(user);
         return product && thread.engine &&

@@ -15,35 +15,49 @@ static void moveOps(IRBuilder &b, Block &from) {
                                                 from.getOperations());
 }
 
+namespace {
+struct Copies {
+  explicit Copies(Block &body) {
+    body.walk([&](Operation *op) {
+      if (!isa<AcquireOp, CommitOp>(op))
+        areAll &= !isa_and_present<TileDialect>(op->getDialect());
+      else if (auto channel =
+                   op->getOperands().back().getDefiningOp<ChannelOp>();
+               channel.getGatherers())
+        gathers = true;
+      else if (!channel.getConverters())
+        byEngine.push_back(op);
+    });
+  }
+
+  SmallVector<Operation *> byEngine;
+  bool areAll = true, gathers = false;
+};
+} // namespace
+
 /// One warp drives the copy engine, and a role that does nothing else runs on
 /// that warp alone. Its lanes stay together up to each copy, which lets the
 /// back end keep their counters in registers that the warp shares. A gather
 /// takes all the role's warps.
+bool fa::runsOnOneWarp(Block &body) {
+  Copies copies(body);
+  return copies.areAll && !copies.gathers && !copies.byEngine.empty();
+}
+
 static void buildRole(IRBuilder &b, const Thread &thread, RolesOp op,
                       size_t role) {
   Block &body = op.getBodies()[role].front();
   if (!thread.engine)
     return moveOps(b, body);
-  SmallVector<Operation *> copies;
-  bool onlyCopies = true, gathers = false;
-  body.walk([&](Operation *inner) {
-    if (!isa<AcquireOp, CommitOp>(inner))
-      onlyCopies &= !isa_and_present<TileDialect>(inner->getDialect());
-    else if (auto channel =
-                 inner->getOperands().back().getDefiningOp<ChannelOp>();
-             channel.getGatherers())
-      gathers = true;
-    else if (!channel.getConverters())
-      copies.push_back(inner);
-  });
   int64_t warp = op.getFirstWarp(role);
-  if (onlyCopies && !gathers && !copies.empty())
+  if (runsOnOneWarp(body))
     return thread.buildForWarp(b, warp, [&] { moveOps(b, body); });
 
+  Copies copies(body);
   moveOps(b, body);
-  if (gathers)
+  if (copies.gathers)
     thread.engine->awaitGathers(b);
-  for (Operation *copy : copies) {
+  for (Operation *copy : copies.byEngine) {
     b.setInsertionPoint(copy);
     thread.buildForWarp(b, warp, [&] {
       copy->moveBefore(b.getInsertionBlock(), b.getInsertionPoint());

@@ -31,6 +31,15 @@ public:
 
   void advance() { cursor.advance(); }
 
+  /// Says that this warp has written its share.
+  void finishWrite() {
+    thread.engine->publishStores(b);
+    // One lane arrives for all, and will release any source.
+    thread.emitter.syncWarp(b);
+    thread.engine->arrive(b, getFullBarrier(), 1);
+    advance();
+  }
+
   void acquire() const {
     Int barrier = getEmptyBarrier();
     thread.engine->waitForPhase(b, barrier, getParity() ^ 1);
@@ -119,11 +128,26 @@ static void lowerFill(IRBuilder &b, const Thread &thread, FillOp op,
   Slot slot(b, thread, op, operands, Cursor::Sent);
   convertBuffer(b, thread, op, {b, only(operands.getSource())},
                 slot.getBuffer());
-  thread.engine->publishStores(b);
-  // One lane arrives for all, and will release the source.
-  thread.emitter.syncWarp(b);
-  thread.engine->arrive(b, slot.getFullBarrier(), 1);
-  slot.advance();
+  slot.finishWrite();
+}
+
+static void lowerPut(IRBuilder &b, const Thread &thread, PutOp op,
+                     Operands<PutOp> operands) {
+  Slot slot(b, thread, op, operands, Cursor::Sent);
+  RankedTensorType type = op.getSource().getType();
+  const Layout &layout = getLayout(type);
+  BufferType buffer = op.getChannel().getType().getBuffer();
+  Value registers = only(operands.getSource());
+  Int address = slot.getBuffer(), warp(b, thread.warp);
+  if (type.getElementType().isF32())
+    writeSum(b, thread, registers, type, address);
+  else if (!thread.products ||
+           !thread.products->write(b, registers, layout, address, buffer,
+                                   {locate(layout.warps, warp, kRowAxis),
+                                    locate(layout.warps, warp, kColumnAxis)}))
+    writeElements(b, thread, unpack(b, registers, type), layout, address,
+                  buffer, 0);
+  slot.finishWrite();
 }
 
 static Value lowerWait(IRBuilder &b, const Thread &thread, WaitOp op,
@@ -200,6 +224,7 @@ void fa::populateSyncPatterns(RewritePatternSet &patterns,
   addLowering(patterns, thread, lowerAcquire);
   addLowering(patterns, thread, lowerCommit);
   addLowering(patterns, thread, lowerFill);
+  addLowering(patterns, thread, lowerPut);
   addLowering(patterns, thread, lowerWait);
   addLowering(patterns, thread, lowerRelease);
   addLowering(patterns, thread, lowerSync);

@@ -83,6 +83,14 @@ struct SlotToFill {
 void copyRows(IRBuilder &b, const Thread &thread, tile::CommitOp op,
               const SlotToFill &slot);
 
+/// Writes a thread's `elements` of a fragment to a buffer.
+void writeElements(IRBuilder &b, const Thread &thread, Value elements,
+                   const Layout &layout, Int buffer, tile::BufferType type,
+                   int64_t firstColumn);
+/// Does the same in the order of a relay's sums.
+void writeSum(IRBuilder &b, const Thread &thread, Value elements, Type fragment,
+              Int buffer);
+
 /// Builds an FP8 element, given as an `i8`, as an `f32`.
 Value widenFp8(IRBuilder &b, const Emitter &emitter, Value byte);
 /// Does this warp's share of `op`, from the buffer at `source` to `target`.
@@ -94,6 +102,10 @@ void lowerCutWork(CutWorkOp op, tile::RolesOp roles, const Thread &thread,
                   int64_t warps);
 void lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps);
 
+/// Replaces each role's copy of an `fa.work_queue` with a loop.
+LogicalResult lowerWorkQueue(tile::RolesOp roles, const Thread &thread);
+
+void populateRelayPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateConvertPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateReadPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateRunPatterns(RewritePatternSet &patterns, const Thread &thread);
@@ -125,6 +137,8 @@ LogicalResult buildPrefetches(IRBuilder &b, tile::RolesOp op,
 /// Makes each role write a `timeline::Record` at the formula `address`.
 void recordTimeline(tile::RolesOp op, const Thread &thread, StringRef address);
 
+/// Returns whether only the first warp of a role runs its `body`.
+bool runsOnOneWarp(Block &body);
 /// Replaces `op` with a branch on the warp.
 void lowerRoles(tile::RolesOp op, const Thread &thread);
 

@@ -81,6 +81,11 @@ static int64_t placeBuffers(gpu::GPUFuncOp kernel, Thread &thread) {
           memory.addBytes(op.getType().getSlabs() * CopyEngine::kBarrierBytes);
     });
   }
+  // The roles' copies of a queue share this.
+  kernel.walk([&](WorkQueueOp op) {
+    barriers[op] = memory.addBytes(WorkQueueOp::kSharedBytes);
+    return WalkResult::interrupt();
+  });
   kernel.walk(
       [&](ReserveOp op) { buffers[op] = memory.addBytes(sizeof(int32_t)); });
   kernel.walk([&](CutWorkOp op) {
@@ -123,6 +128,10 @@ static LogicalResult verifyMatrixUnit(Operation *op, const Target &target) {
       llvm::any_of(op->getResultTypes(), llvm::IsaPred<SealedType>))
     return op->emitOpError("is for opaque matrices, which ")
            << target.chip.name << " does not have";
+  if (auto product = dyn_cast<MmaOp>(op);
+      product && product.getTransposedLhs() && !target.rules.relays())
+    return op->emitOpError("has a transposed lhs, which ")
+           << target.chip.name << " does not take";
   auto fill = dyn_cast<FillOp>(op);
   if (!target.unit.getRegisterProducts() &&
       (isa<MmaOp, AwaitOp>(op) ||
@@ -138,7 +147,7 @@ static bool needsCopyEngine(Operation *op) {
     return roles.getWarps().size() > 1 || roles.getRegisters().front() != 0;
   if (auto store = dyn_cast<tile::StoreOp>(op))
     return !!store.getStaging();
-  return isa<FillOp, ReduceScatterOp, AwaitStoresOp>(op);
+  return isa<FillOp, PutOp, tile::SendOp, ReduceScatterOp, AwaitStoresOp, WorkQueueOp, AwaitPeersOp, TellPeersOp>(op);
 }
 
 static BufferType getMadeBuffer(Operation *op) {
@@ -235,6 +244,8 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   if (auto address = kernel->getAttrOfType<StringAttr>(kTimelineAttrName);
       address && thread.engine)
     recordTimeline(roles, thread, address);
+  if (failed(lowerWorkQueue(roles, thread)))
+    return failure();
   lowerRoles(roles, thread);
   thread.hazards = Hazards(
       kernel, [&](MmaOp op) { return thread.products->isAsynchronous(op); });
@@ -248,12 +259,13 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
       [&](Operation *op) { return converter.isLegal(op); });
   legal.addIllegalDialect<TileDialect>();
   legal.addIllegalOp<LoadRunOp, LookupOp, MergePartsOp, fa::ReadOp, ReadRangeOp,
-                     RecordOp, StoreRunOp, math::Exp2Op, math::Log2Op>();
+                     RecordOp, StoreRunOp, AwaitPeersOp, TellPeersOp, LoadSumOp, math::Exp2Op, math::Log2Op>();
   RewritePatternSet patterns(context);
   populateFragmentPatterns(patterns, converter, thread);
   populateMemoryPatterns(patterns, thread);
   populateMergePartsPatterns(patterns, thread);
   populateReadPatterns(patterns, thread);
+  populateRelayPatterns(patterns, thread);
   populateRunPatterns(patterns, thread);
   populateModifyPatterns(patterns, thread);
   populateConvertPatterns(patterns, thread);

@@ -9,6 +9,7 @@ fa_add_library(FATargetNVIDIA
   Nvvm.cpp
   Pipelines.cpp
   PtxEmitter.cpp
+  PtxSignals.cpp
   Ptxas.cpp
   Tcgen05.cpp
   TensorCores.cpp

@@ -307,25 +307,51 @@ struct HopperRules final : ScheduleRules {
     given.stages = 3;
     given.queryStages = 2;
     given.lateRescale = given.lateWeights = true;
+    if (problem.relays()) {
+      auto knob = [](const char *name, int64_t usual) -> int64_t { return getenv(name) ? atoi(getenv(name)) : usual; };
+      given.stages = knob("FA_X_STAGES", 2);
+      given.turns = knob("FA_X_TURNS", 1);
+      given.staging = knob("FA_X_STAGING", 64);
+      given.queryStages = knob("FA_X_QSTAGES", 2);
+    }
     return {{fitWithSameTiles(target, problem, given)}};
   }
+
+  bool streamsNumbers() const override { return true; }
+  bool relays() const override { return !getenv("FA_X_PORTABLE"); }
 
   /// A loop that runs out of registers has its products serialised.
   SmallVector<TileRows> listTiles(const Problem &problem) const override {
     // Those that counters and addresses leave.
     constexpr int64_t kBudget = 216;
-    // A thread has half a register for each column of a tile. Each query's
-    // three numbers come to a tile and a half, and a function or a mask that is
-    // worked out for each pair to about as much.
+    // A step is the rows of a product, which each group has all of, or half.
+    if (problem.relays()) {
+      SmallVector<TileRows> tiles;
+      bool isPlain = !problem.scored && !problem.listed;
+      if (getenv("FA_X_STEP")) isPlain = atoi(getenv("FA_X_STEP")) == 128;
+      for (int64_t step : {2 * kMmaRows, kMmaRows})
+        if (llvm::sum_of(problem.tiles->sums) / 2 + step <= 3 * kMmaRows &&
+            step * problem.tiles->parts.front() <= 2 * kMmaRows * kMmaRows &&
+            (isPlain || step == kMmaRows))
+          tiles.push_back({2 * kMmaRows, step});
+      return tiles;
+    }
+    // A thread has half a register for each column of a tile. Temporaries come
+    // to half a tile, and a function or a mask that is worked out for each pair
+    // to a tile and a half.
     int64_t quarters =
-        2 * problem.tiles->scores + 3 * (1 + problem.scored + problem.listed);
+        2 * problem.tiles->scores + 1 + 3 * (problem.scored + problem.listed);
+    if (problem.tiles->numbers.empty())
+      quarters += 2;
     // A loop that keeps no sum of its gradients has an address for each.
     if (problem.tiles->sums.empty() && problem.tiles->scores > 1)
       quarters += 4;
     SmallVector<TileRows> tiles;
-    for (int64_t step : {64, 48, 32, 16})
+    for (int64_t step : {128, 96, 64, 48, 32, 16})
       if (llvm::sum_of(problem.tiles->sums) / 2 + step * quarters / 4 <=
-          kBudget)
+              kBudget &&
+          step <= atoi(getenv("FA_X_MAXSTEP") ?: "64") &&
+          (llvm::sum_of(problem.tiles->queries) < 512 || step < 64))
         tiles.push_back({2 * kMmaRows, step});
     return tiles;
   }

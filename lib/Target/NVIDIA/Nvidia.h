@@ -35,6 +35,7 @@ int64_t getSoftmaxRegisters(const Roles &roles, ScheduleAttr schedule);
 
 const Emitter &getPtxEmitter();
 const CopyEngine &getPtxEngine();
+const Signals &getPtxSignals();
 
 /// A role of its own drives the copy engine, and the softmax groups start their
 /// own products.

@@ -107,7 +107,17 @@ struct Producer final : TmaPipeline {
     Roles roles = {{Role::Softmax, schedule.getGroups() * kGroupWarps}};
     if (!schedule.getProducer())
       return roles;
-    roles.push_back({Role::Loads, kGroupWarps, getLoadRegisters(problem)});
+    int64_t loads = getLoadRegisters(problem);
+    if (problem.relays()) {
+      if (getenv("FA_X_REGS")) loads = atoi(getenv("FA_X_REGS"));
+      // A release takes half as long as a send, so it has a warp of its own.
+      roles.append({{Role::Loads, kGroupWarps - 2, loads},
+                    {Role::Sends, 1, loads},
+                    {Role::Tells, 1, loads}});
+      shareRegisters(roles, Role::Softmax, schedule);
+      return roles;
+    }
+    roles.push_back({Role::Loads, kGroupWarps, loads});
     // A deep O and the product that is flushed into it leave none to spare.
     if (target.unit.needsConverter(schedule, problem))
       roles.push_back({Role::Conversions, kGroupWarps,
@@ -121,7 +131,8 @@ struct Producer final : TmaPipeline {
   LoopOrder getOrder(ScheduleAttr schedule) const override {
     using enum Step;
     // Tiles arrive in the order in which they are used.
-    LoopOrder order = {{FetchKeys, FetchValues, ConvertKeys, ConvertValues},
+    // Numbers are read before the products, which would hold their loads up.
+    LoopOrder order = {{FetchKeys, FetchValues, ConvertKeys, ConvertValues, ReadNumbers},
                        {FetchValues, ConvertValues, StartOutput, AwaitOutput}};
     order.steps.append(getProductOrder(schedule));
     Step *place = order.steps.end();

@@ -61,7 +61,7 @@ static void forEachPanel(IRBuilder &b, TensorPosition position, Value start,
       TensorMapAttr::get(b.getContext(), sequence.getElementType(),
                          b.getStringAttr(tensor.getAddress().str()),
                          b.getArrayAttr(sizes), b.getArrayAttr(strides),
-                         b.getI64ArrayAttr(box), type.getSwizzle()));
+                         b.getI64ArrayAttr(box), type.getSwizzle() > SwizzledLayout::kChunkBytes ? type.getSwizzle() : 0));
   for (int64_t panel : llvm::seq(type.getPanels())) {
     coordinates.front() =
         Int::constant(b, position.column + panel * type.getPanelColumns());
@@ -99,6 +99,8 @@ struct PtxEmitter final : LLVMEmitter, CopyEngine {
   void syncWarp(IRBuilder &b) const override {
     NVVM::SyncWarpOp::create(b, getAllLanes(b));
   }
+
+  const Signals &getSignals() const override { return getPtxSignals(); }
 
   void setRegisters(IRBuilder &b, int64_t registers,
                     bool increase) const override {

@@ -27,7 +27,10 @@ TensorCores::whyNotTiled(const Problem &problem) const {
 tile::BufferType TensorCores::getBufferType(RankedTensorType tile) const {
   auto row = static_cast<int64_t>(llvm::PowerOf2Ceil(
       tile.getDimSize(kColumnAxis) * getBytes(tile.getElementType())));
+  // No product reads f32, so that may have rows of one chunk, and no swizzle.
+  int64_t least = tile.getElementType().isF32() ? SwizzledLayout::kChunkBytes
+                                                : kMinSwizzleBytes;
   return tile::BufferType::get(tile.getContext(), tile,
-                               std::clamp(row, kMinSwizzleBytes, kSwizzleBytes),
+                               std::clamp(row, least, kSwizzleBytes),
                                /*banks=*/kSwizzleBytes);
 }

@@ -47,6 +47,12 @@ static Layout getOwnLayout(tile::MmaOp op) {
   return layout;
 }
 
+/// Returns the length of the sums.
+static int64_t getDepth(tile::MmaOp op) {
+  return tile::getTileType(op.getLhs().getType())
+      .getDimSize(op.getTransposedLhs() ? kRowAxis : kColumnAxis);
+}
+
 bool nvidia::fitsTensorCores(tile::MmaOp op) {
   Layout layout = getOwnLayout(op);
   RankedTensorType lhs = tile::getTileType(op.getLhs().getType());
@@ -56,7 +62,7 @@ bool nvidia::fitsTensorCores(tile::MmaOp op) {
                                 Float32Type::get(op.getContext()), warps) &&
          element == op.getRhs().getType().getTile().getElementType() &&
          (getBytes(element) == 2 || (isFp8(element) && op.getTransposed())) &&
-         lhs.getDimSize(kColumnAxis) % getMmaDepth(element) == 0 &&
+         getDepth(op) % getMmaDepth(element) == 0 &&
          (!tile::isFragment(lhs) ||
           tile::getLayout(lhs) ==
               getMmaLayout(tile::getLayout(lhs).getShape(), element, warps));
@@ -73,8 +79,8 @@ static int64_t getShareBytes(tile::MmaOp op) {
     return 0;
   int64_t columns = getOwnLayout(op).getShape()[kColumnAxis];
   return op.getTransposed() ? columns * rhs.getSwizzle()
-                            : columns / rhs.getPanelColumns() *
-                                  rhs.getLayout().getPanelStride();
+                            : rhs.getLayout().getOffset(
+                                  int64_t{0}, columns * rhs.getElementBytes());
 }
 
 /// ptxas wants each instruction to fit into the registers that a thread starts
@@ -104,16 +110,18 @@ static Value buildWgmma(IRBuilder &b, tile::MmaOp op,
   }
   auto [rows, columns] = layout.getShape();
   RankedTensorType lhs = tile::getTileType(op.getLhs().getType());
-  int64_t depth = lhs.getDimSize(kColumnAxis),
+  int64_t depth = getDepth(op),
           groupRows = rows * abreast / groups;
   Type element = lhs.getElementType();
   int64_t step = getMmaDepth(element);
   StringRef type = isFp8(element) ? "e4m3" : element.isBF16() ? "bf16" : "f16";
   // Whether A (from memory) and B are MN-major, which FP8 never is.
+  bool turnsLeft = op.getTransposedLhs();
   std::string majors;
+  if (!isFp8(element) && !tile::isFragment(lhs))
+    majors = turnsLeft ? ", 1" : ", 0";
   if (!isFp8(element))
-    majors = llvm::formatv("{0}, {1}", tile::isFragment(lhs) ? "" : ", 0",
-                           op.getTransposed() ? 0 : 1);
+    majors += op.getTransposed() ? ", 0" : ", 1";
 
   Int group = Int(b, warp) / kGroupWarps;
   Descriptors right(
@@ -124,9 +132,12 @@ static Value buildWgmma(IRBuilder &b, tile::MmaOp op,
   std::optional<Descriptors> left;
   if (auto buffer = dyn_cast<tile::BufferType>(op.getLhs().getType())) {
     Int inShare = shares > 1 ? group % (groups / shares) : group;
-    left.emplace(
-        b, inShare * (groupRows * buffer.getSwizzle()) + operands.getLhs(),
-        buffer);
+    int64_t panelStride = turnsLeft ? buffer.getLayout().getPanelStride() : 0;
+    int64_t groupBytes =
+        turnsLeft ? groupRows / buffer.getPanelColumns() * panelStride
+                  : groupRows * buffer.getSwizzle();
+    left.emplace(b, inShare * groupBytes + operands.getLhs(), buffer,
+                 panelStride);
   }
   SmallVector<Value> leftRegisters = getRegisters(b, operands.getLhs());
   SmallVector<Value> addend = getRegisters(b, operands.getAddend());
@@ -150,7 +161,7 @@ static Value buildWgmma(IRBuilder &b, tile::MmaOp op,
                : ptx.writes(SmallVector<Type>(width / 2, b.getF32Type()));
       int64_t block = (row / kMmaRows * depth + k) / step;
       std::string a =
-          left ? ptx.reads(left->at(row, k))
+          left ? ptx.reads(turnsLeft ? left->at(k, row) : left->at(row, k))
                : "{" + ptx.reads(ArrayRef(leftRegisters).slice(4 * block, 4)) +
                      "}";
       std::string rhs = ptx.reads(op.getTransposed() ? right.at(column, k)
@@ -178,6 +189,30 @@ struct Wgmma final : RegisterProducts {
                  Value target, tile::BufferType to, Value warp,
                  int64_t warps) const override {
     buildTranspose(b, source, from, target, to, warp, warps);
+  }
+
+  /// Each `stmatrix` takes what would be one instruction's left operand.
+  bool write(IRBuilder &b, Value registers, const Layout &layout, Value buffer,
+             tile::BufferType type, std::array<Int, 2> origin) const override {
+    if (type.getElementBytes() != 2 || type.getColumns() % kMmaDepth != 0 ||
+        layout != getMmaLayout(layout.getShape(),
+                               type.getTile().getElementType(),
+                               layout.warps.getCount()))
+      return false;
+    SmallVector<Value> words = getRegisters(b, registers);
+    Int lane = Int(b, getPtxEmitter().pin(b, getLane(b))) % kLanes;
+    Int row = origin[kRowAxis] + lane % kWarpRows;
+    Int column = lane / kWarpRows * kMmaColumnStep;
+    for (int64_t first = 0; first < std::ssize(words); first += 4) {
+      Point point = layout.registers.locate(2 * first);
+      Int address = type.getLayout().getOffset(
+          row + point[kRowAxis], (column + point[kColumnAxis]) * 2);
+      InlinePtx ptx(b);
+      ptx.reads(Value(address + buffer));
+      ptx.build("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {" +
+                ptx.reads(ArrayRef(words).slice(first, 4)) + "};");
+    }
+    return true;
   }
 
   bool isAsynchronous(tile::MmaOp op) const override { return !isWarpMma(op); }

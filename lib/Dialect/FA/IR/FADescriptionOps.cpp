@@ -15,6 +15,12 @@ using namespace mlir;
 using namespace mlir::fa;
 
 std::optional<Dims> Dims::get(StringRef name, int64_t rank) {
+  if (name == kNumbersName) {
+    std::optional<Dims> dims = get("lse", rank - 1);
+    if (dims)
+      dims->depth = rank - 1;
+    return dims;
+  }
   bool isLse = name.starts_with("lse");
   if (rank == (isLse ? 3 : 4))
     return isLse ? Dims{kBatchDim, kLseRowDim, kLseHeadDim, {}}

@@ -104,11 +104,13 @@ LogicalResult FADialect::verifyOperationAttribute(Operation *op,
     return expect(isa<ScheduleAttr>(value), "an #fa.schedule");
   if (name == kParametersAttrName)
     return expect(isa<ArrayAttr>(value), "an array");
+  auto count = dyn_cast<IntegerAttr>(value);
   if (name == kComponentAttrName)
-    return expect(value == Builder(op).getI32IntegerAttr(1), "1 : i32");
+    return expect(count && count.getType().isSignlessInteger(32) &&
+                      count.getValue().ult(4),
+                  "an i32 from 0 to 3");
   if (name != kThreadsAttrName && name != kSharedBytesAttrName)
     return success();
-  auto count = dyn_cast<IntegerAttr>(value);
   return expect(count && count.getType().isSignlessInteger(64) &&
                     count.getValue().isIntN(24) &&
                     (count.getInt() > 0 || name == kSharedBytesAttrName),

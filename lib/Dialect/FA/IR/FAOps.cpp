@@ -132,7 +132,8 @@ LogicalResult ArgumentOp::verify() {
   if (!getWorkspace())
     return success();
   auto type = dyn_cast<RankedTensorType>(getType());
-  return verifySize(*this, "formulas", type ? type.getRank() + 1 : 0,
+  int64_t more = 1 + (*this)->hasAttr(kComponentAttrName);
+  return verifySize(*this, "formulas", type ? type.getRank() + more : 0,
                     std::ssize(getWorkspaceAttr()));
 }
 
@@ -291,6 +292,22 @@ LogicalResult ScatterAddOp::verifyRegions() {
   return verifyIsArgument(*this, getSums());
 }
 
+template <typename Op>
+static LogicalResult verifyNumbers(Op op) {
+  if (op.getNumbers().template getDefiningOp<LoadOp>() &&
+      std::cmp_less(op.getColumn(), getColumns(op.getNumbers())))
+    return success();
+  return op.emitOpError("expects a column of a tile from 'fa.load'");
+}
+
+LogicalResult PeekOp::verify() { return verifyNumbers(*this); }
+
+LogicalResult SpreadDownOp::verify() {
+  return success(succeeded(verifyNumbers(*this)) &&
+                 succeeded(verifySize(*this, "columns", getRows(getNumbers()),
+                                      getColumns(getTile()))));
+}
+
 LogicalResult JoinBandsOp::verify() {
   return success(succeeded(verifyRows(*this, getBands(), getBandStats())) &&
                  succeeded(verifyRows(*this, getOutput(), getStats())) &&
@@ -318,6 +335,44 @@ LogicalResult AccumulateOp::verify() {
 
 LogicalResult NormalizeOp::verify() {
   return verifyRows(*this, getPartial(), {getStats(), getLse()});
+}
+
+//===----------------------------------------------------------------------===//
+// Relays
+//===----------------------------------------------------------------------===//
+
+LogicalResult WorkQueueOp::verify() {
+  if (!llvm::equal(getRegion().getArgumentTypes(),
+                   ArrayRef<Type>(getCount().getType())))
+    return emitOpError("expects an i32 argument");
+  return verifyIsArgument(*this, getCounters());
+}
+
+LogicalResult AwaitPeersOp::verify() {
+  return verifyIsArgument(*this, getCounters());
+}
+
+LogicalResult TellPeersOp::verify() {
+  return verifyIsArgument(*this, getCounters());
+}
+
+LogicalResult AddProductOp::verify() {
+  ArrayRef<int64_t> sum = getSums().getType().getShape().drop_front();
+  if (getWeights().getType().getElementType() !=
+          getValues().getType().getElementType() ||
+      sum.back() < getColumns(getValues()))
+    return emitOpError("expects factors of one type, and sums that have at "
+                       "least the columns of the values");
+  return success(succeeded(verifyIsArgument(*this, getSums())) &&
+                 succeeded(verifyRows(*this, getWeights(), getValues())) &&
+                 succeeded(verifySize(*this, "rows in a sum",
+                                      getColumns(getWeights()), sum.front())));
+}
+
+LogicalResult LoadSumOp::verify() {
+  if (getSums().getType().getShape().drop_front() != getType().getShape())
+    return emitOpError("expects a tile of the shape of the sums");
+  return verifyIsArgument(*this, getSums());
 }
 
 //===----------------------------------------------------------------------===//

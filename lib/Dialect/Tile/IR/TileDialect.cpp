@@ -136,8 +136,8 @@ LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t banks) {
   if (banks != 128 && banks != 256)
     return emitError() << "expected banks of 128 or 256 bytes";
-  if (!llvm::is_contained({0, 32, 64, 128}, swizzle))
-    return emitError() << "expected a swizzle of 32, 64 or 128 bytes, or 0";
+  if (!llvm::is_contained({0, 16, 32, 64, 128}, swizzle))
+    return emitError() << "expected a swizzle of 16, 32, 64 or 128 bytes, or 0";
   if (tile.getRank() != 2 || !tile.hasStaticShape() ||
       !isa<Float8E4M3FNType, BFloat16Type, Float16Type, Float32Type>(
           tile.getElementType()) ||

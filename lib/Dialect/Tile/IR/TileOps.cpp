@@ -118,9 +118,10 @@ LogicalResult AnyOp::verify() {
 
 template <typename ProductOp>
 static LogicalResult verifyProduct(ProductOp op, int64_t slices = 1,
-                                   int64_t bands = 1) {
-  RankedTensorType lhs = getTileType(op.getLhs().getType());
-  RankedTensorType rhs = getTileType(op.getRhs().getType());
+                                   int64_t bands = 1, RankedTensorType lhs = {},
+                                   RankedTensorType rhs = {}) {
+  lhs = lhs ? lhs : getTileType(op.getLhs().getType());
+  rhs = rhs ? rhs : getTileType(op.getRhs().getType());
   RankedTensorType result = getTileType(op.getType());
   if (!isFragment(result) ||
       (op.getAddend() && op.getAddend().getType() != result))
@@ -146,7 +147,7 @@ static LogicalResult verifyProduct(ProductOp op, int64_t slices = 1,
 int64_t MmaOp::getSlices() {
   RankedTensorType other =
       getTileType(getTransposed() ? getType() : getLhs().getType());
-  if (other.getRank() != 2 || getBands() > 1)
+  if (other.getRank() != 2 || getBands() > 1 || getTransposedLhs())
     return 1;
   return std::max<int64_t>(
       1, getRhs().getType().getRows() /
@@ -158,7 +159,16 @@ LogicalResult MmaOp::verify() {
   if (!isFp8(element) &&
       failed(verifyElements(*this, getLhs().getType(), element)))
     return failure();
-  return verifyProduct(*this, getSlices(), static_cast<int64_t>(getBands()));
+  if (!getTransposedLhs())
+    return verifyProduct(*this, getSlices(), static_cast<int64_t>(getBands()));
+  auto lhs = dyn_cast<BufferType>(getLhs().getType());
+  BufferType rhs = getRhs().getType();
+  if (!lhs || getBands() > 1)
+    return emitOpError("expects a transposed lhs in a buffer, and no bands");
+  return verifyProduct(
+      *this, 1, 1, lhs.getTile().clone({lhs.getColumns(), lhs.getRows()}),
+      rhs.getTile().clone(
+          {rhs.getRows(), rhs.getPanels() * rhs.getPanelColumns()}));
 }
 
 LogicalResult tile::RescaleOp::verify() {
@@ -259,6 +269,40 @@ LogicalResult ConvertOp::verify() {
   return verifyConversion(*this, getSource().getType(), getType());
 }
 
+std::optional<Point> tile::getSumBlock(Type fragment) {
+  Layout block = getLayout(fragment);
+  int64_t run = SwizzledLayout::kChunkBytes / sizeof(float);
+  while (block.registers.getCount() > run)
+    block.registers.pop_back();
+  block.warps.clear();
+  if (!getElementTypeOrSelf(fragment).isF32() || !block.isComplete() ||
+      block.registers.getCount() != run)
+    return std::nullopt;
+  return block.getShape();
+}
+
+static LogicalResult verifyShared(Operation *op, RankedTensorType source,
+                                  BufferType buffer) {
+  if (source.getShape() != buffer.getTile().getShape() ||
+      (source.getElementType().isF32() && !getSumBlock(source)))
+    return op->emitOpError("expects a fragment of its buffer's shape, which if "
+                           "it is of f32 has blocks");
+  return verifyElements(op, source, buffer.getTile().getElementType());
+}
+
+LogicalResult ShareOp::verify() {
+  return verifyShared(*this, getSource().getType(), getType());
+}
+
+LogicalResult tile::SendOp::verify() {
+  RankedTensorType sums = getSums().getType();
+  if (!getSums().getDefiningOp<ArgumentOp>() ||
+      getBuffer().getType().getTile() !=
+          sums.clone(sums.getShape().drop_front()))
+    return emitOpError("expects an 'fa.argument' of sums like its buffer");
+  return success();
+}
+
 LogicalResult ReduceScatterOp::verify() {
   RankedTensorType part = getPart().getType();
   if (!part.getElementType().isF32() ||
@@ -292,7 +336,10 @@ static LogicalResult verifyFits(Op op, RankedTensorType fragment, uint64_t row,
 }
 
 LogicalResult tile::ReadOp::verify() {
-  return verifyFits(*this, getType(), getRow(), /*strips=*/1);
+  SmallVector<int64_t> shape(getType().getShape());
+  if (getTransposed())
+    std::ranges::reverse(shape);
+  return verifyFits(*this, getType().clone(shape), getRow(), /*strips=*/1);
 }
 
 LogicalResult WriteOp::verify() {
@@ -346,11 +393,24 @@ LogicalResult AcquireOp::verify() { return verifyChannel(*this, getChannel()); }
 LogicalResult WaitOp::verify() { return verifyChannel(*this, getChannel()); }
 LogicalResult ReleaseOp::verify() { return verifyChannel(*this, getChannel()); }
 
-LogicalResult FillOp::verify() {
-  if (failed(verifyChannel(*this, getChannel())))
+static LogicalResult verifyHasConverters(Operation *op, Value channel) {
+  if (failed(verifyChannel(op, channel)))
     return failure();
-  if (!getChannel().getDefiningOp<ChannelOp>().getConverters())
-    return emitOpError("expects a channel with converters");
+  if (!channel.getDefiningOp<ChannelOp>().getConverters())
+    return op->emitOpError("expects a channel with converters");
+  return success();
+}
+
+LogicalResult PutOp::verify() {
+  if (failed(verifyHasConverters(*this, getChannel())))
+    return failure();
+  return verifyShared(*this, getSource().getType(),
+                      getChannel().getType().getBuffer());
+}
+
+LogicalResult FillOp::verify() {
+  if (failed(verifyHasConverters(*this, getChannel())))
+    return failure();
   return verifyConversion(*this, getSource().getType(),
                           getChannel().getType().getBuffer());
 }

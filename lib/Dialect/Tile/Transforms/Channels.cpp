@@ -6,6 +6,8 @@
 
 #include "Pipeline.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::tile;
@@ -64,16 +66,16 @@ static bool needsGatherers(FetchOp fetch) {
          (sequence.getLength() && isSummedByRows(fetch));
 }
 
-/// `op` is a fetch or a conversion.
+/// `op` is a fetch, a conversion or a share.
 template <typename Op>
 static LogicalResult makeChannel(Op op, RolesOp roles) {
   SmallVector<Operation *> users = getUsersIn(*op->getBlock(), op);
   if (users.empty())
     return success();
   if (!llvm::all_of(op->getUsers(),
-                    llvm::IsaPred<MmaOp, OpaqueMmaOp, tile::ReadOp, ConvertOp>))
+                    llvm::IsaPred<MmaOp, OpaqueMmaOp, tile::ReadOp, ConvertOp, tile::SendOp>))
     return op.emitOpError(
-        "can be used only by products, reads and conversions");
+        "can be used only by products, reads, conversions and sends");
 
   // Nobody should hold the turn while it waits for data.
   Operation *first = users.front();
@@ -99,7 +101,8 @@ static LogicalResult makeChannel(Op op, RolesOp roles) {
     copyPlace(op, CommitOp::create(b, op.getSequence(), op.getRow(), channel));
   } else {
     channel.setConverters(writers);
-    copyPlace(op, FillOp::create(b, op.getSource(), channel));
+    using Write = std::conditional_t<std::is_same_v<Op, ShareOp>, PutOp, FillOp>;
+    copyPlace(op, Write::create(b, op.getSource(), channel));
   }
   b.setInsertionPoint(first);
   auto wait = WaitOp::create(b, channel);
@@ -115,13 +118,13 @@ static LogicalResult makeChannel(Op op, RolesOp roles) {
 LogicalResult tile::makeChannels(RolesOp roles) {
   SmallVector<Operation *> writes;
   roles.walk([&](Operation *op) {
-    if (isa<FetchOp, ConvertOp>(op))
+    if (isa<FetchOp, ConvertOp, ShareOp>(op))
       writes.push_back(op);
   });
   for (Operation *op : writes) {
-    auto fetch = dyn_cast<FetchOp>(op);
-    if (failed(fetch ? makeChannel(fetch, roles)
-                     : makeChannel(cast<ConvertOp>(op), roles)))
+    if (failed(TypeSwitch<Operation *, LogicalResult>(op)
+                   .Case<FetchOp, ConvertOp, ShareOp>(
+                       [&](auto each) { return makeChannel(each, roles); })))
       return failure();
     op->erase();
   }
@@ -141,7 +144,11 @@ static void release(WaitOp wait, Block &block) {
       release(wait, *branch.elseBlock());
       return;
     }
-    b.setInsertionPointAfter(users.back());
+    // A read needs a fence before its release, and a put has one anyway.
+    auto put = std::find_if(users.back()->getIterator(), block.end(),
+                            [](Operation &op) { return isa<PutOp>(op); });
+    bool shares = isa<tile::ReadOp>(users.back()) && put != block.end();
+    b.setInsertionPointAfter(shares ? &*put : users.back());
   }
   ReleaseOp::create(b, wait.getLoc(), wait.getChannel(),
                     llvm::any_of(wait->getUsers(), llvm::IsaPred<MultiplyOp>));

@@ -24,7 +24,7 @@ using namespace mlir::fa::tile;
 static bool hasPlaces(RolesOp roles) {
   return roles
       .walk([](Operation *op) {
-        return getPlace(op) || isa<FetchOp, ConvertOp>(op)
+        return getPlace(op) || isa<FetchOp, ConvertOp, ShareOp>(op)
                    ? WalkResult::interrupt()
                    : WalkResult::advance();
       })
@@ -34,7 +34,7 @@ static bool hasPlaces(RolesOp roles) {
 static LogicalResult verifyStep(Operation *op, RolesOp roles) {
   if (op == roles)
     return success();
-  if (op->getNumRegions() != 0 && !isa<scf::ForOp, scf::IfOp, ModifyOp>(op))
+  if (op->getNumRegions() != 0 && !isa<scf::ForOp, scf::IfOp, WorkQueueOp, ModifyOp>(op))
     return op->emitOpError("cannot be pipelined; use 'scf.for' and 'scf.if'");
   if (PlaceAttr place = getPlace(op);
       place && place.getRole() >= std::ssize(roles.getWarps()))

@@ -22,8 +22,8 @@ inline int64_t getRole(Operation *op) {
   return place ? place.getRole() : 0;
 }
 
-/// Turns each fetch and each conversion into a channel: an acquire and a commit
-/// or a fill where it was, and a wait before its first use.
+/// Turns each fetch, conversion and share into a channel: an acquire and a
+/// write where it was, and a wait before its first use.
 LogicalResult makeChannels(RolesOp roles);
 
 /// Moves the products of other roles than the first into tensor memory, and

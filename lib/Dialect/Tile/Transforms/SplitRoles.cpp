@@ -41,6 +41,8 @@ public:
         continue;
       if (isa<scf::ForOp, scf::IfOp>(op))
         cloneControl(b, &op, map);
+      else if (auto queue = dyn_cast<WorkQueueOp>(op))
+        cloneQueue(b, queue, map);
       else
         b.clone(op, map);
     }
@@ -48,7 +50,7 @@ public:
 
 private:
   static bool isStep(Operation *op) {
-    return !isa<scf::ForOp, scf::IfOp>(op) && !isMemoryEffectFree(op);
+    return !isa<scf::ForOp, scf::IfOp, WorkQueueOp>(op) && !isMemoryEffectFree(op);
   }
 
   void need(Operation *op) {
@@ -90,6 +92,15 @@ private:
       if (results.contains(result))
         kept.push_back(map.lookupOrDefault(value));
     return kept;
+  }
+
+  void cloneQueue(OpBuilder b, WorkQueueOp op, IRMapping &map) const {
+    Operation *copy = b.cloneWithoutRegions(*op, map);
+    BlockArgument item = op.getBody()->getArgument(0);
+    map.map(item,
+            b.createBlock(&copy->getRegion(0), {}, item.getType(), op.getLoc())
+                ->getArgument(0));
+    clone(b, *op.getBody(), map);
   }
 
   void cloneControl(OpBuilder &b, Operation *op, IRMapping &map) const {

@@ -28,6 +28,10 @@ constexpr unsigned kBatchDim = 0, kRowDim = 1, kHeadDim = 2, kDepthDim = 3;
 /// Those of a dense LSE that are elsewhere.
 constexpr unsigned kLseHeadDim = 1, kLseRowDim = 2;
 
+/// A tensor like the LSE, but with several numbers along a last dimension. No
+/// user's tensor has this name.
+constexpr StringLiteral kNumbersName = "lse.numbers";
+
 /// The dimensions of a tensor in any form. A ragged one has no batch, and LSE
 /// no depth. The pages of a pool are its batch.
 struct Dims {
@@ -63,6 +67,8 @@ constexpr StringLiteral kSharedBytesAttrName = "fa.shared_bytes";
 /// On an `fa.attention`, the queries and keys of a tile. Its entry then only
 /// lists the tiles that kernels would visit, in the workspace. Internal.
 constexpr StringLiteral kListTilesAttrName = "fa.list_tiles";
+/// See `fa.argument`.
+constexpr StringLiteral kComponentAttrName = "fa.component";
 /// On a kernel that records a timeline, the formula for that record's address.
 constexpr StringLiteral kTimelineAttrName = "fa.timeline";
 

@@ -17,7 +17,8 @@ def FA_ArgumentOp : FA_Op<"argument", [Pure]> {
 
     The result may lack the tensor's last dimension, which is contiguous. It is
     then the elements there at the index in the attribute `fa.component`, which
-    is discardable because stored bytecode fixes this op's properties.
+    is discardable because stored bytecode fixes this op's properties. In the
+    workspace, that dimension's formula is a number.
   }];
   let arguments = (ins StrAttr:$name, OptionalAttr<StrArrayAttr>:$workspace,
     UnitAttr:$strided);
@@ -194,6 +195,28 @@ def FA_SpreadOp : FA_Op<"spread", [Pure, FA_HasColumn<"tile", "column">]> {
   let arguments = (ins FA_F32Column:$column);
   let results = (outs FA_F32Tile:$tile);
   let assemblyFormat = "$column attr-dict `:` type($tile)";
+}
+
+def FA_SpreadDownOp : FA_Op<"spread_down", [Pure]> {
+  let summary = "(internal) Repeats a column as each row of a tile";
+  let description = "The `numbers` come straight from `fa.load`, and stream.";
+  let arguments = (ins FA_F32Tile:$numbers,
+    ConfinedAttr<I64Attr, [IntNonNegative]>:$column);
+  let results = (outs FA_F32Tile:$tile);
+  let assemblyFormat = [{
+    $numbers `[` $column `]` attr-dict `:` type($numbers) `->` type($tile)
+  }];
+  let hasVerifier = 1;
+}
+
+def FA_PeekOp : FA_Op<"peek", [Pure]> {
+  let summary = "(internal) Whether a column starts with anything but 0";
+  let description = "The `numbers` are as for `fa.spread_down`.";
+  let arguments = (ins FA_F32Tile:$numbers,
+    ConfinedAttr<I64Attr, [IntNonNegative]>:$column);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$numbers `[` $column `]` attr-dict `:` type($numbers)";
+  let hasVerifier = 1;
 }
 
 def FA_SplitStatsOp : FA_Op<"split_stats", [Pure,

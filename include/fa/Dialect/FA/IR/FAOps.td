@@ -11,6 +11,7 @@ include "fa/Dialect/FA/IR/FADescriptionOps.td"
 include "fa/Dialect/FA/IR/FABackwardOps.td"
 include "fa/Dialect/FA/IR/FAAppendOps.td"
 include "fa/Dialect/FA/IR/FAAlgorithmOps.td"
+include "fa/Dialect/FA/IR/FARelayOps.td"
 include "fa/Dialect/FA/IR/FAHostOps.td"
 
 #endif // FA_DIALECT_FA_IR_FAOPS_TD

@@ -10,6 +10,8 @@
 #include "fa/Dialect/FA/IR/FA.h"
 #include "fa/Support/Int.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 namespace mlir::fa {
 
 /// Builds the value of a host formula.
@@ -18,9 +20,6 @@ inline Int buildFormula(IRBuilder &b, const Formula &formula,
   return {b, ParameterOp::create(b, b.getIntegerType(bits),
                                  b.getStringAttr(formula.str()))};
 }
-
-/// See `fa.argument`.
-constexpr StringLiteral kComponentAttrName = "fa.component";
 
 /// The formulas that describe the tensor of an `fa.argument`.
 class HostTensor {
@@ -39,9 +38,9 @@ public:
   }
 
   Formula getAddress() const {
-    if (getWorkspace())
-      return Formula::address("workspace") + getWorkspaceFormula(0);
-    Formula address = Formula::address(name);
+    Formula address =
+        getWorkspace() ? Formula::address("workspace") + getWorkspaceFormula(0)
+                       : Formula::address(name);
     if (auto index = op->getAttrOfType<IntegerAttr>(kComponentAttrName))
       return address + getElementBytes() * index.getValue().getSExtValue();
     return address;
@@ -56,7 +55,7 @@ public:
     Formula stride = getElementBytes();
     if (!getWorkspace())
       return Formula::stride(name, dim) * stride;
-    for (unsigned inner = dim + 1; inner < type.getRank(); ++inner)
+    for (unsigned inner = dim + 1; inner + 1 < getWorkspace().size(); ++inner)
       stride = stride * getSize(inner);
     return stride;
   }
@@ -68,12 +67,24 @@ public:
 
   /// Builds the bytes from the start of the tensor to `index` along `dim`.
   Int buildOffset(IRBuilder &b, unsigned dim, Int index) const {
-    Int stride = isContiguous(dim) ? Int::constant(b, getElementBytes(), 64)
-                                   : buildFormula(b, getByteStride(dim), 64);
+    std::optional<int64_t> known = getKnownStride(dim);
+    Int stride = known ? Int::constant(b, *known * getElementBytes(), 64)
+                       : buildFormula(b, getByteStride(dim), 64);
     return stride * index.widen();
   }
 
 private:
+  std::optional<int64_t> getKnownStride(unsigned dim) const {
+    if (isContiguous(dim))
+      return 1;
+    int64_t components = 0;
+    if (getWorkspace() && dim + 3 == getWorkspace().size() &&
+        op->hasAttr(kComponentAttrName) &&
+        llvm::to_integer(cast<StringAttr>(getWorkspace()[dim + 2]), components))
+      return components;
+    return std::nullopt;
+  }
+
   ArrayAttr getWorkspace() const { return ArgumentOp(op).getWorkspaceAttr(); }
   Formula getWorkspaceFormula(unsigned index) const {
     return Formula::stored(cast<StringAttr>(getWorkspace()[index]));

@@ -32,6 +32,11 @@ const Layout &getLayout(Type fragment);
 /// Returns whether each thread holds one run of consecutive columns of a row.
 bool holdsRuns(Type fragment);
 
+/// A relay's sums are in blocks, row by row. A block has a run of 16 bytes from
+/// each lane of a warp. Returns the shape of the blocks of a fragment, unless
+/// it has none.
+std::optional<Point> getSumBlock(Type fragment);
+
 /// Returns the shape and element type of a fragment, opaque or not, a buffer, a
 /// view or a pending product.
 RankedTensorType getTileType(Type type);

@@ -140,7 +140,8 @@ class Tile_ProductOp<string mnemonic, Type operand, Type result,
 
 def Tile_MmaOp : Tile_ProductOp<"mma", Tile_BufferType, Tile_PendingType, [],
     (ins DefaultValuedOptionalAttr<Tile_Positive, "1">:$bands,
-         DefaultValuedOptionalAttr<Tile_Positive, "1">:$slots)> {
+         DefaultValuedOptionalAttr<Tile_Positive, "1">:$slots,
+         UnitAttr:$transposed_lhs)> {
   let summary = "Starts `lhs * rhs + addend` on the matrix unit";
   let description = [{
     An FP8 `rhs` is widened to the type of `lhs`, on targets that can.
@@ -148,7 +149,8 @@ def Tile_MmaOp : Tile_ProductOp<"mma", Tile_BufferType, Tile_PendingType, [],
     the rows that the product needs, slice `i` of them goes with the result's
     `i`-th `n`-th of the rows, all of which share a `lhs` that is in a buffer.
     With `bands` the result's rows are shared out likewise, and if `lhs` is a
-    fragment, each share takes the next band of the product's columns.
+    fragment, each share takes the next band of the product's columns. With
+    `transposed_lhs`, the product may take whole panels of `rhs`.
 
     If its place is in another role than the first, the pipelining pass makes it
     an `fa_tile.multiply`, with `slots` slabs for each group's result.
@@ -245,6 +247,33 @@ def Tile_ConvertOp : Tile_Op<"convert"> {
   let hasVerifier = 1;
 }
 
+def Tile_ShareOp : Tile_Op<"share"> {
+  let summary = "Passes a fragment to other warps, in a buffer";
+  let description = [{
+    A buffer of `f32` has the order of a relay's sums, whatever its swizzle.
+    Exists until the pipelining pass, which makes it a channel of `slots`.
+  }];
+  let arguments = (ins Tile_Fragment:$source, Tile_Positive:$slots);
+  let results = (outs Tile_BufferType:$buffer);
+  let assemblyFormat = [{
+    $source `slots` $slots attr-dict `:` type($source) `->`
+    qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_SendOp : Tile_Op<"send"> {
+  let summary = "The addition of `fa.add_product`, by the copy engine";
+  let description = "It returns once the addition is done.";
+  let arguments = (ins Tile_BufferType:$buffer, 3DTensorOf<[F32]>:$sums,
+    I32:$index, I1:$is_first);
+  let assemblyFormat = [{
+    $buffer `to` $sums `[` $index `]` `first` $is_first attr-dict `:`
+    qualified(type($buffer)) `,` type($sums)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_AllocOp : Tile_Op<"alloc"> {
   let summary = "A buffer that lasts as long as the block";
   let description = [{
@@ -260,9 +289,10 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
 
 def Tile_ReadOp : Tile_Op<"read"> {
   let summary = "Reads a buffer into registers, from `row` and `column` on";
+  let description = "If `transposed`, the fragment's rows are its columns.";
   let arguments = (ins Tile_BufferType:$buffer,
     DefaultValuedOptionalAttr<Tile_Count, "0">:$row,
-    DefaultValuedOptionalAttr<Tile_Count, "0">:$column);
+    DefaultValuedOptionalAttr<Tile_Count, "0">:$column, UnitAttr:$transposed);
   let results = (outs Tile_Fragment:$result);
   let assemblyFormat = [{
     $buffer attr-dict `:` qualified(type($buffer)) `->` type($result)
@@ -282,7 +312,7 @@ def Tile_WriteOp : Tile_Op<"write"> {
 }
 
 def Tile_SyncOp : Tile_Op<"sync"> {
-  let summary = "A barrier among the block's first `warps` warps";
+  let summary = "A barrier among `warps` warps, the same ones throughout a kernel";
   let arguments = (ins Tile_Positive:$warps);
   let assemblyFormat = "`warps` $warps attr-dict";
 }
@@ -391,7 +421,7 @@ def Tile_ChannelOp : Tile_Op<"channel"> {
   let description = [{
     It is filled by the role that starts at warp `writer`, and read by `readers`
     warps. The copy engine fills it, unless `gatherers` warps copy row by row or
-    `converters` warps convert. Slots are acquired, waited for and released in
+    `converters` warps write it. Slots are acquired, waited for and released in
     ring order. A block barrier must come before the first use.
   }];
   let arguments = (ins Tile_Count:$writer, Tile_Count:$readers,
@@ -427,6 +457,16 @@ def Tile_FillOp : Tile_Op<"fill"> {
   let arguments = (ins Tile_BufferType:$source, Tile_ChannelType:$channel);
   let assemblyFormat = [{
     $source `to` $channel attr-dict `:` qualified(type($source)) `,`
+    qualified(type($channel))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_PutOp : Tile_Op<"put"> {
+  let summary = "Writes a fragment to the acquired slot, which is then full";
+  let arguments = (ins Tile_Fragment:$source, Tile_ChannelType:$channel);
+  let assemblyFormat = [{
+    $source `to` $channel attr-dict `:` type($source) `,`
     qualified(type($channel))
   }];
   let hasVerifier = 1;
