@@ -36,19 +36,17 @@ SmallVector<scf::ForOp> fa::findStreamingLoops(Operation *kernel) {
   return loops;
 }
 
-/// Returns the values of `loop` that depend on `op`: in its own trip, or with
-/// `later` in any.
-static SetVector<Value> findDependents(scf::ForOp loop, Operation *op,
-                                       bool later) {
+SetVector<Value> fa::findDependents(Operation *op, scf::ForOp trip) {
   SetVector<Value> found(llvm::from_range, op->getResults());
   for (size_t next = 0; next < found.size(); ++next) {
     for (OpOperand &use : found[next].getUses()) {
       Operation *user = use.getOwner(), *parent = user->getParentOp();
       if (!isa<scf::YieldOp>(user))
         found.insert_range(user->getResults());
-      else if (parent != loop)
+      else if (parent != trip)
         found.insert(parent->getResult(use.getOperandNumber()));
-      else if (later)
+      if (auto loop = dyn_cast<scf::ForOp>(parent);
+          loop && loop != trip && isa<scf::YieldOp>(user))
         found.insert(loop.getRegionIterArg(use.getOperandNumber()));
     }
   }
@@ -64,8 +62,8 @@ static bool feed(const SetVector<Value> &values) {
 }
 
 static StringRef whyNoOverlap(scf::ForOp loop, Operation *op) {
-  if (isa<AddProductOp>(op))
-    return "it adds to a relay's sum";
+  if (isa<AddProductOp, DelegateOp>(op))
+    return "it passes a tile to other warps";
   auto load = dyn_cast<LoadOp>(op);
   if (load ? llvm::none_of(op->getUses(), isFactor)
            : !isa<ScoresOp, SoftmaxWarpGroupOp, RescaleOp, AccumulateOp>(op))
@@ -75,13 +73,14 @@ static StringRef whyNoOverlap(scf::ForOp loop, Operation *op) {
   if (load && isUsedAs(load, TileUse::Keys) && isUsedAs(load, TileUse::Values))
     return "both kinds of product read its tile";
   if (isa<SoftmaxWarpGroupOp>(op) &&
-      feed<SoftmaxWarpGroupOp>(findDependents(loop, op, /*later=*/false)))
+      feed<SoftmaxWarpGroupOp>(findDependents(op, loop)))
     return "another softmax of its trip depends on it";
   if (!isa<AccumulateOp>(op))
     return {};
-  if (feed<AccumulateOp, RescaleOp>(findDependents(loop, op, /*later=*/false)))
+  if (feed<AccumulateOp, RescaleOp>(findDependents(op, loop)))
     return "another product or rescale of its trip depends on it";
-  SetVector<Value> all = findDependents(loop, op, /*later=*/true);
+  SetVector<Value> all = findDependents(op);
+  all.remove_if([&](Value value) { return !loop.getRegion().isAncestor(value.getParentRegion()); });
   if (feed<SoftmaxWarpGroupOp>(all) ||
       llvm::any_of(loop.getOps<AccumulateOp>(), [&](AccumulateOp other) {
         return all.contains(other.getWeights());

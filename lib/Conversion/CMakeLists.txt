@@ -45,6 +45,7 @@ fa_add_library(FAMerge Common/Merge.cpp USES MLIR LINK FASupport)
 
 fa_add_library(FALoopToTile
   LoopToTile/Abreast.cpp
+  LoopToTile/Delegate.cpp
   LoopToTile/Functions.cpp
   LoopToTile/LoopToTile.cpp
   LoopToTile/Math.cpp

@@ -129,6 +129,7 @@ static LoopTiles readTiles(Operation *kernel) {
   });
   kernel->walk(
       [&](AddProductOp op) { tiles.parts.push_back(getColumns(op.getSums())); });
+  kernel->walk([&](DelegateOp) { tiles.delegates = true; });
   kernel->walk([&](ScoresOp) { ++tiles.scores; });
   kernel->walk([&](AccumulateOp op) {
     ++tiles.weights;

@@ -93,7 +93,8 @@ private:
     int64_t queries = schedule.getQueries();
     if (schedule.getStaging())
       for (Type element : SetVector<Type>(llvm::from_range, tiles.stores))
-        memory.add(getBuffer(queries, schedule.getStaging(), element));
+        memory.add(getBuffer(queries, schedule.getStaging(), element),
+ 1 + tiles.delegates);
     if (schedule.getAbreast()) {
       memory.add(getExchangeBuffer(target, schedule, problem));
       memory.add(getBuffer(queries, schedule.getKeys(), problem.input));
@@ -134,6 +135,8 @@ private:
     Type f32 = Float32Type::get(schedule.getContext());
     for (int64_t columns : tiles.numbers)
       addChannel(keys, columns, f32, schedule.getStages());
+    if (tiles.delegates)
+      addChannel(schedule.getQueries(), keys, f32, 1);
     for (int64_t columns : tiles.parts) {
       addChannel(schedule.getQueries(), keys, problem.input, kSharedWeightSlots);
       addChannel(keys, columns, f32, 1);

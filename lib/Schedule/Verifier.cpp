@@ -104,9 +104,11 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError() << "correction and score_stages are for tensor memory, "
                           "which "
                        << target.chip.name << " does not have; leave them out";
-  if (problem.relays() && !getRoles(target, schedule, problem).has(Role::Sends))
+  if (Roles roles = getRoles(target, schedule, problem);
+      (problem.relays() && !roles.has(Role::Sends)) ||
+      (problem.delegates() && !roles.has(Role::Delegate)))
     return emitError() << "schedule has no role on " << chip.name
-                       << " that can add to a relay's sums";
+                       << " for 'fa.add_product' or 'fa.delegate'";
   if (schedule.getAbreast() && !chip.goesAbreast)
     return emitError() << target.chip.name
                        << " has no schedules with abreast = true; leave it out";

@@ -10,6 +10,7 @@
 #include "fa/Dialect/FA/IR/FA.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace mlir::fa {
 
@@ -26,6 +27,10 @@ inline bool isFactor(OpOperand &use) {
 
 /// Returns the innermost loops, which are those that tiles stream through.
 SmallVector<scf::ForOp> findStreamingLoops(Operation *kernel);
+
+/// Returns the values that depend on the results of `op`. Within `trip`, a loop
+/// around it, those of later trips are left out.
+SetVector<Value> findDependents(Operation *op, scf::ForOp trip = {});
 
 /// A step that cannot run a trip apart from its neighbours, and why not.
 struct Obstacle {

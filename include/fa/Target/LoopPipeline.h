@@ -19,6 +19,7 @@ struct Target;
 struct Role {
   enum Kind : uint8_t {
     Softmax,
+    Delegate,
     Loads,
     Conversions,
     Correction,

@@ -40,6 +40,8 @@ struct LoopTiles {
   /// The columns of each tile of `fa.spread_down`, and of each sum of
   /// `fa.add_product`.
   SmallVector<int64_t> numbers = {}, parts = {};
+  /// Whether there is an `fa.delegate`, of a tile like the scores.
+  bool delegates = false;
 };
 
 /// What a schedule is chosen for, and checked against.
@@ -81,6 +83,7 @@ struct Problem {
   bool widens() const { return cache != input; }
   /// Returns whether blocks add to each other's sums.
   bool relays() const { return tiles && !tiles->parts.empty(); }
+  bool delegates() const { return tiles && tiles->delegates; }
   bool isPaged() const { return !sizes.pageSize.isZero(); }
   /// Returns whether the sizes of a call alone say which tiles a block loads.
   bool isPredictable() const { return !gathers && !ragged && !listed; }

@@ -44,10 +44,8 @@ public:
   /// Returns the tiles to try for a loop of the backward pass, the best first.
   /// All lead `complete` to the same instructions, and so to the same scores.
   virtual SmallVector<TileRows> listTiles(const Problem &problem) const = 0;
-  /// Return whether such a loop should stream its queries' numbers, and whether
-  /// its blocks may add to each other's sums.
+  /// Returns whether such a loop should stream its queries' numbers.
   virtual bool streamsNumbers() const { return false; }
-  virtual bool relays() const { return false; }
 };
 
 /// A GPU is a chip's data and four parts, each of which other chips may share.

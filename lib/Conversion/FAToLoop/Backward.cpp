@@ -205,6 +205,15 @@ struct GradientKernels : BackwardBuilder {
     return buildElementwise(b, ModifyOp::create(b, like), b.getF32Type(), read);
   }
 
+  /// The warps that get the weights never see the scores.
+  Value delegateSlopes(const Pairs &pairs, Value weights) const {
+    Region none, &partial = op.getDerivative();
+    if (!partial.empty())
+      weights =
+          zeroWhere(b, weights, 0, times(weights, evaluate(pairs, partial)));
+    return getSlopes(pairs, DelegateOp::create(b, weights), none);
+  }
+
   void sumKeyGrads(BackwardLoop loop, const ResidentKeys &tile,
                    const Peer *peer) const {
     const SequenceSpans &sequence = tile.sequence;
@@ -241,9 +250,9 @@ struct GradientKernels : BackwardBuilder {
                     at.row, {count, columns});
       };
       Value queries = stream("q", depth);
+      Value outputs = stream("out_grad", valueDepth);
       Value numbers =
           tiling.numbers ? stream(kNumbersName, tiling.numbers) : Value();
-      Value outputs = stream("out_grad", valueDepth);
       llvm::StringMap<Value> columns;
       auto ofQuery = [&](StringRef name) {
         Value &column = columns[name];
@@ -263,22 +272,25 @@ struct GradientKernels : BackwardBuilder {
       auto hide = [&](Value x) { return tile.hide(x, at, peer); };
       Pairs pairs = {multiplyRows(keys, queries), weightGrads, isFull, dropout, map, hide, ofQuery, hasOrigins};
       Value weights = getWeights(pairs), slopes;
-      auto findSlopes = [&] {
-        return getSlopes(pairs, weights, op.getDerivative());
-      };
+      // Until then, the narrowed weights would be one tile more in registers.
+      if (loop == BackwardLoop::Apart)
+        slopes = delegateSlopes(pairs, weights);
+      else if (hasDk && numbers)
+        slopes = getSlopes(pairs, weights, op.getDerivative());
       // The part of dQ comes first, so that it is sent beside the other two.
       SmallVector<Value> next, passed;
       if (peer) {
-        slopes = convertFloat(b, findSlopes(), getFactorType());
+        slopes = convertFloat(b, slopes, getFactorType());
         passed = peer->add(sofar.drop_front(sumCount), at, index == steps - 1,
                            slopes, keys);
       }
       if (hasDv)
         next.push_back(
             accumulate(sums.front(), dropOut(pairs, weights), outputs));
+      if (hasDk && !slopes)
+        slopes = getSlopes(pairs, weights, op.getDerivative());
       if (hasDk)
-        next.append(addSlopes(sums.drop_front(hasDv),
-                              slopes ? slopes : findSlopes(), queries));
+        next.append(addSlopes(sums.drop_front(hasDv), slopes, queries));
       next.append(passed);
       return next;
     };

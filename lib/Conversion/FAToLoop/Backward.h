@@ -53,8 +53,8 @@ constexpr StringRef kRowColumns[] = {kOrigins, kLogs, kMeans, kFlags};
 /// Returns their bytes. The kernels take turns with the rest of the workspace.
 Formula getColumnBytes(AttentionBackwardOp op);
 
-/// What a loop with products computes.
-enum class BackwardLoop : uint8_t { Stats, Dq, Spread, Dk, Dv, Dkv, Dqkv };
+/// What a loop with products computes. `Apart` is `Dkv` with dK delegated.
+enum class BackwardLoop : uint8_t { Stats, Dq, Spread, Dk, Dv, Dkv, Apart, Dqkv };
 
 class Peer;
 

@@ -19,7 +19,7 @@ using namespace mlir;
 using namespace mlir::fa;
 
 static StringRef getName(BackwardLoop loop) {
-  constexpr StringRef kNames[] = {"stats", "dq", "spread", "dk", "dv", "dkv", "dqkv"};
+  constexpr StringRef kNames[] = {"stats", "dq", "spread", "dk", "dv", "dkv", "dkv", "dqkv"};
   return kNames[static_cast<size_t>(loop)];
 }
 
@@ -42,6 +42,7 @@ static LoopTiles getTiles(BackwardLoop loop, TileDepths depths, Type result) {
   tiles.keys = tiles.queries;
   tiles.scores = std::ssize(tiles.queries);
   tiles.weights = std::ssize(tiles.sums);
+  tiles.delegates = loop == Apart;
   tiles.stores.assign(tiles.sums.size(), result);
   return tiles;
 }
@@ -201,12 +202,15 @@ private:
     return loops;
   }
 
-  /// Where dK and dV do not fit a block together, each has a loop of its own.
+  /// Where dK and dV do not fit a thread together, each has warps of its own, or
+  /// else a loop.
   SmallVector<LoopPlan> chooseLoops() {
     using enum BackwardLoop;
     SmallVector<std::optional<LoopPlan>> loops;
     for (BackwardLoop loop : listLoops()) {
       loops.push_back(choose(loop));
+      if (loop == Dkv && !loops.back())
+        loops.back() = choose(Apart);
       if (loop == Dkv && !loops.back()) {
         loops.back() = choose(Dk);
         loops.push_back(choose(Dv));
@@ -451,7 +455,7 @@ private:
   /// In f16, each row of dK has a unit of its own, which dQ could not sum over.
   void addRelayPlan(ArrayRef<LoopPlan> portable, const Guard &copyable) {
     using enum BackwardLoop;
-    if (!target.rules.relays() || op.getInputType().isF16())
+    if (!target.rules.streamsNumbers() || op.getInputType().isF16())
       return;
     std::optional<LoopPlan> all = choose(Dqkv);
     if (!all)

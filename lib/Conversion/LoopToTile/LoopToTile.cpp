@@ -198,6 +198,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   populatePartialPatterns(patterns, placement);
   populateProductPatterns(patterns, placement);
   populateRelayPatterns(patterns, placement);
+  populateDelegatePatterns(patterns, placement);
   scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
                                                        legal);
   if (failed(applyPartialConversion(kernel, legal, std::move(patterns))))
@@ -205,6 +206,8 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   if (schedule.getAbreast())
     exchangeAbreast(roles, placement);
   settlePlaces(roles, workLoops, placement);
+  if (problem.delegates())
+    placeDelegated(roles, placement);
   if (placement.sealing)
     sealProducts(kernel, placement.sealing, schedule.getMmaRows());
   return success();

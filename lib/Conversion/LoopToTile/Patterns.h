@@ -45,6 +45,11 @@ void placeRelay(tile::RolesOp roles, const Placement &placement);
 void populateRelayPatterns(RewritePatternSet &patterns,
                            const Placement &placement);
 
+/// Lowers `fa.delegate`, and then moves what follows from it to its role.
+void populateDelegatePatterns(RewritePatternSet &patterns,
+                              const Placement &placement);
+void placeDelegated(tile::RolesOp roles, const Placement &placement);
+
 /// Loads, products and stores.
 void populateProductPatterns(RewritePatternSet &patterns,
                              const Placement &placement);

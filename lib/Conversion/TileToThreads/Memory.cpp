@@ -28,6 +28,17 @@ static Value lowerAlloc(IRBuilder &b, const Thread &thread, AllocOp op,
 
 static Value lowerRead(IRBuilder &b, const Thread &thread, tile::ReadOp op,
                        Operands<tile::ReadOp> operands) {
+  if (auto wait = op.getBuffer().getDefiningOp<WaitOp>();
+      wait && wait.getChannel().getDefiningOp<ChannelOp>().getConverters() &&
+      op.getType().getElementType().isF32()) {
+    if (!getSumBlock(op.getType()) || op.getTransposed() ||
+        op.getType().dropEncoding() != wait.getType().getTile())
+      return {};
+    Value elements = readSum(b, thread, op.getType(), Space::Shared,
+                             {b, only(operands.getBuffer())});
+    thread.emitter.syncWarp(b);
+    return elements;
+  }
   Layout layout = getLayout(op.getType());
   if (op.getTransposed())
     for (Digit &digit :

@@ -118,20 +118,25 @@ void fa::writeSum(IRBuilder &b, const Thread &thread, Value elements,
   });
 }
 
-static Value lowerLoadSum(IRBuilder &b, const Thread &thread, LoadSumOp op,
-                          Operands<LoadSumOp>) {
-  if (!isFragment(op.getType()) || !getSumBlock(op.getType()))
-    return {};
-  Int address = getAddress(b, op.getSums(), op.getIndex());
+Value fa::readSum(IRBuilder &b, const Thread &thread, Type fragment, Space space,
+                  Int address) {
   SmallVector<Value> elements;
-  forEachRun(b, thread, op.getType(), [&](int64_t, Int own, int64_t offset) {
-    Value run =
-        thread.emitter.load(b, Space::Global, address + own.widen() + offset,
-                            VectorType::get(kRun, b.getF32Type()));
+  forEachRun(b, thread, fragment, [&](int64_t, Int own, int64_t offset) {
+    Int at = address + (space == Space::Global ? own.widen() : own);
+    Value run = thread.emitter.load(b, space, at + offset,
+                                    VectorType::get(kRun, b.getF32Type()));
     llvm::append_range(elements,
                        vector::ToElementsOp::create(b, run).getResults());
   });
   return buildVector(b, elements);
+}
+
+static Value lowerLoadSum(IRBuilder &b, const Thread &thread, LoadSumOp op,
+                          Operands<LoadSumOp>) {
+  if (!isFragment(op.getType()) || !getSumBlock(op.getType()))
+    return {};
+  return readSum(b, thread, op.getType(), Space::Global,
+                 getAddress(b, op.getSums(), op.getIndex()));
 }
 
 static void lowerSend(IRBuilder &b, const Thread &thread, tile::SendOp op,

@@ -87,7 +87,9 @@ void copyRows(IRBuilder &b, const Thread &thread, tile::CommitOp op,
 void writeElements(IRBuilder &b, const Thread &thread, Value elements,
                    const Layout &layout, Int buffer, tile::BufferType type,
                    int64_t firstColumn);
-/// Does the same in the order of a relay's sums.
+/// Write and read them in the order of a relay's sums.
+Value readSum(IRBuilder &b, const Thread &thread, Type fragment, Space space,
+              Int address);
 void writeSum(IRBuilder &b, const Thread &thread, Value elements, Type fragment,
               Int buffer);
 

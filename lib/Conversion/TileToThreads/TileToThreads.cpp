@@ -129,7 +129,7 @@ static LogicalResult verifyMatrixUnit(Operation *op, const Target &target) {
     return op->emitOpError("is for opaque matrices, which ")
            << target.chip.name << " does not have";
   if (auto product = dyn_cast<MmaOp>(op);
-      product && product.getTransposedLhs() && !target.rules.relays())
+      product && product.getTransposedLhs() && !target.pipeline.getCopyEngine())
     return op->emitOpError("has a transposed lhs, which ")
            << target.chip.name << " does not take";
   auto fill = dyn_cast<FillOp>(op);

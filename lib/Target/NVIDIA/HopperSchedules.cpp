@@ -307,7 +307,7 @@ struct HopperRules final : ScheduleRules {
     given.stages = 3;
     given.queryStages = 2;
     given.lateRescale = given.lateWeights = true;
-    if (problem.relays()) {
+    if (problem.relays() || problem.delegates() || getenv("FA_X_STAGES")) {
       auto knob = [](const char *name, int64_t usual) -> int64_t { return getenv(name) ? atoi(getenv(name)) : usual; };
       given.stages = knob("FA_X_STAGES", 2);
       given.turns = knob("FA_X_TURNS", 1);
@@ -318,12 +318,15 @@ struct HopperRules final : ScheduleRules {
   }
 
   bool streamsNumbers() const override { return true; }
-  bool relays() const override { return !getenv("FA_X_PORTABLE"); }
 
   /// A loop that runs out of registers has its products serialised.
   SmallVector<TileRows> listTiles(const Problem &problem) const override {
     // Those that counters and addresses leave.
-    constexpr int64_t kBudget = 216;
+    int64_t kBudget = atoi(getenv("FA_X_BUDGET") ?: "216");
+    if (problem.delegates())
+      return {{kMmaRows, kMmaRows}};
+    if (problem.relays() && getenv("FA_X_PORTABLE")) return {};
+    if (getenv("FA_X_APART") && problem.tiles->sums.size() == 2 && !problem.relays()) return {};
     // A step is the rows of a product, which each group has all of, or half.
     if (problem.relays()) {
       SmallVector<TileRows> tiles;

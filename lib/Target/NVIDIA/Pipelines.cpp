@@ -32,7 +32,7 @@ static int64_t getStartRegisters(const Roles &roles, ScheduleAttr schedule) {
 /// Gathering rows takes addresses in every lane, and more for many panels. A
 /// loop with no sum has registers to spare.
 static int64_t getLoadRegisters(const Problem &problem) {
-  if (!problem.gathers && problem.valueDepth > 0)
+  if (!problem.gathers && problem.valueDepth > 0 && !problem.delegates())
     return kMinRegisters;
   return problem.depth > kMaxMmaColumns ? 56 : 40;
 }
@@ -109,7 +109,6 @@ struct Producer final : TmaPipeline {
       return roles;
     int64_t loads = getLoadRegisters(problem);
     if (problem.relays()) {
-      if (getenv("FA_X_REGS")) loads = atoi(getenv("FA_X_REGS"));
       // A release takes half as long as a send, so it has a warp of its own.
       roles.append({{Role::Loads, kGroupWarps - 2, loads},
                     {Role::Sends, 1, loads},
@@ -118,6 +117,13 @@ struct Producer final : TmaPipeline {
       return roles;
     }
     roles.push_back({Role::Loads, kGroupWarps, loads});
+    if (problem.delegates()) {
+      roles.front().warps *= 2;
+      shareRegisters(roles, Role::Loads, schedule);
+      roles.front().warps /= 2;
+      roles.insert(std::next(roles.begin()), {Role::Delegate, roles.front().warps, roles.front().registers});
+      return roles;
+    }
     // A deep O and the product that is flushed into it leave none to spare.
     if (target.unit.needsConverter(schedule, problem))
       roles.push_back({Role::Conversions, kGroupWarps,

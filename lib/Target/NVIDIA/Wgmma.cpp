@@ -123,7 +123,8 @@ static Value buildWgmma(IRBuilder &b, tile::MmaOp op,
   if (!isFp8(element))
     majors += op.getTransposed() ? ", 0" : ", 1";
 
-  Int group = Int(b, warp) / kGroupWarps;
+  // A lone group need not be the block's first.
+  Int group = groups > 1 ? Int(b, warp) / kGroupWarps : Int::constant(b, 0);
   Descriptors right(
       b, group / (groups / shares) * getShareBytes(op) + operands.getRhs(),
       op.getRhs().getType(),

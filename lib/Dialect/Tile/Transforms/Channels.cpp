@@ -8,19 +8,24 @@
 
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <set>
+
 using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::tile;
 
 /// Returns the ops of `block` that hold a use of `buffer`, in order. A product
 /// uses its operands until it is awaited.
-static SmallVector<Operation *> getUsersIn(Block &block, Value buffer) {
+static SmallVector<Operation *>
+getUsersIn(Block &block, Value buffer, std::optional<int64_t> role = {}) {
   SmallVector<Operation *> users;
   auto add = [&](Operation *user) {
     if (Operation *ancestor = block.findAncestorOpInBlock(*user))
       users.push_back(ancestor);
   };
   for (Operation *user : buffer.getUsers()) {
+    if (role && getRole(user) != role)
+      continue;
     add(user);
     if (isa<MmaOp>(user))
       llvm::for_each(user->getUsers(), add);
@@ -66,21 +71,36 @@ static bool needsGatherers(FetchOp fetch) {
          (sequence.getLength() && isSummedByRows(fetch));
 }
 
+/// Has `role` wait for the slot of `channel` in place of the buffer of `op`.
+static void addWait(Operation *op, ChannelOp channel, int64_t role) {
+  Value buffer = op->getResult(0);
+  SmallVector<Operation *> users = getUsersIn(*op->getBlock(), buffer, role);
+  // Nobody should hold the turn while it waits for data.
+  Operation *first = users.front();
+  if (isa_and_present<TurnOp>(first->getPrevNode()))
+    first = first->getPrevNode();
+
+  ImplicitLocOpBuilder b(op->getLoc(), first);
+  auto wait = WaitOp::create(b, channel);
+  if (role != 0)
+    wait->setAttr(kPlaceAttrName, PlaceAttr::get(b.getContext(), role, 0, 0));
+  copyPlace(getEarliest(first, users), wait);
+  if (auto place = op->getAttrOfType<PlaceAttr>(kWaitPlaceAttrName))
+    wait->setAttr(kPlaceAttrName, place);
+  buffer.replaceUsesWithIf(wait.getBuffer(), [&](OpOperand &use) {
+    return getRole(use.getOwner()) == role;
+  });
+}
+
 /// `op` is a fetch, a conversion or a share.
 template <typename Op>
 static LogicalResult makeChannel(Op op, RolesOp roles) {
-  SmallVector<Operation *> users = getUsersIn(*op->getBlock(), op);
-  if (users.empty())
+  if (op->use_empty())
     return success();
   if (!llvm::all_of(op->getUsers(),
                     llvm::IsaPred<MmaOp, OpaqueMmaOp, tile::ReadOp, ConvertOp, tile::SendOp>))
     return op.emitOpError(
         "can be used only by products, reads, conversions and sends");
-
-  // Nobody should hold the turn while it waits for data.
-  Operation *first = users.front();
-  if (isa_and_present<TurnOp>(first->getPrevNode()))
-    first = first->getPrevNode();
 
   ImplicitLocOpBuilder b(op.getLoc(), roles);
   auto type = ChannelType::getChecked(
@@ -89,10 +109,14 @@ static LogicalResult makeChannel(Op op, RolesOp roles) {
   if (!type)
     return failure();
 
-  int64_t reader = getRole(*op->user_begin());
+  std::set<int64_t> readers;
+  int64_t warps = 0;
+  for (Operation *user : op->getUsers())
+    if (readers.insert(getRole(user)).second)
+      warps += roles.getWarps()[getRole(user)];
   int64_t writers = roles.getWarps()[getRole(op)];
   auto channel = ChannelOp::create(b, type, roles.getFirstWarp(getRole(op)),
-                                   roles.getWarps()[reader]);
+                                   warps);
   b.setInsertionPoint(op);
   copyPlace(op, AcquireOp::create(b, channel));
   if constexpr (std::is_same_v<Op, FetchOp>) {
@@ -104,14 +128,8 @@ static LogicalResult makeChannel(Op op, RolesOp roles) {
     using Write = std::conditional_t<std::is_same_v<Op, ShareOp>, PutOp, FillOp>;
     copyPlace(op, Write::create(b, op.getSource(), channel));
   }
-  b.setInsertionPoint(first);
-  auto wait = WaitOp::create(b, channel);
-  if (reader != 0)
-    wait->setAttr(kPlaceAttrName, PlaceAttr::get(b.getContext(), reader, 0, 0));
-  copyPlace(getEarliest(first, users), wait);
-  if (auto place = op->template getAttrOfType<PlaceAttr>(kWaitPlaceAttrName))
-    wait->setAttr(kPlaceAttrName, place);
-  op.replaceAllUsesWith(wait.getBuffer());
+  for (int64_t role : readers)
+    addWait(op, channel, role);
   return success();
 }
 
@@ -138,17 +156,19 @@ static void release(WaitOp wait, Block &block) {
   if (users.empty() && wait->getBlock() == &block)
     users.push_back(wait);
   if (!users.empty()) {
+    // Reads need a fence before their release, and a put has one anyway.
+    auto put = std::find_if(users.back()->getIterator(), block.end(),
+                            [](Operation &op) { return isa<PutOp>(op); });
+    if (put != block.end() &&
+        llvm::all_of(wait->getUsers(), llvm::IsaPred<tile::ReadOp>))
+      users.push_back(&*put);
     auto branch = dyn_cast<scf::IfOp>(users.back());
     if (branch && branch.elseBlock()) {
       release(wait, *branch.thenBlock());
       release(wait, *branch.elseBlock());
       return;
     }
-    // A read needs a fence before its release, and a put has one anyway.
-    auto put = std::find_if(users.back()->getIterator(), block.end(),
-                            [](Operation &op) { return isa<PutOp>(op); });
-    bool shares = isa<tile::ReadOp>(users.back()) && put != block.end();
-    b.setInsertionPointAfter(shares ? &*put : users.back());
+    b.setInsertionPointAfter(users.back());
   }
   ReleaseOp::create(b, wait.getLoc(), wait.getChannel(),
                     llvm::any_of(wait->getUsers(), llvm::IsaPred<MultiplyOp>));

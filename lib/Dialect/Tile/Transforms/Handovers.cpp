@@ -92,7 +92,8 @@ static void rescaleInRegisters(tile::RescaleOp op) {
 LogicalResult tile::makeHandovers(RolesOp roles) {
   SmallVector<MmaOp> products;
   roles.walk([&](MmaOp op) {
-    if (getRole(op) != 0)
+    AwaitOp await = getAwait(op);
+    if (getRole(op) != 0 && (!await || getRole(await) != getRole(op)))
       products.push_back(op);
   });
   if (!products.empty()) {

@@ -26,7 +26,7 @@ inline int64_t getRole(Operation *op) {
 /// write where it was, and a wait before its first use.
 LogicalResult makeChannels(RolesOp roles);
 
-/// Moves the products of other roles than the first into tensor memory, and
+/// Moves the products that one role starts for another into tensor memory, and
 /// turns each fragment that then crosses roles into a handover.
 LogicalResult makeHandovers(RolesOp roles);
 

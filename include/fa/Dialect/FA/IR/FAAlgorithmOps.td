@@ -219,6 +219,18 @@ def FA_PeekOp : FA_Op<"peek", [Pure]> {
   let hasVerifier = 1;
 }
 
+def FA_DelegateOp : FA_Op<"delegate", [Pure,
+    AllTypesMatch<["tile", "result"]>]> {
+  let summary = "(internal) Leaves what follows from a tile to other warps";
+  let description = [{
+    The result is the tile. A second set of groups gets it, with registers of
+    their own, and runs all steps that depend on it and all that those need.
+  }];
+  let arguments = (ins FA_F32Tile:$tile);
+  let results = (outs FA_F32Tile:$result);
+  let assemblyFormat = "$tile attr-dict `:` type($tile)";
+}
+
 def FA_SplitStatsOp : FA_Op<"split_stats", [Pure,
     AllTypesMatch<["max", "log"]>,
     TypesMatchWith<"a maximum and a log for each row", "max", "stats",
