@@ -80,7 +80,9 @@ static StringRef whyNoOverlap(scf::ForOp loop, Operation *op) {
   if (feed<AccumulateOp, RescaleOp>(findDependents(op, loop)))
     return "another product or rescale of its trip depends on it";
   SetVector<Value> all = findDependents(op);
-  all.remove_if([&](Value value) { return !loop.getRegion().isAncestor(value.getParentRegion()); });
+  all.remove_if([&](Value value) {
+    return !loop.getRegion().isAncestor(value.getParentRegion());
+  });
   if (feed<SoftmaxWarpGroupOp>(all) ||
       llvm::any_of(loop.getOps<AccumulateOp>(), [&](AccumulateOp other) {
         return all.contains(other.getWeights());

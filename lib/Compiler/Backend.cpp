@@ -108,7 +108,8 @@ struct Serialize : fa::impl::SerializePassBase<Serialize> {
     if (binary->spilledBytes)
       emitWarning(module.getLoc(), "kernel spills ")
           << binary->spilledBytes
-          << " bytes of registers; a schedule with fewer keys would not";
+          << " bytes of registers; where its op takes a schedule, one with "
+             "fewer keys would not";
 
     Builder b(module);
     NamedAttrList properties(getKernelAttrs(kernel));

@@ -22,6 +22,7 @@ fa_add_library(FAToLoop
   FAToLoop/Append.cpp
   FAToLoop/AppendSlots.cpp
   FAToLoop/Backward.cpp
+  FAToLoop/BackwardLoops.cpp
   FAToLoop/BackwardPlanner.cpp
   FAToLoop/BackwardRedo.cpp
   FAToLoop/BackwardRelay.cpp

@@ -127,8 +127,9 @@ static LoopTiles readTiles(Operation *kernel) {
     else if (isUsedAs(op, TileUse::Numbers))
       tiles.numbers.push_back(getColumns(op));
   });
-  kernel->walk(
-      [&](AddProductOp op) { tiles.parts.push_back(getColumns(op.getSums())); });
+  kernel->walk([&](AddProductOp op) {
+    tiles.parts.push_back(getColumns(op.getSums()));
+  });
   kernel->walk([&](DelegateOp) { tiles.delegates = true; });
   kernel->walk([&](ScoresOp) { ++tiles.scores; });
   kernel->walk([&](AccumulateOp op) {

@@ -94,7 +94,7 @@ private:
     if (schedule.getStaging())
       for (Type element : SetVector<Type>(llvm::from_range, tiles.stores))
         memory.add(getBuffer(queries, schedule.getStaging(), element),
- 1 + tiles.delegates);
+                   1 + tiles.delegates);
     if (schedule.getAbreast()) {
       memory.add(getExchangeBuffer(target, schedule, problem));
       memory.add(getBuffer(queries, schedule.getKeys(), problem.input));
@@ -138,7 +138,8 @@ private:
     if (tiles.delegates)
       addChannel(schedule.getQueries(), keys, f32, 1);
     for (int64_t columns : tiles.parts) {
-      addChannel(schedule.getQueries(), keys, problem.input, kSharedWeightSlots);
+      addChannel(schedule.getQueries(), keys, problem.input,
+                 kSharedWeightSlots);
       addChannel(keys, columns, f32, 1);
     }
   }

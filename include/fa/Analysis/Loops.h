@@ -14,8 +14,12 @@
 
 namespace mlir::fa {
 
-/// What a tile is to the op that uses it: a factor of a product, numbers for the
-/// columns of its result, or neither.
+/// On an `fa.scores` that should start where it is written, and not with the
+/// first of its trip.
+constexpr StringLiteral kAsWrittenAttrName = "fa.as_written";
+
+/// What a tile is to the op that uses it: a factor of a product, numbers for
+/// the columns of its result, or neither.
 enum class TileUse : uint8_t { Queries, Keys, Values, Numbers, Elements };
 
 TileUse classify(OpOperand &use);

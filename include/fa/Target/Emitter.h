@@ -63,6 +63,11 @@ public:
   virtual Value approximate(IRBuilder &b, Approximation function,
                             Value argument) const = 0;
 
+  /// Builds the inverse of an `f32` that is near 1.
+  virtual Value invertRoughly(IRBuilder &b, Value divisor) const {
+    return arith::DivFOp::create(b, buildFloat(b, divisor.getType(), 1),
+                                 divisor, arith::FastMathFlags::afn);
+  }
   /// Builds the larger of two `f32`s, or either if one is NaN.
   virtual Value maxRoughly(IRBuilder &b, Value lhs, Value rhs) const {
     return arith::MaxNumFOp::create(b, lhs, rhs);

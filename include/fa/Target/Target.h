@@ -46,6 +46,11 @@ public:
   virtual SmallVector<TileRows> listTiles(const Problem &problem) const = 0;
   /// Returns whether such a loop should stream its queries' numbers.
   virtual bool streamsNumbers() const { return false; }
+  /// Returns whether it has the registers to ask for those, and to start its
+  /// second product, well before it needs them.
+  virtual bool runsAhead(ScheduleAttr schedule, const Problem &problem) const {
+    return true;
+  }
 };
 
 /// A GPU is a chip's data and four parts, each of which other chips may share.

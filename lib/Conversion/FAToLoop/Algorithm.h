@@ -23,10 +23,10 @@ struct Tiling {
   std::optional<Balance> balance = {};
   /// The elements of the weights.
   Type weights = {};
-  /// In a loop of the backward pass that streams its queries' numbers, their
-  /// columns, and whether the first query of a step has an origin if any does.
-  int64_t numbers = 0;
-  bool peeks = false;
+  /// In a loop of the backward pass: whether it streams its queries' numbers,
+  /// whether the first query of a step then has an origin if any does, and
+  /// `ScheduleRules::runsAhead`.
+  bool streamsNumbers = false, peeks = false, runsAhead = true;
 
   RankedTensorType getTileType(int64_t columns, Type element) const {
     return RankedTensorType::get({schedule.getStackedRows(), columns}, element);

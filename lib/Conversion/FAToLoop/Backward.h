@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-// Every sum has a fixed order, so the same call gives the same bits. The kernels
-// run in this order:
+// Every sum has a fixed order, so the same call gives the same bits. The
+// kernels run in this order:
 //
 //   clear   zeroes the rows that no sequence owns
 //   rows    leaves four numbers for each query in the workspace
@@ -54,7 +54,16 @@ constexpr StringRef kRowColumns[] = {kOrigins, kLogs, kMeans, kFlags};
 Formula getColumnBytes(AttentionBackwardOp op);
 
 /// What a loop with products computes. `Apart` is `Dkv` with dK delegated.
-enum class BackwardLoop : uint8_t { Stats, Dq, Spread, Dk, Dv, Dkv, Apart, Dqkv };
+enum class BackwardLoop : uint8_t {
+  Stats,
+  Dq,
+  Spread,
+  Dk,
+  Dv,
+  Dkv,
+  Apart,
+  Dqkv
+};
 
 class Peer;
 
@@ -101,10 +110,17 @@ struct BackwardBuilder {
   Value hideUnless(Int isFull, Value tile, function_ref<Value()> hide) const;
   /// Applies `function`, which is like a score region, to the scaled products.
   Value evaluate(const Pairs &pairs, Region &function) const;
-  Value getWeights(const Pairs &pairs) const;
-  /// Returns the gradients of the scores, times `partial` unless that is empty.
-  Value getSlopes(const Pairs &pairs, Value weights, Region &partial) const;
+  /// Returns the weights, and those times `partial` unless that is empty.
+  std::pair<Value, Value> getWeights(const Pairs &pairs, Region &partial) const;
+  /// Returns `tile` with zeros for the pairs that dropout leaves out.
+  static Value dropOut(const Pairs &pairs, Value tile);
+  Value splatGain(Value like) const;
+  /// Returns the gradients of the scores, given the second of those.
+  Value getSlopes(const Pairs &pairs, Value weights) const;
 
+  /// Builds the work loop, and `body` for each tile of queries under `tiles`.
+  void forEachQueryTile(ScheduleAttr tiles,
+                        function_ref<void(const QueryTile &)> body) const;
   /// Builds a loop over the keys that `tile` sees. Its `step` updates `state`,
   /// and also gets the first key and the tile of K.
   ValueRange forEachKeyTile(
@@ -138,6 +154,10 @@ struct BackwardBuilder {
 void buildClear(const BackwardBuilder &builder, bool all);
 /// Returns a bound on the trips of its work loops.
 Formula getClearCount(AttentionBackwardOp op, ScheduleAttr schedule);
+
+/// Nearly all tiles of `stats` do nothing, so a block looks at a run of them at
+/// a time. Returns a schedule that has a tile for each run.
+ScheduleAttr getStatsRuns(ScheduleAttr schedule);
 
 /// These build the bodies of the other kernels.
 void buildRows(const BackwardBuilder &builder);

@@ -19,7 +19,8 @@ using namespace mlir;
 using namespace mlir::fa;
 
 static StringRef getName(BackwardLoop loop) {
-  constexpr StringRef kNames[] = {"stats", "dq", "spread", "dk", "dv", "dkv", "dkv", "dqkv"};
+  constexpr StringRef kNames[] = {"stats", "dq",  "spread", "dk",
+                                  "dv",    "dkv", "dkv",    "dqkv"};
   return kNames[static_cast<size_t>(loop)];
 }
 
@@ -97,9 +98,10 @@ public:
             target.pipeline.getCopyGuard(operand.name, operand.getType());
     addRelayPlan(loops, copyable);
     addTiledPlans(loops, copyable);
-    addNaivePlan("the slow naive kernels run, because q, k, v, out or a gradient "
-                 "has an address or a stride that is negative or not a "
-                 "multiple of 16 bytes; pass a contiguous copy");
+    addNaivePlan(
+        "the slow naive kernels run, because q, k, v, out or a gradient "
+        "has an address or a stride that is negative or not a "
+        "multiple of 16 bytes; pass a contiguous copy");
   }
 
 private:
@@ -107,9 +109,8 @@ private:
     return {roundUp(depths.keys, step), roundUp(depths.values, step)};
   }
 
-  /// Returns the columns of the numbers that `loop` streams.
-  int64_t countNumbers(BackwardLoop loop) const {
-    return getSide(loop) == Side::Keys && target.rules.streamsNumbers() ? std::ssize(kRowColumns) : 0;
+  bool streamsNumbers(BackwardLoop loop) const {
+    return getSide(loop) == Side::Keys && target.rules.streamsNumbers();
   }
 
   /// A part of dQ takes whole panels of K.
@@ -128,8 +129,8 @@ private:
                        ? op.getKvOffsets() || op.getKvLengths()
                        : op.getQOffsets() || op.getQLengths();
     LoopTiles tiles = getTiles(loop, padded, op.getGradType());
-    if (int64_t columns = countNumbers(loop))
-      tiles.numbers.push_back(columns);
+    if (streamsNumbers(loop))
+      tiles.numbers.push_back(std::size(kRowColumns));
     if (loop == BackwardLoop::Dqkv)
       tiles.parts.push_back(getSumColumns(padded));
     return {.depth = *llvm::max_element(exact.queries),
@@ -139,6 +140,7 @@ private:
             .output = sums ? op.getGradType() : naive.weights,
             .group = 1,
             .gathers = sums && hasEnds,
+            .banded = mask.isBanded(),
             .listed = !mask.isClosedForm(),
             .scored = !op.getScore().empty() || op.getDropout(),
             .tiles = tiles};
@@ -202,8 +204,8 @@ private:
     return loops;
   }
 
-  /// Where dK and dV do not fit a thread together, each has warps of its own, or
-  /// else a loop.
+  /// Where dK and dV do not fit a thread together, each has warps of its own,
+  /// or else a loop.
   SmallVector<LoopPlan> chooseLoops() {
     using enum BackwardLoop;
     SmallVector<std::optional<LoopPlan>> loops;
@@ -252,7 +254,10 @@ private:
         buildKeyGrads(builder, loop);
     };
     return {addKernel(getName(loop), tiling, build),
-            countBlocks(tiling.schedule, getSide(loop))};
+            countBlocks(loop == BackwardLoop::Stats
+                            ? getStatsRuns(tiling.schedule)
+                            : tiling.schedule,
+                        getSide(loop))};
   }
 
   int64_t getNaiveThreads() const {
@@ -412,7 +417,8 @@ private:
                                            : MaskAnalysis::Queries);
       if (loop != BackwardLoop::Stats && isTiled && !along.isClosedForm()) {
         tiling.lists.emplace(op, tiling.schedule, along.dependsOnHead(),
-                             /*marks=*/false, relay ? relay->getEnd() : getColumnBytes(op),
+                             /*marks=*/false,
+                             relay ? relay->getEnd() : getColumnBytes(op),
                              getSide(loop));
         launches.push_back(addListKernel(site, op, along, *tiling.lists));
         ends.push_back(tiling.lists->getEnd());
@@ -444,18 +450,21 @@ private:
   void append(Loops &loops, const LoopPlan &plan, const Proposal &form) {
     Tiling tiling = {form.schedule, plan.depths};
     tiling.weights = op.getInputType();
-    tiling.numbers = countNumbers(plan.loop);
-    tiling.peeks = tiling.numbers && !op.hasStats() &&
-                   loops.front().second.schedule.getQueries() %
-                           form.schedule.getKeys() ==
-                       0;
+    tiling.streamsNumbers = streamsNumbers(plan.loop);
+    tiling.runsAhead = target.rules.runsAhead(
+        form.schedule, getProblem(plan.loop, plan.depths));
+    // A branch would keep a derivative's terms in registers.
+    tiling.peeks =
+        tiling.streamsNumbers && !op.hasStats() && op.getDerivative().empty() &&
+        loops.front().second.schedule.getQueries() % form.schedule.getKeys() ==
+            0;
     loops.emplace_back(plan.loop, tiling);
   }
 
   /// In f16, each row of dK has a unit of its own, which dQ could not sum over.
   void addRelayPlan(ArrayRef<LoopPlan> portable, const Guard &copyable) {
     using enum BackwardLoop;
-    if (!target.rules.streamsNumbers() || op.getInputType().isF16())
+    if (op.getInputType().isF16())
       return;
     std::optional<LoopPlan> all = choose(Dqkv);
     if (!all)

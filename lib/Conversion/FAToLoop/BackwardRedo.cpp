@@ -73,31 +73,13 @@ struct Redo : BackwardBuilder {
     return {b, buildFor(b, count.like(0), count, no, ask).getResult(0)};
   }
 
-  /// Builds `body` for each row of `item`, a tile of `size` of `rows`.
-  void forEachRow(const WorkItem &item, int64_t size, const Span &rows,
-                  function_ref<void(const WorkItem &)> body) const {
-    Int first = item.tile * size;
-    buildFor(b, first, (first + size).min(rows.length), {},
-             [&](Int row, ValueRange) {
-               body({item.batch, item.head, row, item.partition, item.number});
-               return SmallVector<Value>();
-             });
-  }
-
   /// Builds `body` for each query of the tiles for which `outer` runs it.
   void forEachQuery(
       function_ref<void(const QueryTile &, function_ref<void()>)> outer,
       function_ref<void(const QueryTile &)> body) const {
-    MaskAnalysis mask(op.getMask());
-    auto build = [&](const WorkItem &item, const Span &queries) {
-      outer({b, op, mask, storage, tiled.queries, item, queries}, [&] {
-        forEachRow(item, tiled.queries.getQueries(), queries,
-                   [&](const WorkItem &row) {
-                     body({b, op, mask, storage, schedule, row, queries});
-                   });
-      });
-    };
-    storage.forEachTile(tiled.queries, storage.getHeads("q"), {}, build);
+    forEachQueryTile(tiled.queries, [&](const QueryTile &tile) {
+      outer(tile, [&] { tile.forEachPart(schedule, body); });
+    });
   }
 
   Int isSpoilt(const QueryTile &tile) const {
@@ -157,11 +139,14 @@ struct Redo : BackwardBuilder {
       const SequenceSpans &sequence = tile.sequence;
       Head head = {sequence.batch, tile.item.head, sequence.keys};
       buildIf(b, probeKey(head, tile.key) >= 0, [&] {
-        forEachRow(tile.item, tiled.keys.getQueries(), sequence.keys,
-                   [&](const WorkItem &row) {
-                     redoKey(head,
-                             {b, op, mask, storage, schedule, row, sequence});
-                   });
+        Int end =
+            (tile.key + tiled.keys.getQueries()).min(sequence.keys.length);
+        buildFor(b, tile.key, end, {}, [&](Int key, ValueRange) {
+          WorkItem row = tile.item;
+          row.tile = key;
+          redoKey(head, {b, op, mask, storage, schedule, row, sequence});
+          return SmallVector<Value>();
+        });
       });
     };
     ResidentKeys::forEach(b, op, mask, storage, tiled.keys,

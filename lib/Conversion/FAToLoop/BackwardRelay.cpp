@@ -17,11 +17,19 @@ constexpr StringRef kCounters = "counters", kSums = "sums";
 // The workspace
 //===----------------------------------------------------------------------===//
 
+/// In a window, the heads of a group would space neighbours too far apart to
+/// meet in the cache.
 Relay::Relay(AttentionBackwardOp op, ScheduleAttr keys, ScheduleAttr queries,
              int64_t columns)
     : op(op), queries(queries), columns(columns),
-      peers(getWorkCount(op, keys, Side::Keys)),
-      sums(getWorkCount(op, queries)) {}
+      byHead(MaskAnalysis(op.getMask()).isBanded()),
+      items(getWorkCount(op, keys, Side::Keys)), peers(items),
+      sums(getWorkCount(op, queries)) {
+  unsigned head = op.getQOffsets() ? 1 : kHeadDim,
+           keyHead = op.getKvOffsets() ? 1 : kHeadDim;
+  if (byHead)
+    peers = items * (Formula::size("q", head) / Formula::size("k", keyHead));
+}
 
 Formula Relay::getSumsOffset() const {
   constexpr int64_t kLine = 128;
@@ -94,40 +102,41 @@ struct Lines {
 
 struct QueuedTile {
   WorkItem item;
-  Int rises;
+  Value rises = {};
 };
 } // namespace
 
-/// A peer should reach each sum a step or two after the one before it: sooner it
-/// waits, and later the sum has left the cache. Bundles space the peers' starts.
-/// Under a causal mask, peers that rise from the diagonal are spaced by that,
-/// but their longest comes last. So the last lines fall, and even out the end.
-static QueuedTile findDenseTile(IRBuilder &b, const Storage &storage,
-                                ScheduleAttr schedule, const MaskAnalysis &mask, Region &region,
-                                Int number) {
-  auto knob = [](const char *name, int64_t usual) -> int64_t { return getenv(name) ? atoi(getenv(name)) : usual; };
-  int64_t kRising = knob("FA_X_RISING", 64), kFalling = knob("FA_X_TOGETHER", 256), kGrouped = knob("FA_X_GROUPED", 384);
+/// A peer should reach each sum a step or two after the one before it: sooner
+/// it waits, and later the sum has left the cache. Bundles space the peers'
+/// starts. Under a causal mask, peers that rise from the diagonal are spaced by
+/// that, but their longest comes last. So the last lines fall, and even out the
+/// end.
+static QueuedTile findDenseTile(const BackwardBuilder &builder, Int number,
+                                bool isCausal) {
+  constexpr int64_t kRising = 64, kFalling = 256, kGrouped = 384;
+  const Storage &storage = builder.storage;
   Int heads = storage.getHeads("k"), batch = storage.getBatchSize();
-  Int tiles = storage.countTiles(schedule, Side::Keys) / batch;
-  Int lines = heads * batch, rising = lines.like(0);
-  Int together = lines.like(kFalling);
-  if (mask.isTriangular() && mask.isBanded() && !MaskAnalysis(region).isBanded()) {
-    // With grouped heads, the diagonal would space the peers too far.
-    Int isSingle = storage.getHeads("q") == heads;
-    Int falling = (tiles + (kFalling - 1)) / tiles;
-    if (kRising)
-      rising = isSingle.select((lines - falling).max(0), rising);
-    together = isSingle.select(together, lines.like(kGrouped));
+  Int tiles = storage.countTiles(builder.schedule, Side::Keys) / batch;
+  Int lines = heads * batch, zero = lines.like(0);
+  auto getItem = [&](Int line, Int tile) -> WorkItem {
+    Int sequence = line / heads;
+    return {sequence, line % heads, tile, zero, sequence * tiles + tile};
+  };
+  if (!isCausal) {
+    auto [line, rank] = Lines{lines, tiles}.find(number, zero.like(kFalling));
+    return {getItem(line, rank)};
   }
-  Int rises = number < rising * tiles;
-  Int skipped = rises.select(lines.like(0), rising);
+  // With grouped heads, the diagonal would space the peers too far.
+  Int isSingle = storage.getHeads("q") == heads;
+  Int falling = (tiles + (kFalling - 1)) / tiles;
+  Int rising = isSingle.select((lines - falling).max(0), zero);
+  Int rises = number < rising * tiles, skipped = rises.select(zero, rising);
+  Int together = isSingle.select(
+      zero.like(kFalling), zero.like(atoi(getenv("FA_X_GROUPED") ?: "384")));
+  together = rises.select(zero.like(kRising), together);
   Lines own = {rises.select(rising, lines - rising), tiles};
-  auto [line, rank] = own.find(number - skipped * tiles,
-                               rises.select(lines.like(kRising ?: 1), together));
-  line = line + skipped;
-  Int tile = rises.select(tiles - 1 - rank, rank), sequence = line / heads;
-  return {{sequence, line % heads, tile, tile.like(0), sequence * tiles + tile},
-          rises};
+  auto [line, rank] = own.find(number - skipped * tiles, together);
+  return {getItem(line + skipped, rises.select(tiles - 1 - rank, rank)), rises};
 }
 
 void Relay::buildGrads(BackwardBuilder builder) const {
@@ -138,24 +147,24 @@ void Relay::buildGrads(BackwardBuilder builder) const {
     ResidentKeys::forItem(b, op, mask, storage, schedule, found.item,
                           [&](const ResidentKeys &tile) {
                             Peer peer(builder, *this, tile, found.rises);
-                            sumKeyGrads(builder, BackwardLoop::Dkv, tile, &peer);
+                            sumKeyGrads(builder, BackwardLoop::Dkv, tile,
+                                        &peer);
                           });
   };
 
-  Int count = buildFormula(b, peers);
+  Int count = buildFormula(b, items);
   auto queue = WorkQueueOp::create(b, count, storage[kCounters], count.like(0));
   OpBuilder::InsertionGuard guard(b);
   Int number(b,
              b.createBlock(&queue.getRegion(), {}, b.getI32Type(), b.getLoc())
                  ->getArgument(0));
   if (!op.getKvOffsets())
-    return build(findDenseTile(b, storage, schedule, mask, op.getMask(), number));
+    return build(findDenseTile(builder, number, mask.isBanded() && !byHead));
   Int heads = storage.getHeads("k");
   FoundTile found = storage.findTile(schedule, number / heads, Side::Keys);
   buildIf(b, found.exists, [&] {
     build({{found.batch, number % heads, found.tile, number.like(0),
-            found.number},
-           Int::constant(b, 0, 1)});
+            found.number}});
   });
 }
 
@@ -183,43 +192,69 @@ void Relay::buildRound(BackwardBuilder builder) const {
 //===----------------------------------------------------------------------===//
 
 Peer::Peer(const BackwardBuilder &builder, const Relay &relay,
-           const ResidentKeys &tile, Int rises)
-    : rises(rises), b(builder.b), storage(builder.storage), relay(relay),
-      tile(tile), first(tile.item.head), index(first),
-      firstSum(storage.findFirstTile(relay.queries, tile.item.batch).number),
-      keys(builder.schedule.getQueries()) {
-  const WorkItem &item = tile.item;
-  first = item.head * storage.countTiles(builder.schedule, Side::Keys);
-  first = first + item.number - item.tile + 1;
-  Int last = (tile.sequence.keys.length - 1) / keys;
-  index = first + rises.select(last - item.tile, item.tile);
+           const ResidentKeys &tile, Value rises)
+    : walk{rises, relay.byHead}, builder(builder), relay(relay), tile(tile),
+      rank(tile.item.tile), clear(getClear()),
+      firstSum(builder.storage.findFirstTile(relay.queries, tile.item.batch)
+                   .number) {
+  if (!rises)
+    return;
+  Int last = (tile.sequence.keys.length - 1) / builder.schedule.getQueries();
+  rank = Int(builder.b, rises).select(last - rank, rank);
 }
 
 /// The peers before this one visit only queries that the mask leaves to their
 /// keys together. Up to the first of those, there is nothing to wait for.
-SmallVector<Value> Peer::start(Int steps) const {
-  Int zero = steps.like(0), isDone = steps == 0;
-  buildIf(b, isDone, [&] {
-    TellPeersOp::create(b, storage[kCounters], index, zero, isDone);
-  });
-  Int lastKey = tile.sequence.keys.length - 1;
-  Int from = rises.select((tile.key + keys).min(lastKey), zero);
-  Int to = rises.select(lastKey, (tile.key - 1).max(0));
-  Interval rows = tile.getRows({from, to});
+Int Peer::getClear() const {
+  Int zero = tile.key.like(0), lastKey = tile.sequence.keys.length - 1;
+  Int rises =
+      walk.rises ? zero.like(walk.rises) : Int::constant(builder.b, 0, 1);
+  Int next = (tile.key + builder.schedule.getQueries()).min(lastKey);
+  Int from = rises.select(next, zero);
+  Interval rows =
+      tile.getRows({from, rises.select(lastKey, (tile.key - 1).max(0))});
   Int row = rises.select(rows.first, rows.last);
   row = row.min(tile.sequence.length - 1).max(0);
-  return {index - 1, tile.getPosition(tile.getFirstHead(), row, rises)};
+  return tile.getPosition(tile.getHeads().first, row, walk);
+}
+
+Int Peer::getFirst(Int head) const {
+  Int first = walk.byHead ? head : tile.item.head;
+  first = first * builder.storage.countTiles(builder.schedule, Side::Keys);
+  return first + tile.item.number - tile.item.tile + 1;
+}
+
+SmallVector<Value> Peer::start(const Route &route) const {
+  IRBuilder &b = builder.b;
+  Interval heads = tile.getHeads();
+  Int isDone = route.end == route.begin, zero = rank.like(0);
+  Int end = (walk.byHead ? heads.last : heads.first) + 1;
+  buildFor(b, heads.first, isDone.select(end, heads.first), {},
+           [&](Int head, ValueRange) {
+             TellPeersOp::create(b, builder.storage[kCounters],
+                                 getFirst(head) + rank, zero, isDone);
+             return SmallVector<Value>();
+           });
+  return {getFirst(heads.first) + rank - 1, clear};
 }
 
 SmallVector<Value> Peer::add(ValueRange state, const QueryStep &step,
-                             Int isLast, Value slopes, Value values) const {
+                             Value slopes, Value keys) const {
+  IRBuilder &b = builder.b;
+  const Storage &storage = builder.storage;
   Int number = step.row / relay.queries.getQueries() + firstSum;
   Int sum = relay.findSum(storage, step.head, number);
-  Int position = tile.getPosition(step.head, step.row, rises) + 1;
+  Int position = tile.getPosition(step.head, step.row, walk) + 1;
+  Int first = getFirst(step.head), own = first + rank;
+  Int peer(b, state[0]), known(b, state[1]);
+  if (walk.byHead) {
+    peer = step.isFirst.select(own - 1, peer);
+    known = step.isFirst.select(clear, known);
+  }
   Int visits = buildFormula(b, relay.getFirstVisits()) + sum;
-  auto turn = AwaitPeersOp::create(b, storage[kCounters], first, state[0],
-                                   state[1], position, visits);
-  AddProductOp::create(b, slopes, values, storage[kSums], sum, turn.getIsFirst());
-  TellPeersOp::create(b, storage[kCounters], index, position, isLast);
+  auto turn = AwaitPeersOp::create(b, storage[kCounters], first, peer, known,
+                                   position, visits);
+  AddProductOp::create(b, slopes, keys, storage[kSums], sum, turn.getIsFirst());
+  TellPeersOp::create(b, storage[kCounters], own, position, step.isLast);
   return {turn.getNextPeer(), turn.getNextKnown()};
 }

@@ -43,34 +43,37 @@ private:
   AttentionBackwardOp op;
   ScheduleAttr queries;
   int64_t columns;
-  Formula peers, sums;
+  /// Whether the heads of a group each have a relay, and not one together.
+  bool byHead;
+  Formula items, peers, sums;
 };
 
 /// What one tile of keys does for its relay.
 class Peer {
 public:
   Peer(const BackwardBuilder &builder, const Relay &relay,
-       const ResidentKeys &tile, Int rises);
+       const ResidentKeys &tile, Value rises);
 
-  /// Whether the peers walk from the first query to the last. Then the one with
-  /// the last keys is the first.
-  const Int rises;
+  /// Where it rises, the tile with the last keys is the first peer.
+  const Walk walk;
 
-  /// Returns the state that the first of `steps` takes.
-  SmallVector<Value> start(Int steps) const;
+  /// Returns the state that the first step of `route` takes.
+  SmallVector<Value> start(const Route &route) const;
   /// Adds the product of `slopes` and `keys` to dQ, and returns the next state.
-  SmallVector<Value> add(ValueRange state, const QueryStep &step, Int isLast,
-                         Value slopes, Value keys) const;
+  SmallVector<Value> add(ValueRange state, const QueryStep &step, Value slopes,
+                         Value keys) const;
 
 private:
-  IRBuilder &b;
-  const Storage &storage;
+  /// Returns the counter of the first peer in the relay of a query `head`.
+  Int getFirst(Int head) const;
+  Int getClear() const;
+
+  const BackwardBuilder &builder;
   const Relay &relay;
   const ResidentKeys &tile;
-  /// The first peer's counter, the tile's own, and the number of its sequence's
-  /// first sum.
-  Int first, index, firstSum;
-  int64_t keys;
+  /// The peers before this one, how far it can go without them, and the number
+  /// of its sequence's first sum.
+  Int rank, clear, firstSum;
 };
 
 } // namespace mlir::fa

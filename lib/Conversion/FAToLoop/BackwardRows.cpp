@@ -102,15 +102,6 @@ Value fa::buildRowDots(IRBuilder &b, Value lhs, Value rhs, int64_t depth) {
 
 namespace {
 struct RowKernels : BackwardBuilder {
-  void forEachTile(function_ref<void(const QueryTile &)> body) const {
-    MaskAnalysis mask(op.getMask());
-    storage.forEachTile(
-        schedule, storage.getHeads("q"), {},
-        [&](const WorkItem &item, const Span &queries) {
-          body(QueryTile(b, op, mask, storage, schedule, item, queries));
-        });
-  }
-
   void store(StringRef tensor, const QueryTile &tile, Value column) const {
     StoreOp::create(b, column, getRows(tensor, tile), tile.row);
   }
@@ -237,7 +228,7 @@ struct RowKernels : BackwardBuilder {
 
 void fa::buildRows(const BackwardBuilder &builder) {
   RowKernels kernel = {builder};
-  kernel.forEachTile([&](const QueryTile &tile) {
+  builder.forEachQueryTile(builder.schedule, [&](const QueryTile &tile) {
     Value lse = kernel.loadColumn("lse", tile);
     Value means = kernel.getMeans(tile, lse);
     Value one = kernel.number(lse, 1), zero = kernel.number(lse, 0);
@@ -264,7 +255,22 @@ void fa::mendRows(const BackwardBuilder &builder, const QueryTile &tile) {
           [&] { RowKernels{builder}.mend(tile); });
 }
 
+ScheduleAttr fa::getStatsRuns(ScheduleAttr schedule) {
+  constexpr int64_t kMostRows = 1024;
+  if (schedule.getNaive())
+    return schedule;
+  ScheduleFields runs = ScheduleFields::of(schedule);
+  runs.queries = kMostRows - kMostRows % runs.queries;
+  return runs.get(schedule.getContext());
+}
+
 void fa::buildStats(const BackwardBuilder &builder) {
-  RowKernels{builder}.forEachTile(
-      [&](const QueryTile &tile) { mendRows(builder, tile); });
+  builder.forEachQueryTile(
+      getStatsRuns(builder.schedule), [&](const QueryTile &run) {
+        buildIf(builder.b, hasFlaggedRow(builder, run), [&] {
+          run.forEachPart(builder.schedule, [&](const QueryTile &tile) {
+            mendRows(builder, tile);
+          });
+        });
+      });
 }

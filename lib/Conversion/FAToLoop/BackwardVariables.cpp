@@ -280,7 +280,7 @@ struct Spreader : BackwardBuilder {
     bool byKey = dependsOnKey(use);
     auto step = [&](const Pairs &pairs, Int key, Value,
                     ValueRange sum) -> SmallVector<Value> {
-      Value terms = getSlopes(pairs, getWeights(pairs), *use.partial);
+      Value terms = getSlopes(pairs, getWeights(pairs, *use.partial).second);
       if (!byKey)
         return {arith::AddFOp::create(b, sum.front(),
                                       RowSumOp::create(b, column, terms))};

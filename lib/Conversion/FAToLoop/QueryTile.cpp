@@ -21,6 +21,18 @@ QueryTile::QueryTile(IRBuilder &b, AttentionOpInterface op,
       length(storage.getQueryLength(item.batch, queries)),
       lastRow((row + schedule.getPositions()).min(length) - 1) {}
 
+void QueryTile::forEachPart(ScheduleAttr parts,
+                            function_ref<void(const QueryTile &)> body) const {
+  int64_t rows = parts.getPositions();
+  Int end = (row + schedule.getPositions()).min(queries.length);
+  Int first = row / rows;
+  buildFor(b, first, (end + (rows - 1)) / rows, {}, [&](Int tile, ValueRange) {
+    WorkItem part = {item.batch, item.head, tile, item.partition, item.number};
+    body({b, op, mask, storage, parts, part, queries});
+    return SmallVector<Value>();
+  });
+}
+
 Int QueryTile::getKeyHead() const {
   Int heads = storage.getHeads("q");
   return item.head / (heads / storage.getHeads("k"));

@@ -85,6 +85,10 @@ public:
   /// The first row among `queries`.
   const Int row;
 
+  /// Builds `body` for each of the smaller tiles of `parts` that this one has.
+  void forEachPart(ScheduleAttr parts,
+                   function_ref<void(const QueryTile &)> body) const;
+
   /// Return the positions that are not padding, of the sequence and the tile.
   Int getLength() const { return length; }
   Int getRealRows() const { return (lastRow + 1 - row).max(0); }

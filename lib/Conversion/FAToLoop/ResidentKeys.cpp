@@ -90,24 +90,33 @@ Int ResidentKeys::countSteps(const Route &route) const {
   return (route.end - route.begin) * group;
 }
 
-QueryStep ResidentKeys::getStep(const Route &route, Int index, Value rises) const {
+QueryStep ResidentKeys::getStep(const Route &route, Int index,
+                                Walk walk) const {
   int64_t rows = schedule.getKeys();
-  Int head = index % group + ownHeads.first, last = route.end - 1;
-  Int tile = last - index / group;
-  if (rises)
-    tile = Int(b, rises).select(route.begin + index / group, tile);
+  Int tiles = route.end - route.begin;
+  Int length = walk.byHead ? tiles.max(1) : tiles * group;
+  Int inPass = walk.byHead ? index % length : index;
+  Int passed = walk.byHead ? inPass : index / group;
+  Int head = (walk.byHead ? index / length : index % group) + ownHeads.first;
+  Int tile = route.end - 1 - passed;
+  if (walk.rises)
+    tile = Int(b, walk.rises).select(route.begin + passed, tile);
+  Int isFirst = inPass == 0, isLast = inPass == length - 1;
   if (!route.plain) {
     auto [row, isFull] = getListedTile(b, storage, route, tile, rows);
-    return {head, row, isFull};
+    return {head, row, isFull, isFirst, isLast};
   }
   Int row = tile * rows, starts = row >= route.plain->first;
-  return {head, row, starts & (row + (rows - 1) <= route.plain->last)};
+  return {head, row, starts & (row + (rows - 1) <= route.plain->last), isFirst,
+          isLast};
 }
 
-Int ResidentKeys::getPosition(Int head, Int row, Int rises) const {
+Int ResidentKeys::getPosition(Int head, Int row, Walk walk) const {
   Int tile = row / schedule.getKeys();
-  Int later = (sequence.length - 1) / schedule.getKeys() - tile;
-  return rises.select(tile, later) * group + head - ownHeads.first;
+  Int passed = (sequence.length - 1) / schedule.getKeys() - tile;
+  if (walk.rises)
+    passed = Int(b, walk.rises).select(tile, passed);
+  return walk.byHead ? passed : passed * group + head - ownHeads.first;
 }
 
 Int ResidentKeys::isWhole() const {
@@ -137,7 +146,8 @@ Value ResidentKeys::hide(Value scores, const QueryStep &step,
     auto unlessSpare = [&](Int last) {
       if (!spareKeys)
         return last - step.row;
-      Int none = last.like(-1), exists = element.key.first < sequence.keys.length;
+      Int none = last.like(-1),
+          exists = element.key.first < sequence.keys.length;
       return exists.select(last - step.row, none);
     };
     if (!mask.isClosedForm()) {

@@ -15,6 +15,17 @@ namespace mlir::fa {
 /// no mask code.
 struct QueryStep {
   Int head, row, isFull;
+  /// Whether it starts a pass over the tiles, and whether it ends one.
+  Int isFirst, isLast;
+};
+
+/// The order of the steps. By default they are one pass from the last tile to
+/// the first, which takes each in all heads of the group.
+struct Walk {
+  /// Whether it starts from the first tile instead, if it may.
+  Value rises = {};
+  /// Whether each head has a pass of its own.
+  bool byHead = false;
 };
 
 /// The keys that a block works on, while the queries of their group of heads
@@ -53,18 +64,17 @@ public:
   /// see one.
   Interval areSeenBy(Interval heads, Interval rows) const;
 
-  /// Returns the query tiles that the mask leaves. The steps take each in all
-  /// heads: the last first, or if the walk `rises` the first.
+  /// Returns the query tiles that the mask leaves.
   Route getRoute() const;
   Int countSteps(const Route &route) const;
-  QueryStep getStep(const Route &route, Int index, Value rises = {}) const;
-  /// Returns the index that a step would have with no mask.
-  Int getPosition(Int head, Int row, Int rises) const;
+  QueryStep getStep(const Route &route, Int index, Walk walk = {}) const;
+  /// Returns the index that a step would have in its pass, with no mask.
+  Int getPosition(Int head, Int row, Walk walk) const;
   /// Returns the rows that may see any of `keys`, in the tile's heads.
   Interval getRows(Interval keys) const {
     return getRows(ownHeads, keys, MaskAnalysis::Possibly);
   }
-  Int getFirstHead() const { return ownHeads.first; }
+  Interval getHeads() const { return ownHeads; }
   /// Builds whether the sequence has all the tile's keys.
   Int isWhole() const;
 

@@ -172,7 +172,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
           .wasInterrupted())
     return failure();
 
-  expandMath(kernel);
+  expandMath(kernel, /*isRough=*/!schedule.getNaive());
   tile::RolesOp roles = wrapInRoles(kernel, placement);
   placeRelay(roles, placement);
   for (scf::ForOp loop : findStreamingLoops(roles))

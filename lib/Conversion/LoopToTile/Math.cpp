@@ -240,6 +240,28 @@ static Value refine(MathBuilder &b, Value estimate, Value factor, Value product,
   return b.select(helps, AddFOp::create(b, estimate, step), estimate);
 }
 
+/// Returns whether `op` is `1 / (exp(-c * |x|) + 1)`, which needs no scaling.
+static bool isInverseNearOne(Operation *op) {
+  APFloat rate(0.F);
+  auto decay = m_Op<math::ExpOp>(
+      m_Op<MulFOp>(m_Op<math::AbsFOp>(), m_ConstantFloat(&rate)));
+  return matchPattern(op, m_Op<DivFOp>(m_OneFloat(),
+                                       m_Op<AddFOp>(decay, m_OneFloat()))) &&
+         rate.isNegative();
+}
+
+static Value buildExp(MathBuilder &b, Value x) {
+  // A power of 2 joins the change of base without rounding.
+  APFloat rate(1.F);
+  if (auto product = x.getDefiningOp<MulFOp>();
+      product && matchPattern(product.getRhs(), m_ConstantFloat(&rate)) &&
+      llvm::is_contained({-1, 0, 1}, rate.getExactLog2Abs()))
+    return math::Exp2Op::create(
+        b, times(b, product.getLhs(),
+                 rate.convertToDouble() * std::numbers::log2e));
+  return math::Exp2Op::create(b, times(b, x, std::numbers::log2e));
+}
+
 static Value buildQuotient(MathBuilder &b, Value x, Value y, bool isDecisive) {
   // A divisor and its reciprocal must both be normal. Scaling takes `x` out of
   // range only where the quotient is.
@@ -267,6 +289,22 @@ static Value buildRoot(MathBuilder &b, Value x, bool isDecisive) {
                 DivFOp::create(b, b.number(0.5), root, kApproximate));
 }
 
+/// Shares its exponential and its quotient with `buildTanhSlope`. Its relative
+/// error, up to 5e-6, is too large for scores in f32.
+static void expandQuickTanh(math::TanhOp op) {
+  MathBuilder b(op);
+  Value x = op.getOperand(), size = math::AbsFOp::create(b, x);
+  Value decay = math::ExpOp::create(b, times(b, size, -2));
+  Value share =
+      DivFOp::create(b, b.number(1), AddFOp::create(b, decay, b.number(1)));
+  Int sign = b.with<AndIOp>(b.bitsOf(x), INT32_MIN);
+  Value far = BitcastOp::create(b, b.f32,
+                                b.bitsOf(b.polynomial(share, {2, -1})) | sign);
+  Value near = b.multiply(x, b.polynomial(b.multiply(x, x), {-1 / 3., 1}));
+  op.replaceAllUsesWith(
+      b.select(compare(b, CmpFPredicate::OLT, size, 1 / 16.), near, far));
+}
+
 static void expand(Operation *op, const DenseSet<Value> &decisive) {
   MathBuilder b(op);
   Value x = op->getOperand(0);
@@ -275,9 +313,7 @@ static void expand(Operation *op, const DenseSet<Value> &decisive) {
       TypeSwitch<Operation *, Value>(op)
           .Case<math::SinOp, math::CosOp>(
               [&](auto) { return buildSine(b, x, isa<math::CosOp>(op)); })
-          .Case([&](math::ExpOp) {
-            return math::Exp2Op::create(b, times(b, x, std::numbers::log2e));
-          })
+          .Case([&](math::ExpOp) { return buildExp(b, x); })
           .Case([&](math::Log2Op) { return buildLog2(b, x); })
           .Case([&](math::LogOp) {
             return times(b, buildLog2(b, x), std::numbers::ln2);
@@ -290,16 +326,30 @@ static void expand(Operation *op, const DenseSet<Value> &decisive) {
   op->getResult(0).replaceAllUsesWith(expanded);
 }
 
-void fa::expandMath(gpu::GPUFuncOp kernel) {
+void fa::expandMath(gpu::GPUFuncOp kernel, bool isRough) {
   DenseSet<Value> decisive = findDecisive(kernel);
+  // They are erased last, so that no new value takes the place of one of those.
   SmallVector<Operation *> functions;
-  kernel.walk([&](Operation *op) {
-    if (isa<math::SinOp, math::CosOp, math::ExpOp, math::Log2Op, math::LogOp,
-            math::SqrtOp, math::RsqrtOp, DivFOp>(op) &&
-        getElementTypeOrSelf(op->getResult(0)).isF32())
+  kernel.walk([&](math::TanhOp op) {
+    if (isRough && getElementTypeOrSelf(op.getType()).isF32())
       functions.push_back(op);
   });
+  size_t quick = functions.size();
   for (Operation *op : functions)
+    expandQuickTanh(cast<math::TanhOp>(op));
+
+  DenseSet<Operation *> inverses;
+  kernel.walk([&](Operation *op) {
+    if (op->getNumResults() != 1 ||
+        !getElementTypeOrSelf(op->getResult(0)).isF32())
+      return;
+    if (isInverseNearOne(op) && !decisive.contains(op->getResult(0)))
+      inverses.insert(op);
+    else if (isa<math::SinOp, math::CosOp, math::ExpOp, math::Log2Op,
+                 math::LogOp, math::SqrtOp, math::RsqrtOp, DivFOp>(op))
+      functions.push_back(op);
+  });
+  for (Operation *op : llvm::drop_begin(functions, quick))
     expand(op, decisive);
   for (Operation *op : functions)
     op->erase();
@@ -310,5 +360,8 @@ void fa::expandMath(gpu::GPUFuncOp kernel) {
   });
   walkAndApplyPatterns(kernel, std::move(patterns));
   // Their divisors are near 1.
-  kernel.walk([](DivFOp op) { op.setFastmath(kApproximate); });
+  kernel.walk([&](DivFOp op) {
+    op.setFastmath(inverses.contains(op) ? kApproximate | FastMathFlags::arcp
+                                         : kApproximate);
+  });
 }

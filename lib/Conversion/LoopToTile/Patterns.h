@@ -21,8 +21,9 @@ scf::ForOp lowerWorkLoop(WorkLoopOp op, ScheduleAttr schedule);
 void populatePartialPatterns(RewritePatternSet &patterns,
                              const Placement &placement);
 
-/// Writes the math functions of `kernel` in terms that every target has.
-void expandMath(gpu::GPUFuncOp kernel);
+/// Writes the math functions of `kernel` in terms that every target has. It
+/// `isRough` if its weights are rounded to 16 bits or fewer.
+void expandMath(gpu::GPUFuncOp kernel, bool isRough);
 
 /// Masks and score functions.
 void populateFunctionPatterns(RewritePatternSet &patterns,

@@ -61,7 +61,8 @@ tile::PlaceAttr Placement::getPlace(Step step, bool isLate) const {
   if (schedule.getNaive())
     return tile::PlaceAttr::get(schedule.getContext(), 0, 0, 0);
 
-  int64_t stage = isLate || (schedule.getOverlap() && llvm::is_contained(order.late, step));
+  int64_t stage =
+      isLate || (schedule.getOverlap() && llvm::is_contained(order.late, step));
   // A producer runs ahead by itself. Without one, the loop must.
   if (getRole(step) == Role::Loads && !roles.has(Role::Loads))
     stage -= schedule.getStages() - 1;

@@ -117,7 +117,9 @@ static Value lowerScores(IRBuilder &b, const Placement &placement, ScoresOp op,
                          Operands<ScoresOp> operands) {
   return multiply(b, placement, op.getType(), only(operands.getQueries()),
                   only(operands.getKeys()),
-                  /*transposed=*/true, {}, Step::StartScores,
+                  /*transposed=*/true, {},
+                  op->hasAttr(kAsWrittenAttrName) ? Step::AwaitScores
+                                                  : Step::StartScores,
                   Step::AwaitScores);
 }
 
@@ -145,8 +147,9 @@ static Value readNumbers(IRBuilder &b, const Placement &placement, Op op,
   Value numbers = only(operands.getNumbers());
   if (!isa<tile::BufferType>(numbers.getType()))
     return {};
-  bool isEarly = std::none_of(op->getBlock()->begin(), op->getIterator(),
-                              [](Operation &each) { return isa<ScoresOp>(each); });
+  bool isEarly =
+      std::none_of(op->getBlock()->begin(), op->getIterator(),
+                   [](Operation &each) { return isa<ScoresOp>(each); });
   auto read =
       tile::ReadOp::create(b, tile::getFragmentType(layout, b.getF32Type()),
                            numbers, 0, op.getColumn(), /*transposed=*/true);

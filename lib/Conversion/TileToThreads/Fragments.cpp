@@ -290,6 +290,14 @@ struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
         compare && compare.getPredicate() <= arith::CmpIPredicate::sge)
       if (auto iota = compare.getLhs().getDefiningOp<IotaOp>())
         return compareIota(b, thread, iota, compare.getPredicate(), inputs[1]);
+    if (auto division = dyn_cast<arith::DivFOp>(op);
+        division && getElementTypeOrSelf(division.getType()).isF32() &&
+        bitEnumContainsAll(division.getFastmath(),
+                           arith::FastMathFlags::arcp) &&
+        matchPattern(division.getLhs(), m_OneFloat()))
+      return mapElements(b, inputs[1], [&](Value element) {
+        return thread.emitter.invertRoughly(b, element);
+      });
     VectorType type = getElementsType(op->getResultTypes().front());
     if (!isa<math::Exp2Op, math::Log2Op>(op) || !type.getElementType().isF32())
       return cloneAs(b, op, inputs, type)->getResult(0);

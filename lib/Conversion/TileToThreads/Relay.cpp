@@ -118,8 +118,8 @@ void fa::writeSum(IRBuilder &b, const Thread &thread, Value elements,
   });
 }
 
-Value fa::readSum(IRBuilder &b, const Thread &thread, Type fragment, Space space,
-                  Int address) {
+Value fa::readSum(IRBuilder &b, const Thread &thread, Type fragment,
+                  Space space, Int address) {
   SmallVector<Value> elements;
   forEachRun(b, thread, fragment, [&](int64_t, Int own, int64_t offset) {
     Int at = address + (space == Space::Global ? own.widen() : own);

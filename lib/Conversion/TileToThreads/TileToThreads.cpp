@@ -147,7 +147,8 @@ static bool needsCopyEngine(Operation *op) {
     return roles.getWarps().size() > 1 || roles.getRegisters().front() != 0;
   if (auto store = dyn_cast<tile::StoreOp>(op))
     return !!store.getStaging();
-  return isa<FillOp, PutOp, tile::SendOp, ReduceScatterOp, AwaitStoresOp, WorkQueueOp, AwaitPeersOp, TellPeersOp>(op);
+  return isa<FillOp, PutOp, tile::SendOp, ReduceScatterOp, AwaitStoresOp,
+             WorkQueueOp, AwaitPeersOp, TellPeersOp>(op);
 }
 
 static BufferType getMadeBuffer(Operation *op) {
@@ -168,6 +169,16 @@ static LogicalResult verifyUnits(Operation *op, const Target &target) {
            << (buffer.getSwizzle() ? "without" : "with") << " a swizzle on "
            << target.chip.name;
   return verifyMatrixUnit(op, target);
+}
+
+/// A relay's loop has no registers for the coordinates that it would share with
+/// its first trip, so each use gets its own.
+static void separateIotas(WorkQueueOp queue) {
+  queue.walk([](IotaOp op) {
+    for (OpOperand &use : llvm::make_early_inc_range(op->getUses()))
+      if (use.getOwner()->getBlock() != op->getBlock())
+        use.set(OpBuilder(use.getOwner()).clone(*op)->getResult(0));
+  });
 }
 
 static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
@@ -244,6 +255,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   if (auto address = kernel->getAttrOfType<StringAttr>(kTimelineAttrName);
       address && thread.engine)
     recordTimeline(roles, thread, address);
+  kernel.walk(separateIotas);
   if (failed(lowerWorkQueue(roles, thread)))
     return failure();
   lowerRoles(roles, thread);
@@ -259,7 +271,8 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
       [&](Operation *op) { return converter.isLegal(op); });
   legal.addIllegalDialect<TileDialect>();
   legal.addIllegalOp<LoadRunOp, LookupOp, MergePartsOp, fa::ReadOp, ReadRangeOp,
-                     RecordOp, StoreRunOp, AwaitPeersOp, TellPeersOp, LoadSumOp, math::Exp2Op, math::Log2Op>();
+                     RecordOp, StoreRunOp, AwaitPeersOp, TellPeersOp, LoadSumOp,
+                     math::Exp2Op, math::Log2Op>();
   RewritePatternSet patterns(context);
   populateFragmentPatterns(patterns, converter, thread);
   populateMemoryPatterns(patterns, thread);

@@ -5,7 +5,8 @@
 //===----------------------------------------------------------------------===//
 
 // The warp that loads runs ahead of the others, so it draws each item, and
-// passes it on through a word of shared memory with a full and an empty barrier.
+// passes it on through a word of shared memory with a full and an empty
+// barrier.
 
 #include "Thread.h"
 

@@ -57,7 +57,8 @@ static int64_t countRegisters(const Target &target, ScheduleAttr schedule,
   // Maxima, sums, counters and addresses take about this many.
   constexpr int64_t kOtherRegisters = 16;
   return schedule.getStackedRows() * bytesPerRow /
-             (4 * kGroupWarps * kLanes * schedule.getGroups() * (1 + tiles.delegates)) +
+             (4 * kGroupWarps * kLanes * schedule.getGroups() *
+              (1 + tiles.delegates)) +
          kOtherRegisters;
 }
 

@@ -307,54 +307,63 @@ struct HopperRules final : ScheduleRules {
     given.stages = 3;
     given.queryStages = 2;
     given.lateRescale = given.lateWeights = true;
-    if (problem.relays() || problem.delegates() || getenv("FA_X_STAGES")) {
-      auto knob = [](const char *name, int64_t usual) -> int64_t { return getenv(name) ? atoi(getenv(name)) : usual; };
-      given.stages = knob("FA_X_STAGES", 2);
-      given.turns = knob("FA_X_TURNS", 1);
-      given.staging = knob("FA_X_STAGING", 64);
-      given.queryStages = knob("FA_X_QSTAGES", 2);
+    // A third stage would take the room of the staging buffer.
+    if (problem.relays() || problem.delegates()) {
+      given.stages = 2;
+      given.turns = false;
     }
     return {{fitWithSameTiles(target, problem, given)}};
   }
 
   bool streamsNumbers() const override { return true; }
 
+  bool runsAhead(ScheduleAttr schedule, const Problem &problem) const override {
+    if (problem.tiles->numbers.empty())
+      return true;
+    if (problem.scored || !(problem.relays() || problem.delegates()))
+      return false;
+    return schedule.getKeys() == kMmaRows ||
+           !(problem.banded || problem.gathers);
+  }
+
+  /// A step is the rows of a part, which the groups share by rows or by
+  /// columns.
+  static SmallVector<TileRows> listRelayTiles(const Problem &problem) {
+    int64_t depth = std::max(problem.tiles->parts.front(),
+                             *llvm::max_element(problem.tiles->sums));
+    SmallVector<TileRows> tiles;
+    if (depth <= 64 && !problem.scored && !problem.listed)
+      tiles.push_back({2 * kMmaRows, 2 * kMmaRows});
+    if (depth <= 128)
+      tiles.push_back({2 * kMmaRows, kMmaRows});
+    return tiles;
+  }
+
   /// A loop that runs out of registers has its products serialised.
   SmallVector<TileRows> listTiles(const Problem &problem) const override {
-    // Those that counters and addresses leave.
-    int64_t kBudget = atoi(getenv("FA_X_BUDGET") ?: "216");
+    const LoopTiles &held = *problem.tiles;
+    if (problem.relays())
+      return listRelayTiles(problem);
     if (problem.delegates())
       return {{kMmaRows, kMmaRows}};
-    if (problem.relays() && getenv("FA_X_PORTABLE")) return {};
-    if (getenv("FA_X_APART") && problem.tiles->sums.size() == 2 && !problem.relays()) return {};
-    // A step is the rows of a product, which each group has all of, or half.
-    if (problem.relays()) {
-      SmallVector<TileRows> tiles;
-      bool isPlain = !problem.scored && !problem.listed;
-      if (getenv("FA_X_STEP")) isPlain = atoi(getenv("FA_X_STEP")) == 128;
-      for (int64_t step : {2 * kMmaRows, kMmaRows})
-        if (llvm::sum_of(problem.tiles->sums) / 2 + step <= 3 * kMmaRows &&
-            step * problem.tiles->parts.front() <= 2 * kMmaRows * kMmaRows &&
-            (isPlain || step == kMmaRows))
-          tiles.push_back({2 * kMmaRows, step});
-      return tiles;
-    }
-    // A thread has half a register for each column of a tile. Temporaries come
-    // to half a tile, and a function or a mask that is worked out for each pair
-    // to a tile and a half.
-    int64_t quarters =
-        2 * problem.tiles->scores + 1 + 3 * (problem.scored + problem.listed);
-    if (problem.tiles->numbers.empty())
-      quarters += 2;
+    // Larger sums would leave room only for steps that shared memory bounds.
+    int64_t sums = llvm::sum_of(held.sums);
+    if (sums > kMaxMmaColumns)
+      return {};
+    // Those that counters and addresses leave.
+    constexpr int64_t kBudget = 216;
+    // A thread has half a register for each column of a tile. Its queries'
+    // numbers come to a tile and a half, or to a third of that if they stream,
+    // and a function or a mask that is worked out for each pair to as much.
+    int64_t quarters = 2 * held.scores +
+                       (held.numbers.empty() ? 3 : 1 + problem.gathers) +
+                       3 * (problem.scored + problem.listed);
     // A loop that keeps no sum of its gradients has an address for each.
-    if (problem.tiles->sums.empty() && problem.tiles->scores > 1)
+    if (held.sums.empty() && held.scores > 1)
       quarters += 4;
     SmallVector<TileRows> tiles;
-    for (int64_t step : {128, 96, 64, 48, 32, 16})
-      if (llvm::sum_of(problem.tiles->sums) / 2 + step * quarters / 4 <=
-              kBudget &&
-          step <= atoi(getenv("FA_X_MAXSTEP") ?: "64") &&
-          (llvm::sum_of(problem.tiles->queries) < 512 || step < 64))
+    for (int64_t step : {64, 48, 32, 16})
+      if (sums / 2 + step * quarters / 4 <= kBudget)
         tiles.push_back({2 * kMmaRows, step});
     return tiles;
   }

@@ -121,7 +121,9 @@ struct Producer final : TmaPipeline {
       roles.front().warps *= 2;
       shareRegisters(roles, Role::Loads, schedule);
       roles.front().warps /= 2;
-      roles.insert(std::next(roles.begin()), {Role::Delegate, roles.front().warps, roles.front().registers});
+      roles.insert(
+          std::next(roles.begin()),
+          {Role::Delegate, roles.front().warps, roles.front().registers});
       return roles;
     }
     // A deep O and the product that is flushed into it leave none to spare.
@@ -138,8 +140,9 @@ struct Producer final : TmaPipeline {
     using enum Step;
     // Tiles arrive in the order in which they are used.
     // Numbers are read before the products, which would hold their loads up.
-    LoopOrder order = {{FetchKeys, FetchValues, ConvertKeys, ConvertValues, ReadNumbers},
-                       {FetchValues, ConvertValues, StartOutput, AwaitOutput}};
+    LoopOrder order = {
+        {FetchKeys, FetchValues, ConvertKeys, ConvertValues, ReadNumbers},
+        {FetchValues, ConvertValues, StartOutput, AwaitOutput}};
     order.steps.append(getProductOrder(schedule));
     Step *place = order.steps.end();
     // A product that is flushed does not read O.

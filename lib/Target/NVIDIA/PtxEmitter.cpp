@@ -58,10 +58,12 @@ static void forEachPanel(IRBuilder &b, TensorPosition position, Value start,
 
   Value map = ParameterOp::create(
       b, getPointerType(b, NVVMMemorySpace::Generic),
-      TensorMapAttr::get(b.getContext(), sequence.getElementType(),
-                         b.getStringAttr(tensor.getAddress().str()),
-                         b.getArrayAttr(sizes), b.getArrayAttr(strides),
-                         b.getI64ArrayAttr(box), type.getSwizzle() > SwizzledLayout::kChunkBytes ? type.getSwizzle() : 0));
+      TensorMapAttr::get(
+          b.getContext(), sequence.getElementType(),
+          b.getStringAttr(tensor.getAddress().str()), b.getArrayAttr(sizes),
+          b.getArrayAttr(strides), b.getI64ArrayAttr(box),
+          type.getSwizzle() > SwizzledLayout::kChunkBytes ? type.getSwizzle()
+                                                          : 0));
   for (int64_t panel : llvm::seq(type.getPanels())) {
     coordinates.front() =
         Int::constant(b, position.column + panel * type.getPanelColumns());
@@ -152,6 +154,12 @@ struct PtxEmitter final : LLVMEmitter, CopyEngine {
                          ? "llvm.nvvm.ex2.approx.ftz.f32"
                          : "llvm.nvvm.lg2.approx.ftz.f";
     return callIntrinsic(b, name, argument.getType(), argument);
+  }
+
+  /// Without `ftz`, ptxas scales the divisor in five more instructions.
+  Value invertRoughly(IRBuilder &b, Value divisor) const override {
+    return callIntrinsic(b, "llvm.nvvm.rcp.approx.ftz.f", divisor.getType(),
+                         divisor);
   }
 
   Value narrowToFp8(IRBuilder &b, Value low, Value high) const override {

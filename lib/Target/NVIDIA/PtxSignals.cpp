@@ -31,8 +31,8 @@ struct PtxSignals final : Signals {
     return fetch(b, "ld.acquire.gpu.global.u32 $0, [$1];", address);
   }
 
-  /// A relaxed store after the wait for a copy is not enough: an H200 then shows
-  /// other blocks the counter before the sum.
+  /// A relaxed store after the wait for a copy is not enough: an H200 then
+  /// shows other blocks the counter before the sum.
   void release(IRBuilder &b, Value address, Value value) const override {
     InlinePtx ptx(b);
     ptx.reads({address, value});

@@ -110,8 +110,7 @@ static Value buildWgmma(IRBuilder &b, tile::MmaOp op,
   }
   auto [rows, columns] = layout.getShape();
   RankedTensorType lhs = tile::getTileType(op.getLhs().getType());
-  int64_t depth = getDepth(op),
-          groupRows = rows * abreast / groups;
+  int64_t depth = getDepth(op), groupRows = rows * abreast / groups;
   Type element = lhs.getElementType();
   int64_t step = getMmaDepth(element);
   StringRef type = isFp8(element) ? "e4m3" : element.isBF16() ? "bf16" : "f16";

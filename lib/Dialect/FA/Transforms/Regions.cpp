@@ -204,10 +204,10 @@ Value fa::buildTanhSlope(IRBuilder &b, Value x) {
   Value size = math::AbsFOp::create(b, x);
   Value decay =
       math::ExpOp::create(b, arith::MulFOp::create(b, size, number(-2)));
-  Value sum = arith::AddFOp::create(b, decay, number(1));
-  Value square = arith::MulFOp::create(b, sum, sum);
-  return arith::DivFOp::create(b, arith::MulFOp::create(b, decay, number(4)),
-                               square);
+  Value share = arith::DivFOp::create(
+      b, number(1), arith::AddFOp::create(b, decay, number(1)));
+  return arith::MulFOp::create(b, arith::MulFOp::create(b, decay, number(4)),
+                               arith::MulFOp::create(b, share, share));
 }
 
 /// By the chain rule. Of the standard score, only the softcap has a slope other

@@ -16,8 +16,8 @@ using namespace mlir::fa::tile;
 
 /// Returns the ops of `block` that hold a use of `buffer`, in order. A product
 /// uses its operands until it is awaited.
-static SmallVector<Operation *>
-getUsersIn(Block &block, Value buffer, std::optional<int64_t> role = {}) {
+static SmallVector<Operation *> getUsersIn(Block &block, Value buffer,
+                                           std::optional<int64_t> role = {}) {
   SmallVector<Operation *> users;
   auto add = [&](Operation *user) {
     if (Operation *ancestor = block.findAncestorOpInBlock(*user))
@@ -98,7 +98,8 @@ static LogicalResult makeChannel(Op op, RolesOp roles) {
   if (op->use_empty())
     return success();
   if (!llvm::all_of(op->getUsers(),
-                    llvm::IsaPred<MmaOp, OpaqueMmaOp, tile::ReadOp, ConvertOp, tile::SendOp>))
+                    llvm::IsaPred<MmaOp, OpaqueMmaOp, tile::ReadOp, ConvertOp,
+                                  tile::SendOp>))
     return op.emitOpError(
         "can be used only by products, reads, conversions and sends");
 
@@ -115,8 +116,8 @@ static LogicalResult makeChannel(Op op, RolesOp roles) {
     if (readers.insert(getRole(user)).second)
       warps += roles.getWarps()[getRole(user)];
   int64_t writers = roles.getWarps()[getRole(op)];
-  auto channel = ChannelOp::create(b, type, roles.getFirstWarp(getRole(op)),
-                                   warps);
+  auto channel =
+      ChannelOp::create(b, type, roles.getFirstWarp(getRole(op)), warps);
   b.setInsertionPoint(op);
   copyPlace(op, AcquireOp::create(b, channel));
   if constexpr (std::is_same_v<Op, FetchOp>) {
@@ -125,7 +126,8 @@ static LogicalResult makeChannel(Op op, RolesOp roles) {
     copyPlace(op, CommitOp::create(b, op.getSequence(), op.getRow(), channel));
   } else {
     channel.setConverters(writers);
-    using Write = std::conditional_t<std::is_same_v<Op, ShareOp>, PutOp, FillOp>;
+    using Write =
+        std::conditional_t<std::is_same_v<Op, ShareOp>, PutOp, FillOp>;
     copyPlace(op, Write::create(b, op.getSource(), channel));
   }
   for (int64_t role : readers)

@@ -34,7 +34,8 @@ static bool hasPlaces(RolesOp roles) {
 static LogicalResult verifyStep(Operation *op, RolesOp roles) {
   if (op == roles)
     return success();
-  if (op->getNumRegions() != 0 && !isa<scf::ForOp, scf::IfOp, WorkQueueOp, ModifyOp>(op))
+  if (op->getNumRegions() != 0 &&
+      !isa<scf::ForOp, scf::IfOp, WorkQueueOp, ModifyOp>(op))
     return op->emitOpError("cannot be pipelined; use 'scf.for' and 'scf.if'");
   if (PlaceAttr place = getPlace(op);
       place && place.getRole() >= std::ssize(roles.getWarps()))

@@ -50,7 +50,8 @@ public:
 
 private:
   static bool isStep(Operation *op) {
-    return !isa<scf::ForOp, scf::IfOp, WorkQueueOp>(op) && !isMemoryEffectFree(op);
+    return !isa<scf::ForOp, scf::IfOp, WorkQueueOp>(op) &&
+           !isMemoryEffectFree(op);
   }
 
   void need(Operation *op) {
