@@ -303,6 +303,10 @@ class GradientCase(Case):
     @classmethod
     def draw(cls, seed, device):
         case = super().draw(seed, devices.Cpu())
+        # Hopper's relay takes bf16, and queries that fill half of its tiles.
+        if Draw([seed, 5]).chance(0.3) and max(case.kv_lens) < 1000:
+            longer = tuple(length + 130 for length in case.q_lens)
+            case = dataclasses.replace(case, dtype=devices.BF16, q_lens=longer)
         return dataclasses.replace(
             case,
             kv_form=case.kv_form.replace("paged", "padded"),

@@ -18,6 +18,23 @@ def check(device, q, k, v, **options):
     return device.check_backward(like_output(q, v), q, k, v, **options)
 
 
+def check_poisoned(device, inputs, poison, compared=(..., ..., ...), stats=False, **options):
+    """Holds the `compared` gradients to those from before `poison(d_out, q, k)`."""
+    q, k, v = inputs
+    d_out = like_output(q, v)
+    out, lse = testing.reference(*inputs, **options)
+    checker = testing.GradientChecker(d_out, *inputs, **options)
+    lse = device.run(*inputs, stats=True, **options)[1] if stats else lse.astype(F32)
+    poison(d_out, q, k)
+    found = device.backward(d_out, *inputs, out.astype(q.dtype), lse, **options)
+    mended = [expected.astype(q.dtype) for expected in checker.expected]
+    for x, y, part in zip(mended, found, compared, strict=True):
+        x[part] = y[part]
+    accuracies = checker.measure(*mended)
+    assert all(each.ok for each in accuracies.values()), accuracies
+    return found
+
+
 def rows(*vectors, heads=1, dtype=F16):
     """Returns one sequence that has these rows in each head."""
     return np.array(vectors)[None, :, None].repeat(heads, 2).astype(dtype)

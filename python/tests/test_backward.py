@@ -9,7 +9,7 @@ import fa_mlir
 from batches import corrupt, sequences, store, uneven
 from devices import BF16, CAUSAL, F16, F32, FP8, Cpu, normal, random, slow_unless
 from fa_mlir import masks, ops, testing
-from gradients import E0, E1, LOWEST, check, expect, gradients, like_output, pair, rows
+from gradients import E0, E1, LOWEST, check, check_poisoned, expect, gradients, like_output, pair, rows
 
 PAIR = rows(E1), rows(E0 / 2, -E0 / 2), rows(E0 / 2, E0 / 2)
 
@@ -196,23 +196,6 @@ def test_a_hidden_pair_may_score_nan(any_target):
         return s * ops.sqrt(i - j + 0.5) / 4
 
     check(any_target, *normal(40, 40, 32), mask=CAUSAL, score_mod=score_mod)
-
-
-def check_poisoned(device, inputs, poison, compared=(..., ..., ...), stats=False, **options):
-    """Holds the `compared` gradients to those from before `poison(d_out, q, k)`."""
-    q, k, v = inputs
-    d_out = like_output(q, v)
-    out, lse = testing.reference(*inputs, **options)
-    checker = testing.GradientChecker(d_out, *inputs, **options)
-    lse = device.run(*inputs, stats=True, **options)[1] if stats else lse.astype(F32)
-    poison(d_out, q, k)
-    found = device.backward(d_out, *inputs, out.astype(q.dtype), lse, **options)
-    mended = [expected.astype(q.dtype) for expected in checker.expected]
-    for x, y, part in zip(mended, found, compared, strict=True):
-        x[part] = y[part]
-    accuracies = checker.measure(*mended)
-    assert all(each.ok for each in accuracies.values()), accuracies
-    return found
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,27 @@ def test_no_spills_in_variants(name, target):
     check_no_spills(inputs, target=target, **{"mask": CAUSAL} | options)
 
 
+GRADIENTS = {
+    "full": {},
+    "window": {"mask": masks.window(100, 0)},
+    "softcap": {"mask": CAUSAL, "softcap": 30.0},
+    "alibi": {"mask": CAUSAL, "alibi_slopes": np.ones(8, F32)},
+    "dropout": {"mask": CAUSAL, "dropout": 0.1, "seed": 1},
+    "documents": {"mask": CAUSAL & masks.documents(np.zeros(128, np.int32))},
+    "padded": {"mask": CAUSAL, "kv_lengths": np.ones(1, np.int32)},
+}
+
+
+@pytest.mark.parametrize("depth", [slow_unless(each == 128, each) for each in (64, 128, 256)])
+@pytest.mark.parametrize("name", [slow_unless(name == "window", name) for name in GRADIENTS])
+def test_no_spills_in_hoppers_gradients(name, depth):
+    q, k, v = normal(128, 128, depth, heads=8, kv_heads=2)
+    lse = np.zeros((1, 8, 128), F32)
+    with warnings.catch_warnings(action="error"):
+        dq, _, _ = fa_mlir.attention_backward(q, q, k, v, q, lse, target=HOPPER, **GRADIENTS[name])
+    assert dq.shape == q.shape
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("heads", "kv_heads", "depth", "v_depth", "cache"),

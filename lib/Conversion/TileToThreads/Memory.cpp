@@ -29,7 +29,7 @@ static Value lowerAlloc(IRBuilder &b, const Thread &thread, AllocOp op,
 static Value lowerRead(IRBuilder &b, const Thread &thread, tile::ReadOp op,
                        Operands<tile::ReadOp> operands) {
   if (auto wait = op.getBuffer().getDefiningOp<WaitOp>();
-      wait && wait.getChannel().getDefiningOp<ChannelOp>().getConverters() &&
+      wait && llvm::any_of(wait.getChannel().getUsers(), llvm::IsaPred<PutOp>) &&
       op.getType().getElementType().isF32()) {
     if (!getSumBlock(op.getType()) || op.getTransposed() ||
         op.getType().dropEncoding() != wait.getType().getTile())

@@ -4,6 +4,13 @@
 // CHECK-LABEL: fa.entry @fa_dense
 //       CHECK: fa.plan "zeros"
 //  CHECK-NEXT:   fa.launch @fa_dense_clear
+//       CHECK: fa.plan "relay"
+//  CHECK-NEXT:   fa.launch @fa_dense_rows
+//  CHECK-NEXT:   fa.launch @fa_dense_stats
+//  CHECK-NEXT:   fa.launch @fa_dense_dqkv
+//  CHECK-NEXT:   fa.launch @fa_dense_round
+//  CHECK-NEXT:   fa.launch @fa_dense_restats
+//  CHECK-NEXT:   fa.launch @fa_dense_redo
 //       CHECK: fa.plan "tiled"
 //  CHECK-NEXT:   fa.launch @fa_dense_rows
 //  CHECK-NEXT:   fa.launch @fa_dense_stats
@@ -11,7 +18,7 @@
 //  CHECK-NEXT:   fa.launch @fa_dense_dkv
 //  CHECK-NEXT:   fa.launch @fa_dense_restats
 //  CHECK-NEXT:   fa.launch @fa_dense_redo
-//  CHECK-NEXT: } {workspace = "out.size0 * out.size1 * out.size2 * 16 + 1024"}
+//  CHECK-NEXT: } {workspace = "(out.size0 * out.size1 * out.size2 + 256) * 16"}
 //  CHECK-NEXT: fa.plan "naive" {{.*}}pass a contiguous copy
 
 // Under a causal mask, tiles of keys have unequal work too.
@@ -27,13 +34,14 @@ func.func @dense(%q: !q, %k: !kv, %lse: !lse, %dq: !q, %dk: !kv, %dv: !kv) -> !q
 
 // -----
 
-// Both sums do not fit the registers, and some keys belong to no sequence.
+// Both sums do not fit one thread's registers, and some keys belong to no sequence.
 // CHECK-LABEL: fa.entry @fa_deep
 //       CHECK: fa.plan "tiled"
 //  CHECK-NEXT:   fa.launch @fa_deep_clear
 //       CHECK:   fa.launch @fa_deep_dq
-//  CHECK-NEXT:   fa.launch @fa_deep_dk {{.*}}
-//  CHECK-NEXT:   fa.launch @fa_deep_dv
+//  CHECK-NEXT:   fa.launch @fa_deep_dkv
+//       CHECK: gpu.func @fa_deep_dkv()
+//       CHECK:   fa.delegate
 !q = tensor<?x?x4x256xbf16>
 !kv = tensor<?x?x2x256xbf16>
 !lse = tensor<?x4x?xf32>

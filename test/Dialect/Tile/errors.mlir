@@ -15,8 +15,8 @@
 
 // -----
 
-// expected-error @below {{expected a swizzle of 32, 64 or 128 bytes}}
-!t = !fa_tile.buffer<tensor<8x64xf16>, swizzle = 16>
+// expected-error @below {{expected a swizzle of 16, 32, 64 or 128 bytes}}
+!t = !fa_tile.buffer<tensor<8x64xf16>, swizzle = 8>
 
 // -----
 

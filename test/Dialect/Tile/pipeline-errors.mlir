@@ -123,7 +123,7 @@ gpu.module @m {
       scf.for %i = %zero to %n step %one : i32 {
         %t = fa.argument "out" : tensor<?x?x1x32xf32>
         %s = fa.sequence %t[%n, %n] : tensor<?x?x1x32xf32>
-        // expected-error @below {{can be used only by products, reads and conversions}}
+        // expected-error @below {{can be used only by products, reads, conversions and sends}}
         %b = fa_tile.fetch %s[%n] slots 2 : !b
         "use"(%b) : (!b) -> ()
       }
