@@ -28,6 +28,17 @@ static constexpr const char *kSource = R"mlir(
     return %o : !o
   })mlir";
 
+/// The depths of K and V.
+static constexpr const char *kBackward = R"mlir(
+  !q = tensor<?x?x1x{0}xbf16>
+  !o = tensor<?x?x1x{1}xbf16>
+  !lse = tensor<?x1x?xf32>
+  func.func @f(%q: !q, %o: !o, %lse: !lse, %dq: !q, %dk: !q, %dv: !o) -> !q {{
+    %r:3 = fa.attention_backward ins(%q, %q, %o : !q, !q, !o)
+        saved(%o, %lse : !o, !lse) grads(%o : !o) outs(%dq, %dk, %dv : !q, !q, !o)
+    return %r#0 : !q
+  })mlir";
+
 static gpu::GPUModuleOp getModule(gpu::GPUFuncOp kernel) {
   return kernel->getParentOfType<gpu::GPUModuleOp>();
 }
@@ -47,7 +58,7 @@ struct SharedMemory : testing::TestWithParam<const char *> {
   }
 
   /// Compares each tiled kernel's memory with what its schedule implies.
-  void check(const std::string &source) {
+  void check(const std::string &source, int64_t scores = 1) {
     SCOPED_TRACE(source);
     auto module = parseSourceString<ModuleOp>(source, &context);
     ASSERT_TRUE(module);
@@ -65,7 +76,7 @@ struct SharedMemory : testing::TestWithParam<const char *> {
 
     lower(*module, Level::Threads);
     // Only the barriers of tensor memory are bounded and not counted.
-    int64_t slack = GetParam() == StringRef("sm_100a") ? 256 : 0;
+    int64_t slack = GetParam() == StringRef("sm_100a") ? 256 * scores : 0;
     module->walk([&](gpu::GPUFuncOp kernel) {
       if (int64_t bytes = expected.lookup(getModule(kernel).getName())) {
         SCOPED_TRACE(kernel.getName().str());
@@ -88,6 +99,13 @@ TEST_P(SharedMemory, KernelsTakeWhatTheirSchedulesImply) {
   check(llvm::formatv(kSource, 64, 64, fp8, fp8, ""));
   if (StringRef(GetParam()).starts_with("sm_"))
     check(llvm::formatv(kSource, 576, 512, "bf16", "bf16", lengths));
+}
+
+TEST_P(SharedMemory, SoDoThoseOfTheBackwardPass) {
+  check(llvm::formatv(kBackward, 64, 64), 2);
+  check(llvm::formatv(kBackward, 80, 128), 2);
+  if (GetParam() == StringRef("sm_90a"))
+    check(llvm::formatv(kBackward, 256, 256), 2);
 }
 
 INSTANTIATE_TEST_SUITE_P(, SharedMemory,

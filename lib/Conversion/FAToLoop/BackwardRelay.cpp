@@ -113,7 +113,9 @@ struct QueuedTile {
 /// end.
 static QueuedTile findDenseTile(const BackwardBuilder &builder, Int number,
                                 bool isCausal) {
-  constexpr int64_t kRising = 64, kFalling = 256, kGrouped = 384;
+  constexpr int64_t kRising = 64, kFalling = 256;
+  // Listed peers are less alike, so fewer of them should be in step.
+  int64_t grouped = builder.tiling.lists ? 1024 : 384;
   const Storage &storage = builder.storage;
   Int heads = storage.getHeads("k"), batch = storage.getBatchSize();
   Int tiles = storage.countTiles(builder.schedule, Side::Keys) / batch;
@@ -132,7 +134,7 @@ static QueuedTile findDenseTile(const BackwardBuilder &builder, Int number,
   Int rising = isSingle.select((lines - falling).max(0), zero);
   Int rises = number < rising * tiles, skipped = rises.select(zero, rising);
   Int together = isSingle.select(
-      zero.like(kFalling), zero.like(atoi(getenv("FA_X_GROUPED") ?: "384")));
+      zero.like(kFalling), zero.like(grouped));
   together = rises.select(zero.like(kRising), together);
   Lines own = {rises.select(rising, lines - rising), tiles};
   auto [line, rank] = own.find(number - skipped * tiles, together);

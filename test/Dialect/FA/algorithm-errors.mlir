@@ -363,3 +363,30 @@ func.func @f(%i: i32) {
   fa.merge_parts %i of (%s, %s, %s) as %i of 4 into %s[%i] rows 1
   return
 }
+
+// -----
+
+func.func @f(%t: tensor<8x4xf32>) {
+  // expected-error @below {{expects a column of a tile from 'fa.load'}}
+  %r = fa.peek %t[0] : tensor<8x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%w: tensor<16x8xbf16>, %v: tensor<16x32xbf16>, %i: i32, %first: i1) {
+  %sums = fa.argument "sums" : tensor<?x16x32xf32>
+  // expected-error @below {{expects 8 rows in a sum, but has 16}}
+  fa.add_product %w, %v to %sums[%i] first %first
+      : tensor<16x8xbf16>, tensor<16x32xbf16>, tensor<?x16x32xf32>
+  return
+}
+
+// -----
+
+func.func @f(%i: i32) {
+  %sums = fa.argument "sums" : tensor<?x16x32xf32>
+  // expected-error @below {{expects a tile of the shape of the sums}}
+  %r = fa.load_sum %sums[%i] : tensor<?x16x32xf32> -> tensor<16x16xf32>
+  return
+}
