@@ -70,8 +70,9 @@ static StringRef whyNoOverlap(scf::ForOp loop, Operation *op) {
     return {};
   if (op->getParentOp() != loop)
     return "it is in a branch";
-  if (load && isUsedAs(load, TileUse::Keys) && isUsedAs(load, TileUse::Values))
-    return "both kinds of product read its tile";
+  if (load && isFp8(load.getType().getElementType()) &&
+      isUsedAs(load, TileUse::Keys) && isUsedAs(load, TileUse::Values))
+    return "both kinds of product read its tile of FP8";
   if (isa<SoftmaxWarpGroupOp>(op) &&
       feed<SoftmaxWarpGroupOp>(findDependents(op, loop)))
     return "another softmax of its trip depends on it";

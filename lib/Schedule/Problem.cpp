@@ -120,12 +120,14 @@ static LoopTiles readTiles(Operation *kernel) {
   kernel->walk([&](LoadOp op) {
     if (isUsedAs(op, TileUse::Queries))
       tiles.queries.push_back(getColumns(op));
-    if (isUsedAs(op, TileUse::Keys))
+    if (isUsedAs(op, TileUse::Keys)) {
       tiles.keys.push_back(getColumns(op));
-    else if (isUsedAs(op, TileUse::Values))
+      tiles.reused.push_back(isUsedAs(op, TileUse::Values));
+    } else if (isUsedAs(op, TileUse::Values)) {
       tiles.values.push_back(getColumns(op));
-    else if (isUsedAs(op, TileUse::Numbers))
+    } else if (isUsedAs(op, TileUse::Numbers)) {
       tiles.numbers.push_back(getColumns(op));
+    }
   });
   kernel->walk([&](AddProductOp op) {
     tiles.parts.push_back(getColumns(op.getSums()));

@@ -126,8 +126,9 @@ private:
       if (converts && problem.widens())
         addChannel(keys, columns, problem.input, converted);
     };
-    for (int64_t columns : tiles.keys)
-      addStream(columns, schedule.getStages());
+    for (auto [columns, isReused] : llvm::zip_longest(tiles.keys, tiles.reused))
+      addStream(*columns, schedule.getStages() + (schedule.getOverlap() &&
+                                                  isReused.value_or(false)));
     for (int64_t columns : tiles.values)
       addStream(columns, target.pipeline.getValueStages(schedule));
     if (converts && !problem.widens())

@@ -9,7 +9,18 @@ import fa_mlir
 from batches import corrupt, sequences, store, uneven
 from devices import BF16, CAUSAL, F16, F32, FP8, Cpu, normal, random, slow_unless
 from fa_mlir import masks, ops, testing
-from gradients import E0, E1, LOWEST, check, check_poisoned, expect, gradients, like_output, pair, rows
+from gradients import (
+    E0,
+    E1,
+    LOWEST,
+    check,
+    check_poisoned,
+    expect,
+    gradients,
+    like_output,
+    pair,
+    rows,
+)
 
 PAIR = rows(E1), rows(E0 / 2, -E0 / 2), rows(E0 / 2, E0 / 2)
 

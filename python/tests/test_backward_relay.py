@@ -82,7 +82,9 @@ def test_peers_that_rise_from_the_diagonal(hopper):
 
 
 def test_ragged_sequences(hopper):
-    stored = store(sequences([260, 0, 70, 130], [300, 9, 0, 140], depth=32, dtype=BF16), "ragged", "ragged")
+    stored = store(
+        sequences([260, 0, 70, 130], [300, 9, 0, 140], depth=32, dtype=BF16), "ragged", "ragged"
+    )
     assert find_plan(*stored.operands, **stored.indices) == "relay"
     check(hopper, *stored.operands, **stored.indices, mask=masks.window(200, 3))
 

@@ -40,6 +40,9 @@ struct LoopTiles {
   /// The columns of each tile of `fa.spread_down`, and of each sum of
   /// `fa.add_product`.
   SmallVector<int64_t> numbers = {}, parts = {};
+  /// Whether each of the `keys` is values too. With `overlap` it is then used
+  /// in two trips, and has a buffer more.
+  SmallVector<bool> reused = {};
   /// Whether there is an `fa.delegate`, of a tile like the scores.
   bool delegates = false;
 };

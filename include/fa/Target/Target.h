@@ -25,6 +25,8 @@ constexpr StringLiteral kBlocksFormula = "blocks";
 /// The rows of a loop's tiles that stay, and of those that stream past them.
 struct TileRows {
   int64_t resident, streamed;
+  /// Whether there is room for `overlap`, in a loop that has sums.
+  bool overlaps = false;
 };
 
 /// The default schedules. Proposals are tiled ones, of which the last has no

@@ -41,6 +41,9 @@ static LoopTiles getTiles(BackwardLoop loop, TileDepths depths, Type result) {
   if (loop == Dq || loop == Dk || loop >= Dkv)
     tiles.sums.push_back(depths.keys);
   tiles.keys = tiles.queries;
+  tiles.reused = {loop == Dq || loop == Dk || loop >= Dkv};
+  if (loop >= Dkv)
+    tiles.reused.push_back(true);
   tiles.scores = std::ssize(tiles.queries);
   tiles.weights = std::ssize(tiles.sums);
   tiles.delegates = loop == Apart;
@@ -165,8 +168,7 @@ private:
   }
 
   std::optional<LoopPlan> choose(BackwardLoop loop) {
-    // One tile is a factor of both kinds of product, so a loop cannot overlap.
-    ScheduleFields given = {.groups = 1, .overlap = false};
+    ScheduleFields given = {.groups = 1};
     // The units of a sum in f16 seldom change.
     given.rescaleThreshold = 1;
     if (!target.pipeline.getCopyEngine())
@@ -185,6 +187,7 @@ private:
       for (TileRows rows : target.rules.listTiles(problem)) {
         given.queries = rows.resident;
         given.keys = rows.streamed;
+        given.overlap = rows.overlaps && !problem.tiles->sums.empty();
         SmallVector<Proposal> forms =
             target.rules.complete(target, problem, given);
         if (llvm::all_of(forms, runs))

@@ -133,8 +133,7 @@ static QueuedTile findDenseTile(const BackwardBuilder &builder, Int number,
   Int falling = (tiles + (kFalling - 1)) / tiles;
   Int rising = isSingle.select((lines - falling).max(0), zero);
   Int rises = number < rising * tiles, skipped = rises.select(zero, rising);
-  Int together = isSingle.select(
-      zero.like(kFalling), zero.like(grouped));
+  Int together = isSingle.select(zero.like(kFalling), zero.like(grouped));
   together = rises.select(zero.like(kRising), together);
   Lines own = {rises.select(rising, lines - rising), tiles};
   auto [line, rank] = own.find(number - skipped * tiles, together);

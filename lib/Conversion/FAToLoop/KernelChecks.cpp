@@ -11,6 +11,7 @@
 
 #include "fa/Analysis/Loops.h"
 #include "fa/Dialect/FA/Transforms/Regions.h"
+#include "fa/Schedule/Problem.h"
 
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -292,7 +293,10 @@ FailureOr<ScheduleFields> fa::checkKernel(KernelOp op, const Target &target,
   if (given.keys == 0)
     given.keys = forced ? forced.getKeys() : kUsualKeys;
 
-  given.overlap = !findObstacleToOverlap(op);
+  // A tile that both kinds of product read would take a buffer more.
+  given.overlap =
+      !findObstacleToOverlap(op) &&
+      !llvm::is_contained(readProblem(target, op).tiles->reused, true);
   op.walk([&](SoftmaxWarpGroupOp softmax) {
     given.overlap &= !softmax.getSpeculate();
     given.rescaleThreshold =

@@ -87,6 +87,15 @@ static void addTurns(scf::ForOp loop, const Placement &placement) {
   placement.buildTurn(b, tile::TurnAction::Pass);
 }
 
+/// Weights that come from no softmax overlap the products as a softmax's do.
+static void placeWeights(scf::ForOp loop, const Placement &placement) {
+  for (math::Exp2Op op : loop.getOps<math::Exp2Op>())
+    if (placement.schedule.getOverlap() &&
+        op.getFastmath() == arith::FastMathFlags::afn &&
+        isa<RankedTensorType>(op.getType()))
+      placement.place(Step::Weigh, op);
+}
+
 /// Only the loops that tiles stream through are reordered. Elsewhere each role
 /// runs its steps as they are written.
 static void settlePlaces(tile::RolesOp roles, ArrayRef<scf::ForOp> workLoops,
@@ -175,8 +184,10 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   expandMath(kernel, /*isRough=*/!schedule.getNaive());
   tile::RolesOp roles = wrapInRoles(kernel, placement);
   placeRelay(roles, placement);
-  for (scf::ForOp loop : findStreamingLoops(roles))
+  for (scf::ForOp loop : findStreamingLoops(roles)) {
     addTurns(loop, placement);
+    placeWeights(loop, placement);
+  }
   SmallVector<scf::ForOp> workLoops;
   for (WorkLoopOp loop : loops)
     workLoops.push_back(lowerWorkLoop(loop, schedule));

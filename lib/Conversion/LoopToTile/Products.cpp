@@ -84,7 +84,8 @@ static Value lowerLoad(IRBuilder &b, const Placement &placement, LoadOp op,
   bool isKeys = step == Step::FetchKeys;
   Value buffer =
       fetch(b, placement, op, step,
-            isKeys ? schedule.getStages()
+            isKeys ? schedule.getStages() + (schedule.getOverlap() &&
+                                             isUsedAs(op, TileUse::Values))
                    : placement.target.pipeline.getValueStages(schedule));
   if (placement.target.pipeline.getBlockCopies())
     buffer.getDefiningOp()->setAttr(

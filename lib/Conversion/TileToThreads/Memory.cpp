@@ -29,7 +29,8 @@ static Value lowerAlloc(IRBuilder &b, const Thread &thread, AllocOp op,
 static Value lowerRead(IRBuilder &b, const Thread &thread, tile::ReadOp op,
                        Operands<tile::ReadOp> operands) {
   if (auto wait = op.getBuffer().getDefiningOp<WaitOp>();
-      wait && llvm::any_of(wait.getChannel().getUsers(), llvm::IsaPred<PutOp>) &&
+      wait &&
+      llvm::any_of(wait.getChannel().getUsers(), llvm::IsaPred<PutOp>) &&
       op.getType().getElementType().isF32()) {
     if (!getSumBlock(op.getType()) || op.getTransposed() ||
         op.getType().dropEncoding() != wait.getType().getTile())

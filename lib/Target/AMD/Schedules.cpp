@@ -75,8 +75,8 @@ struct CdnaRules final : ScheduleRules {
     return {{fitWithSameTiles(target, problem, given)}};
   }
 
-  SmallVector<TileRows> listTiles(const Problem &) const override {
-    return {{kGroupWaves * kWide, kWide}};
+  SmallVector<TileRows> listTiles(const Problem &problem) const override {
+    return {{kGroupWaves * kWide, kWide, getDepth(problem) <= 128}};
   }
 
   bool isCdna4;

@@ -155,7 +155,7 @@ struct BlackwellRules final : ScheduleRules {
 
   SmallVector<TileRows> listTiles(const Problem &) const override {
     // A thread holds all of a row's scores, and their gradients.
-    return {{kTensorRows, 32}, {kTensorRows, 16}};
+    return {{kTensorRows, 32, true}, {kTensorRows, 16, true}};
   }
 };
 } // namespace

@@ -34,7 +34,8 @@ static int64_t getStartRegisters(const Roles &roles, ScheduleAttr schedule) {
 static int64_t getLoadRegisters(const Problem &problem) {
   if (!problem.gathers && problem.valueDepth > 0 && !problem.delegates())
     return kMinRegisters;
-  bool onlyScores = problem.valueDepth == 0 && problem.tiles && problem.tiles->scores == 1;
+  bool onlyScores =
+      problem.valueDepth == 0 && problem.tiles && problem.tiles->scores == 1;
   return problem.depth > kMaxMmaColumns || onlyScores ? 56 : 40;
 }
 

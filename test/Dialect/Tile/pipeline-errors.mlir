@@ -190,7 +190,7 @@ gpu.module @m {
       %s = fa.sequence %t[%zero, %zero] : tensor<?x?x1x32xf32>
       scf.for %i = %zero to %n step %one : i32 {
         // expected-error @below {{gives a buffer to steps of two stages}}
-        %b = fa_tile.fetch %s[%i] slots 2 {fa_tile.place = #fa_tile.place<role = 0, stage = 0, order = 0>} : !b
+        %b = fa_tile.fetch %s[%i] slots 1 {fa_tile.place = #fa_tile.place<role = 0, stage = 0, order = 0>} : !b
         %x = fa_tile.read %b {fa_tile.place = #fa_tile.place<role = 0, stage = 0, order = 1>} : !b -> !f
         %y = fa_tile.read %b {fa_tile.place = #fa_tile.place<role = 0, stage = 1, order = 2>} : !b -> !f
       }

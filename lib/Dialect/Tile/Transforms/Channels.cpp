@@ -41,14 +41,19 @@ static void copyPlace(Operation *from, Operation *to) {
     to->setAttr(kPlaceAttrName, place);
 }
 
+/// Returns the stage and the order of `op`.
+static std::pair<int64_t, int64_t> getTime(Operation *op) {
+  PlaceAttr place = getPlace(op);
+  return {place ? place.getStage() : 0, place ? place.getOrder() : 0};
+}
+
 /// Returns the one of `users` that runs first, which may be written after
 /// `first` and placed before it.
 static Operation *getEarliest(Operation *first, ArrayRef<Operation *> users) {
   for (Operation *user : users)
     if (PlaceAttr own = getPlace(user), best = getPlace(first);
         own && best && own.getRole() == best.getRole() &&
-        std::pair(own.getStage(), own.getOrder()) <
-            std::pair(best.getStage(), best.getOrder()))
+        getTime(user) < getTime(first))
       first = user;
   return first;
 }
@@ -151,6 +156,30 @@ LogicalResult tile::makeChannels(RolesOp roles) {
   return success();
 }
 
+static void buildRelease(OpBuilder &b, WaitOp wait) {
+  ReleaseOp::create(b, wait.getLoc(), wait.getChannel(),
+                    llvm::any_of(wait->getUsers(), llvm::IsaPred<MultiplyOp>));
+}
+
+LogicalResult tile::releaseLate(scf::ForOp loop) {
+  for (WaitOp wait : loop.getOps<WaitOp>()) {
+    Operation *last = wait;
+    for (Operation *user : getUsersIn(*loop.getBody(), wait))
+      if (getTime(user) >= getTime(last))
+        last = user;
+    if (getTime(last).first <= getTime(wait).first)
+      continue;
+    if (wait.getChannel().getType().getSlots() < 2)
+      return wait.emitOpError("gives a buffer to steps of two stages, which "
+                              "takes two slots or more");
+    OpBuilder b(wait);
+    b.setInsertionPointAfter(last);
+    buildRelease(b, wait);
+    copyPlace(last, last->getNextNode());
+  }
+  return success();
+}
+
 /// Releases the slot of `wait` as early as possible on each path of `block`.
 static void release(WaitOp wait, Block &block) {
   SmallVector<Operation *> users = getUsersIn(block, wait);
@@ -172,8 +201,7 @@ static void release(WaitOp wait, Block &block) {
     }
     b.setInsertionPointAfter(users.back());
   }
-  ReleaseOp::create(b, wait.getLoc(), wait.getChannel(),
-                    llvm::any_of(wait->getUsers(), llvm::IsaPred<MultiplyOp>));
+  buildRelease(b, wait);
 }
 
 static LogicalResult countYounger(AwaitOp await) {
@@ -186,18 +214,15 @@ static LogicalResult countYounger(AwaitOp await) {
   return success();
 }
 
-static LogicalResult checkStaysInTrip(WaitOp wait) {
-  if (llvm::none_of(wait->getUsers(), llvm::IsaPred<scf::YieldOp>))
-    return success();
-  return wait.emitOpError("gives a buffer to steps of two stages; place them "
-                          "in one, or fetch the tile for each");
-}
-
 LogicalResult tile::finishWaits(RolesOp roles) {
-  if (roles.walk([](WaitOp wait) { return WalkResult(checkStaysInTrip(wait)); })
-          .wasInterrupted())
-    return failure();
-  roles.walk([](WaitOp wait) { release(wait, *wait->getBlock()); });
+  for (Region &role : roles.getBodies()) {
+    DenseSet<Value> late;
+    role.walk([&](ReleaseOp op) { late.insert(op.getChannel()); });
+    role.walk([&](WaitOp wait) {
+      if (!late.contains(wait.getChannel()))
+        release(wait, *wait->getBlock());
+    });
+  }
   return failure(
       roles.walk([](AwaitOp await) { return WalkResult(countYounger(await)); })
           .wasInterrupted());

@@ -65,7 +65,7 @@ static LogicalResult pipeline(RolesOp roles) {
 
   // Only innermost loops are staggered. The others run as they are written.
   for (scf::ForOp loop : findStreamingLoops(*split))
-    if (failed(staggerLoop(loop)))
+    if (failed(releaseLate(loop)) || failed(staggerLoop(loop)))
       return failure();
   split->walk([](Operation *op) { op->removeAttr(kPlaceAttrName); });
   return finishWaits(*split);

@@ -38,11 +38,14 @@ void cutIntoStrips(RolesOp roles);
 /// role's own steps and what they depend on.
 FailureOr<RolesOp> splitRoles(RolesOp roles);
 
+/// Releases each slot that steps of two stages use, after the later one.
+LogicalResult releaseLate(scf::ForOp loop);
+
 /// Staggers the steps of `loop` by stage, and sorts them by order.
 LogicalResult staggerLoop(scf::ForOp loop);
 
 /// Now that the order is final, tells each await how many products are younger
-/// than its own, and releases each slot after its last use.
+/// than its own, and releases each other slot after its last use.
 LogicalResult finishWaits(RolesOp roles);
 
 } // namespace mlir::fa::tile

@@ -301,10 +301,8 @@ std::pair<MmaOp, StringRef> tile::keepSumsInPlace(RolesOp roles,
         return {second, why};
     PlaceAttr last = getPlace((sums.empty() ? scores : sums).back());
     for (MmaOp single : ArrayRef(scores).drop_front(sums.size())) {
-      if (getAwait(single)->getParentOp() != loop || single.getAddend() ||
-          (last && last.getStage() != 0))
-        return {single, "it has no 'fa.accumulate' of its own, in a schedule "
-                        "with overlap"};
+      if (getAwait(single)->getParentOp() != loop || single.getAddend())
+        return {single, "it has an addend, or is awaited in a branch"};
       singles.push_back({single, last});
     }
   }
