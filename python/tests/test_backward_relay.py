@@ -54,9 +54,11 @@ def test_depths(hopper, depth, v_depth, options):
 
 
 def in_blocks(kept):
-    return lambda upload: masks.function(
-        lambda b, h, i, j, table=upload(np.array(kept, bool)): table[i // 128, j // 128]
-    )
+    def build(upload):
+        table = upload(np.array(kept, bool))
+        return masks.function(lambda b, h, i, j: table[i // 128, j // 128])
+
+    return build
 
 
 MASKS = {
