@@ -53,6 +53,14 @@ def test_depths(hopper, depth, v_depth, options):
     check(hopper, *normal(200, 300, depth, v_depth=v_depth, heads=2), **options)
 
 
+@pytest.mark.parametrize("depth", [slow_unless(d == 24, d) for d in (8, 24, 40, 72, 104, 120)])
+def test_padded_depths_where_both_factors_are_gathered(hopper, depth):
+    lengths = {"q_lengths": np.array([62], np.int32), "kv_lengths": np.array([5], np.int32)}
+    q, k, v = normal(66, 9, depth)
+    assert find_plan(q, k, v, **lengths) == "relay"
+    check(hopper, q, k, v, **lengths)
+
+
 def in_blocks(kept):
     def build(upload):
         table = upload(np.array(kept, bool))

@@ -175,8 +175,10 @@ public:
 
   // Copies by every thread, for rows that lie anywhere.
 
-  /// Starts to copy 16 bytes from global to shared memory.
-  virtual void gather(IRBuilder &b, Value source, Value target) const = 0;
+  /// Starts to copy 16 bytes from global to shared memory. If `bytes` is
+  /// given it reads only so many, and the rest are zeros.
+  virtual void gather(IRBuilder &b, Value source, Value target,
+                      Value bytes) const = 0;
   /// Makes the thread arrive once its copies so far have landed.
   virtual void arriveAfterGathers(IRBuilder &b, Value barrier) const = 0;
   virtual void awaitGathers(IRBuilder &b) const = 0;

@@ -73,8 +73,8 @@ struct RowCopy {
   }
 
   /// A lane finds the address of one row, and then the lanes copy whole panel
-  /// rows together. Past the end they copy the last row again, and past the
-  /// depth its last chunk.
+  /// rows together. Past the end they copy the last row again. Past the depth a
+  /// tile has zeros, as from the copy engine, since products sum over those.
   void gatherRows() {
     constexpr int64_t kChunk = SwizzledLayout::kChunkBytes;
     GlobalRows rows(b, thread, sequence, op.getRow(), type.getRows());
@@ -87,15 +87,18 @@ struct RowCopy {
     int64_t lanesPerRow = type.getSwizzle() / kChunk,
             passRows = thread.lanes / lanesPerRow;
     Int byte = lane % lanesPerRow * kChunk;
+    int64_t rowBytes = rows.getColumns() * type.getElementBytes();
+    bool isPadded = rows.getColumns() < type.getTile().getDimSize(kColumnAxis);
     auto copyRow = [&](Int source, Int row) {
       Int target = slot.buffer + type.getLayout().getOffset(row, byte);
       for (int64_t panel : llvm::seq(type.getPanels())) {
-        Int from = source +
-                   (byte + panel * type.getSwizzle())
-                       .min(rows.getColumns() * type.getElementBytes() - kChunk)
-                       .widen();
+        Int offset = byte + panel * type.getSwizzle();
+        Int from = source + offset.min(rowBytes - kChunk).widen();
+        Value bytes;
+        if (isPadded && (panel + 1) * type.getSwizzle() > rowBytes)
+          bytes = (offset < rowBytes).select(byte.like(kChunk), byte.like(0));
         thread.engine->gather(
-            b, from, target + panel * type.getLayout().getPanelStride());
+            b, from, target + panel * type.getLayout().getPanelStride(), bytes);
       }
     };
     auto copyFound = [&](Value addresses, Int begin, int64_t count) {

@@ -270,11 +270,12 @@ struct PtxEmitter final : LLVMEmitter, CopyEngine {
     NVVM::CpAsyncBulkWaitGroupOp::create(b, 0, /*read=*/b.getUnitAttr());
   }
 
-  void gather(IRBuilder &b, Value source, Value target) const override {
+  void gather(IRBuilder &b, Value source, Value target,
+              Value bytes) const override {
     Value from = toPointer(b, source, NVVMMemorySpace::Global);
     NVVM::CpAsyncOp::create(b, toPointer(b, target), from,
                             SwizzledLayout::kChunkBytes,
-                            NVVM::LoadCacheModifierKind::CG, Value());
+                            NVVM::LoadCacheModifierKind::CG, bytes);
   }
 
   void arriveAfterGathers(IRBuilder &b, Value barrier) const override {
