@@ -51,6 +51,15 @@ def test_any_number_of_blocks_and_heads(hopper, kv_heads, max_sms):
     store(batch, "dense", "paged").check(hopper, mask=CAUSAL, max_sms=max_sms, **BALANCED)
 
 
+@pytest.mark.parametrize("options", [{}, BALANCED], ids=["default", "forced"])
+def test_each_lane_bounds_the_reads_of_its_own_tile(device, options):
+    """No key enters the read, so there are no lists. The first key head sees nothing."""
+    shown = device.upload(np.array([[0, 0, 0]] * 2 + [[1, 0, 1]] * 2, np.int32))
+    mask = masks.function(lambda b, h, i, j: shown[h, i % 3] > 0)
+    batch = sequences([3] * 6, SKEWED, heads=4, kv_heads=2)
+    store(batch, "dense", "padded").check(device, mask=mask, **options)
+
+
 def test_more_tiles_than_a_block_has_threads(hopper):
     kv_lens = np.random.default_rng(0).integers(0, 9, 600)
     kv_lens[[0, 333, 599]] = 500

@@ -194,6 +194,8 @@ void WorkLine::forEachPart(
     Int steps = countSteps(getTile(found, head, zero)).max(1);
     fa::YieldOp::create(b, found.exists.select(steps + kOverhead, zero));
   }
+  // Each lane weighs a tile of its own.
+  line.walk([](ReadRangeOp range) { range.setAlone(true); });
 
   Int cut = member * runs + run;
   if (!balance.isFixed)

@@ -89,7 +89,8 @@ class BoxScan {
 public:
   BoxScan(IRBuilder &b, const Thread &thread, ReadRangeOp op)
       : b(b), thread(thread), op(op),
-        tensor(b, thread, op.getTensor(), op.getBroadcast()) {}
+        tensor(b, thread, op.getTensor(), op.getBroadcast()),
+        lanes(op.getAlone() ? 1 : thread.lanes) {}
 
   ValueRange build() {
     Int isInside = Int::constant(b, 1, 1), count = Int::constant(b, 1, 64);
@@ -107,7 +108,7 @@ public:
     auto bound = [&] {
       SmallVector<Value> indices(firsts.begin(), firsts.end());
       Ends ends = scan(0, indices, Ends{everything.last, everything.first});
-      for (int64_t mask = 1; mask < thread.lanes; mask *= 2)
+      for (int64_t mask = 1; mask < lanes; mask *= 2)
         ends = include(ends, exchange(ends[0], mask), exchange(ends[1], mask));
       Value zero = Int(b, ends[0]).like(0);
       return include(ends, isInside.select(ends[0], zero),
@@ -161,15 +162,14 @@ private:
       return include(ends, only, only);
     }
     Int first = firsts[laneDim], span = (lasts[laneDim] - first).max(0);
-    int64_t step = kLoadsAtOnce * thread.lanes;
+    int64_t step = kLoadsAtOnce * lanes;
+    Int lane = lanes > 1 ? Int(b, thread.lane) : first.like(0);
     return buildFor(b, first.like(0), span / step + 1, ends,
                     [&](Int trip, ValueRange sofar) {
                       Ends next = sofar;
-                      for (int64_t offset = 0; offset < step;
-                           offset += thread.lanes) {
+                      for (int64_t offset = 0; offset < step; offset += lanes) {
                         indices[laneDim] =
-                            (trip * step + offset + thread.lane).min(span) +
-                            first;
+                            (trip * step + offset + lane).min(span) + first;
                         Value element = read(indices);
                         next = include(next, element, element);
                       }
@@ -182,6 +182,7 @@ private:
   const Thread &thread;
   mutable ReadRangeOp op;
   CapturedTensor tensor;
+  int64_t lanes;
   SmallVector<Int> firsts, lasts;
   size_t laneDim = 0;
 };

@@ -43,18 +43,19 @@ def FA_ReadRangeOp : FA_Op<"read_range", [NoMemoryEffect,
     SameVariadicOperandSize, FA_IsElement<"least">, FA_IsElement<"most">]> {
   let summary = "(internal) Bounds what `fa.read` gives in a box of indices";
   let description = [{
-    The box includes `first` and `last`, which are the same throughout a warp.
-    The bounds are signed, but `false` is below `true`. They are the type's own
-    for a box of more than 65,536 elements. With `magnitudes` each element's top
-    bit is cleared, which orders the bits of floats by size, with NaN last.
+    The box includes `first` and `last`, which are the same throughout a warp,
+    unless each lane reads `alone`. The bounds are signed, but `false` is below
+    `true`. They are the type's own for a box of more than 65,536 elements. With
+    `magnitudes` each element's top bit is cleared, which orders the bits of
+    floats by size, with NaN last.
   }];
   let arguments = (ins RankedTensorOf<[AnyInteger]>:$tensor,
     Variadic<I32>:$first, Variadic<I32>:$last, UnitAttr:$broadcast,
-    UnitAttr:$magnitudes);
+    UnitAttr:$magnitudes, UnitAttr:$alone);
   let results = (outs AnySignlessInteger:$least, AnySignlessInteger:$most);
   let assemblyFormat = [{
-    (`broadcast` $broadcast^)? (`magnitudes` $magnitudes^)? $tensor
-    `[` $first `]` `to` `[` $last `]` attr-dict `:` type($tensor)
+    (`broadcast` $broadcast^)? (`magnitudes` $magnitudes^)? (`alone` $alone^)?
+    $tensor `[` $first `]` `to` `[` $last `]` attr-dict `:` type($tensor)
   }];
   let hasVerifier = 1;
 }
