@@ -38,10 +38,11 @@ static LoopTiles getTiles(BackwardLoop loop, TileDepths depths, Type result) {
     tiles.queries.push_back(depths.values);
   if (loop >= Dv)
     tiles.sums.push_back(depths.values);
-  if (loop == Dq || loop == Dk || loop >= Dkv)
+  bool sumsSlopes = loop == Dq || loop == Dk || loop >= Dkv;
+  if (sumsSlopes)
     tiles.sums.push_back(depths.keys);
   tiles.keys = tiles.queries;
-  tiles.reused = {loop == Dq || loop == Dk || loop >= Dkv};
+  tiles.reused = {sumsSlopes};
   if (loop >= Dkv)
     tiles.reused.push_back(true);
   tiles.scores = std::ssize(tiles.queries);

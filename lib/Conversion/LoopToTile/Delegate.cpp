@@ -31,14 +31,14 @@ void fa::populateDelegatePatterns(RewritePatternSet &patterns,
 /// A buffer needs nothing, and a loop or a branch only what it yields.
 static SetVector<Operation *> findDelegated(tile::ReadOp read) {
   SetVector<Operation *> ops;
-  SetVector<Value> values = findDependents(read);
+  SetVector<Value> dependents = findDependents(read), values = dependents;
   auto add = [&](Operation *op) {
     if (!isa<scf::YieldOp>(op) && ops.insert(op)) {
       values.insert_range(op->getOperands());
       getUsedValuesDefinedAbove(op->getRegions(), values);
     }
   };
-  for (Value value : findDependents(read))
+  for (Value value : dependents)
     llvm::for_each(value.getUsers(), add);
   for (size_t next = 0; next < values.size(); ++next) {
     auto result = dyn_cast<OpResult>(values[next]);
