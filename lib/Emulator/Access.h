@@ -19,6 +19,8 @@ struct Access {
     Write,
     /// A write that does not race with others of its kind.
     Atomic,
+    /// The same, but only within its block, since its scope is no wider.
+    BlockAtomic,
     /// A read of global memory that does not race with those writes.
     AtomicRead,
     /// Adds floats to global memory. Two must be ordered, as writes must, or
@@ -36,7 +38,8 @@ struct Access {
 
   bool isRead() const { return kind == Kind::Read || kind == Kind::AtomicRead; }
   bool isAtomic() const {
-    return kind == Kind::Atomic || kind == Kind::AtomicRead;
+    return kind == Kind::Atomic || kind == Kind::BlockAtomic ||
+           kind == Kind::AtomicRead;
   }
 
   const Site *site;

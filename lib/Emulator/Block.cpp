@@ -61,6 +61,12 @@ std::vector<std::span<Thread>> Block::divide(size_t size) {
   return groups;
 }
 
+Clock Block::release(Thread &thread) {
+  Clock clock;
+  thread.release(clock);
+  return clock;
+}
+
 std::byte *Block::access(Thread &thread, Space space, uint64_t address,
                          uint64_t bytes, uint64_t alignment,
                          Access::Kind kind) {

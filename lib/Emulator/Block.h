@@ -66,6 +66,8 @@ public:
   /// Divides the threads into groups of `size`. The last may be smaller.
   std::vector<std::span<Thread>> divide(size_t size);
 
+  /// Returns what a release by `thread` to a flag orders.
+  virtual Clock release(Thread &thread);
   /// Called when `thread` has returned from the kernel.
   virtual void onExit(Thread &thread) = 0;
   /// Called when all threads have exited and all asynchronous work has landed.

@@ -49,6 +49,7 @@ fa_add_library(FAEmulator
   Instrument.cpp
   Program.cpp
   Retarget.cpp
+  AMD/Atomics.cpp
   AMD/Intrinsics.cpp
   AMD/Targets.cpp
   Apple/Arguments.cpp

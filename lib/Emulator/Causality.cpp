@@ -17,13 +17,13 @@ Causality::Member &Causality::getMember(const Block &block) {
 }
 
 Causality::Release Causality::release(const Block &block, Agent agent,
-                                      const Clock &clock) {
+                                      Clock clock) {
   auto [entry, isNew] =
       getMember(block).sources.try_emplace(agent, sources.size());
   if (isNew)
     sources.push_back({block.serial});
   std::vector<Clock> &clocks = sources[entry->second].clocks;
-  clocks.push_back(clock);
+  clocks.push_back(std::move(clock));
   return {entry->second, uint32_t(clocks.size())};
 }
 
@@ -33,7 +33,7 @@ bool Causality::learn(Thread &thread, Release release) {
   if (isNew)
     entry->second = block.createAgent();
   Stamp stamp = {entry->second, release.number};
-  if (thread.clock.follows(stamp))
+  if (thread.follows(stamp))
     return false;
   thread.clock.advance(stamp);
   if (const Source &source = sources[release.source];
@@ -53,15 +53,18 @@ void Causality::acquire(Thread &thread, Release release) {
 }
 
 bool Causality::follows(const Thread &thread, uint32_t block, Stamp stamp,
-                        uint32_t (Clock::*getTime)(Agent) const) const {
+                        uint32_t (Clock::*getTime)(Agent) const,
+                        bool (Clock::*covers)(Stamp) const) const {
   if (std::max(block, thread.block->serial) >= members.size())
     return false;
   const auto &standIns = members[thread.block->serial].standIns;
   return llvm::any_of(members[block].sources.values(), [&](uint32_t source) {
     const auto *standIn = standIns.find(source);
-    uint32_t number = standIn == standIns.end()
-                          ? 0
-                          : (thread.clock.*getTime)(standIn->second);
-    return number && sources[source].clocks[number - 1].follows(stamp);
+    if (standIn == standIns.end())
+      return false;
+    uint32_t number = (thread.clock.*getTime)(standIn->second);
+    if (thread.waveClock)
+      number = std::max(number, (thread.waveClock->*getTime)(standIn->second));
+    return number && (sources[source].clocks[number - 1].*covers)(stamp);
   });
 }

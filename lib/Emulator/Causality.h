@@ -31,19 +31,25 @@ public:
   };
 
   /// Keeps `clock`, which must follow that of the agent's previous release.
-  Release release(const Block &block, Agent agent, const Clock &clock);
+  Release release(const Block &block, Agent agent, Clock clock);
   /// Orders `thread` after all that a release follows, in any block.
   void acquire(Thread &thread, Release release);
 
   /// Whether `thread` is ordered after a moment of another block, which is
   /// given by its serial number.
   bool follows(const Thread &thread, uint32_t block, Stamp stamp) const {
-    return follows(thread, block, stamp, &Clock::getTime);
+    return follows(thread, block, stamp, &Clock::getTime, &Clock::follows);
   }
   /// The same, with a proxy fence in the thread's own block on the way.
   bool followsThroughFence(const Thread &thread, uint32_t block,
                            Stamp stamp) const {
-    return follows(thread, block, stamp, &Clock::getGloballyFencedTime);
+    return follows(thread, block, stamp, &Clock::getGloballyFencedTime,
+                   &Clock::follows);
+  }
+  /// The same, with a fence in the other block, before its release.
+  bool followsFenced(const Thread &thread, uint32_t block, Stamp stamp) const {
+    return follows(thread, block, stamp, &Clock::getTime,
+                   &Clock::followsThroughFence);
   }
 
 private:
@@ -61,8 +67,10 @@ private:
   Member &getMember(const Block &block);
   /// Adds one release to the thread's clock; returns whether it was news.
   bool learn(Thread &thread, Release release);
+  /// `getTime` reads the thread's clock, and `covers` that of a release.
   bool follows(const Thread &thread, uint32_t block, Stamp stamp,
-               uint32_t (Clock::*getTime)(Agent) const) const;
+               uint32_t (Clock::*getTime)(Agent) const,
+               bool (Clock::*covers)(Stamp) const) const;
 
   std::vector<Source> sources;
   /// By the serial number of the block.

@@ -33,7 +33,8 @@ struct Stamp {
 ///
 /// A second time for each agent tells what is also ordered through a fence
 /// between ordinary and asynchronous accesses to shared memory, and a third
-/// does so for global memory.
+/// does so for global memory. AMD's GPUs have no such fences. There the second
+/// time tells which accesses to global memory have left their compute unit.
 class Clock {
 public:
   bool follows(Stamp stamp) const {
@@ -64,6 +65,12 @@ public:
     seen = std::max(seen, int32_t(stamp.time));
   }
 
+  void advanceFenced(Stamp stamp) {
+    grow(stamp.agent + 1);
+    int32_t &fenced = entries[stamp.agent].fenced;
+    fenced = std::max(fenced, int32_t(stamp.time));
+  }
+
   void join(const Clock &other) {
     grow(other.entries.size());
     for (size_t agent = 0, end = other.entries.size(); agent < end; ++agent) {
@@ -88,6 +95,8 @@ public:
     globallyFenced.resize(entries.size());
     std::ranges::transform(entries, globallyFenced.begin(), &Entry::seen);
   }
+
+  bool isEmpty() const { return entries.empty(); }
 
   void clear() {
     entries.clear();

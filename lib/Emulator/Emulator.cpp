@@ -171,7 +171,7 @@ Status EmulatedKernel::launch(const LaunchConfig &config) {
   if (options.bankConflicts)
     grid.banks = &banks;
   Causality causality;
-  Flags flags(causality);
+  Flags flags(causality, target.properties.repeatsReleases);
   if (llvm::any_of(program->info.operations, [](const auto &operation) {
         return operation->usesFlags;
       })) {

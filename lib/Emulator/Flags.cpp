@@ -28,12 +28,11 @@ void Flags::acquire(Thread &thread, const Flag &flag) {
 
 void Flags::publish(Thread &thread, Flag &flag, bool releases) {
   ThreadKey writer(thread.block->serial, thread.index);
-  if (releases) {
-    flag.latest[writer] =
-        causality.release(*thread.block, thread.agent, thread.clock);
-    thread.tick();
-  }
-  // A relaxed write repeats its thread's last release here (PTX ISA 8.8).
+  if (releases)
+    flag.latest[writer] = causality.release(*thread.block, thread.agent,
+                                            thread.block->release(thread));
+  else if (!repeatsReleases)
+    return;
   auto found = flag.latest.find(writer);
   if (found == flag.latest.end())
     return;

@@ -18,10 +18,12 @@
 namespace fa_mlir::emulator {
 
 /// The strong accesses of a launch to words of global memory, which do not race
-/// with each other, and may release or acquire (PTX ISA 8.7 and 8.8).
+/// with each other, and may release or acquire (PTX ISA 8.7 and 8.8; LangRef,
+/// "Atomic Memory Ordering Constraints").
 class Flags {
 public:
-  explicit Flags(Causality &causality) : causality(causality) {}
+  Flags(Causality &causality, bool repeatsReleases)
+      : causality(causality), repeatsReleases(repeatsReleases) {}
 
   /// A thread that keeps reading one value sleeps until the word changes.
   uint32_t load(Thread &thread, uint64_t address, bool acquires);
@@ -62,6 +64,7 @@ private:
   void publish(Thread &thread, Flag &flag, bool releases);
 
   Causality &causality;
+  const bool repeatsReleases;
   /// By address.
   std::map<uint64_t, Flag> flags;
   bool hasProgressed = false;

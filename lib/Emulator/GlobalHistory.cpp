@@ -23,16 +23,19 @@ void GlobalHistory::record(const Thread &thread, uint64_t address,
   });
 }
 
-static bool conflict(const Access &a, const Access &b) {
-  return a.mask & b.mask && !(a.isRead() && b.isRead()) &&
-         !(a.isAtomic() && b.isAtomic());
+static bool conflict(const Access &a, const Access &b, bool isNear) {
+  if (!(a.mask & b.mask) || (a.isRead() && b.isRead()))
+    return false;
+  return !a.isAtomic() || !b.isAtomic() ||
+         (!isNear &&
+          (a.kind == Kind::BlockAtomic || b.kind == Kind::BlockAtomic));
 }
 
 void GlobalHistory::recordInCell(const Thread &thread, uint64_t cell,
                                  const Visit &visit) {
   llvm::SmallVectorImpl<Visit> &visits = cells[cell];
   for (const Visit &earlier : visits)
-    if (conflict(earlier, visit))
+    if (conflict(earlier, visit, earlier.cluster == visit.cluster))
       checkOrder(thread, cell, earlier, visit);
 
   if (!visit.isRead() && !visit.isAtomic())
@@ -72,6 +75,15 @@ static const char *explainRace(const Access &earlier, bool isNear,
                    : "no release and acquire order the two";
 }
 
+static const char *adviseOnRace(const Access &earlier, const Access &later) {
+  if (earlier.kind == Kind::Sum && later.kind == Kind::Sum)
+    return "the bits of the sum depend on their order";
+  if (earlier.isAtomic() && later.isAtomic())
+    return "the scope of an atomic must cover both blocks";
+  return "if the call's indices name one place twice on purpose, allow global "
+         "races in the emulator's options";
+}
+
 void GlobalHistory::checkOrder(const Thread &thread, uint64_t cell,
                                const Visit &earlier, const Visit &visit) const {
   const Block &block = *thread.block;
@@ -86,12 +98,16 @@ void GlobalHistory::checkOrder(const Thread &thread, uint64_t cell,
   if (!isOrdered)
     failConflict(thread, cell, earlier, visit,
                  Twine("a race, since ") +
-                     explainRace(earlier, isNear, causality) +
-                     (earlier.kind == Kind::Sum && visit.kind == Kind::Sum
-                          ? "; the bits of the sum depend on their order"
-                          : "; if the call's indices name one place twice on "
-                            "purpose, allow global races in the emulator's "
-                            "options"));
+                     explainRace(earlier, isNear, causality) + "; " +
+                     adviseOnRace(earlier, visit));
+
+  // A release on AMD's GPUs waits only for the writes of its own wave.
+  if (thread.waveClock && causality && !isOwn && !earlier.isRead() &&
+      !causality->followsFenced(thread, other, earlier.end))
+    failConflict(
+        thread, cell, earlier, visit,
+        "a race, since its wave has no s.waitcnt with vmcnt(0) or "
+        "release fence between that write and the barrier before the release");
 
   // Two asynchronous accesses need no fence only within a block (PTX ISA
   // 8.9.5). The end of a copy brings its own for what is ordinary (9.7.9.25.2).

@@ -13,6 +13,7 @@
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Transforms/Utils/LowerAtomic.h"
 
 using namespace fa_mlir::emulator;
 using namespace llvm;
@@ -37,9 +38,10 @@ private:
                    Align alignment, Access::Kind kind);
   void guardDivision(Instruction &division);
   void replaceOperations();
-  void replace(CallInst &call, const Operation &operation, Value *frame,
+  void replace(Instruction &call, const Operation &operation, Value *frame,
                std::vector<Value *> &slots);
 
+  bool isGlobalAtomic(const Instruction &instruction) const;
   std::string locate(const Instruction &instruction) const;
   MemorySite &createSite(const Instruction &instruction, StringRef what = {});
   Constant *getAddress(const void *pointer);
@@ -106,11 +108,24 @@ static bool isPortable(const CallInst &call) {
           intrinsic.getIntrinsicID() == Intrinsic::trap);
 }
 
+bool Instrumenter::isGlobalAtomic(const Instruction &instruction) const {
+  if (!instruction.isAtomic() || isa<FenceInst>(instruction))
+    return false;
+  Type *pointer =
+      instruction.getOperand(isa<StoreInst>(instruction))->getType();
+  return target.getSpace(pointer->getPointerAddressSpace()) == Space::Global;
+}
+
 Error Instrumenter::decode(Instruction &instruction) {
   auto *alloca = dyn_cast<AllocaInst>(&instruction);
   if ((alloca && !alloca->isStaticAlloca()) ||
       isa<InvokeInst, CallBrInst, IndirectBrInst, VAArgInst>(instruction))
     return createStringError(createSite(instruction).text + " is not emulated");
+
+  if (isGlobalAtomic(instruction))
+    if (auto operation = target.decodeAtomic(instruction, locate(instruction)))
+      operations[&instruction] =
+          info.operations.emplace_back(std::move(operation)).get();
 
   auto *call = dyn_cast<CallInst>(&instruction);
   if (!call || isPortable(*call))
@@ -218,9 +233,9 @@ void Instrumenter::guard(Instruction &instruction) {
   auto sizeOf = [&](Value *value) {
     return b.getInt64(layout.getTypeStoreSize(value->getType()));
   };
-  auto orAtomic = [&](Kind kind) {
-    return instruction.isAtomic() ? Kind::Atomic : kind;
-  };
+  Kind write = isGlobalAtomic(instruction) ? target.getAtomicKind(instruction)
+               : instruction.isAtomic()    ? Kind::Atomic
+                                           : Kind::Write;
   b.SetInsertPoint(&instruction);
   auto *call = dyn_cast<CallInst>(&instruction);
 
@@ -228,12 +243,15 @@ void Instrumenter::guard(Instruction &instruction) {
     guardAccess(*load, 0, sizeOf(load), load->getAlign(), Kind::Read);
   } else if (auto *store = dyn_cast<StoreInst>(&instruction)) {
     guardAccess(*store, 1, sizeOf(store->getValueOperand()), store->getAlign(),
-                orAtomic(Kind::Write));
+                write);
   } else if (auto *update = dyn_cast<AtomicRMWInst>(&instruction)) {
-    guardAccess(*update, 0, sizeOf(update), update->getAlign(), Kind::Atomic);
+    guardAccess(*update, 0, sizeOf(update), update->getAlign(), write);
+    // One host thread runs a launch, so there is no need for a locked loop.
+    if (write == Kind::Sum)
+      lowerAtomicRMWInst(update);
   } else if (auto *swap = dyn_cast<AtomicCmpXchgInst>(&instruction)) {
     guardAccess(*swap, 0, sizeOf(swap->getNewValOperand()), swap->getAlign(),
-                Kind::Atomic);
+                write);
   } else if (auto *fill = dyn_cast<MemIntrinsic>(&instruction)) {
     if (auto *copy = dyn_cast<MemTransferInst>(fill))
       guardAccess(*copy, 1, copy->getLength(),
@@ -258,7 +276,7 @@ void Instrumenter::guard(Instruction &instruction) {
 
 /// `slots` holds the value that each slot of `frame` is known to have. Thanks
 /// to it, accumulators stay in place all along a chain of matrix products.
-void Instrumenter::replace(CallInst &call, const Operation &operation,
+void Instrumenter::replace(Instruction &call, const Operation &operation,
                            Value *frame, std::vector<Value *> &slots) {
   b.SetInsertPoint(&call);
   auto getSlot = [&](unsigned slot) {
@@ -273,7 +291,9 @@ void Instrumenter::replace(CallInst &call, const Operation &operation,
       slots[slot] = result;
     return result;
   };
-  for (auto [argument, slot] : zip(call.args(), operation.argumentSlots))
+  auto arguments =
+      isa<CallInst>(call) ? cast<CallInst>(call).args() : call.operands();
+  for (auto [argument, slot] : zip(arguments, operation.argumentSlots))
     if (slots[slot] != argument)
       b.CreateAlignedStore(argument->getType()->isIntegerTy(1)
                                ? b.CreateZExt(argument, b.getInt8Ty())
@@ -316,7 +336,7 @@ void Instrumenter::replaceOperations() {
     if (block != call->getParent())
       slots.assign(slotCount, nullptr);
     block = call->getParent();
-    replace(*cast<CallInst>(call), *operation, frame, slots);
+    replace(*call, *operation, frame, slots);
   }
 
   for (BasicBlock &each : function)
@@ -337,7 +357,8 @@ Error Instrumenter::run() {
   guardTokens();
   guardLoops();
   for (Instruction *instruction : original.keys())
-    guard(*instruction);
+    if (!operations.contains(instruction))
+      guard(*instruction);
   replaceOperations();
   return Error::success();
 }

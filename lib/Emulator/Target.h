@@ -17,11 +17,13 @@ namespace llvm {
 class CallInst;
 class FenceInst;
 class Function;
+class Instruction;
 } // namespace llvm
 
 namespace fa_mlir::emulator {
 
-/// The meaning of one call of a target's intrinsic or inline assembly.
+/// The meaning of one call of a target's intrinsic or inline assembly, or of
+/// one atomic instruction.
 ///
 /// Values pass through `Thread::slots`, each in the low bytes of a slot whose
 /// other bytes are undefined; an i1 takes one byte, and a wide vector runs on
@@ -35,7 +37,7 @@ public:
   virtual ~Operation() = default;
   virtual void execute(Thread &thread) const = 0;
 
-  /// The slot of each argument of the call.
+  /// The slot of each argument of the call, or each operand of the atomic.
   std::vector<unsigned> argumentSlots;
   /// The slot of each result. If this is empty, result `i` is slot `i`.
   std::vector<unsigned> resultSlots;
@@ -62,6 +64,9 @@ public:
     uint32_t sharedBegin;
     uint32_t maxSharedBytes;
     bool countsBankConflicts = false;
+    /// Whether a relaxed write to a flag repeats its thread's last release
+    /// there, as in PTX (ISA 8.8) but not in LLVM.
+    bool repeatsReleases = false;
   };
 
   explicit Target(const Properties &properties) : properties(properties) {}
@@ -86,6 +91,17 @@ public:
   virtual std::unique_ptr<Operation>
   decodeFence(const llvm::FenceInst &fence) const {
     return nullptr;
+  }
+  /// Returns what an atomic instruction on global memory does if it reaches a
+  /// flag. Otherwise the result is null, and the instruction orders nothing.
+  virtual std::unique_ptr<Operation>
+  decodeAtomic(const llvm::Instruction &atomic,
+               llvm::StringRef location) const {
+    return nullptr;
+  }
+  /// How such an instruction that orders nothing writes global memory.
+  virtual Access::Kind getAtomicKind(const llvm::Instruction &atomic) const {
+    return Access::Kind::Atomic;
   }
   /// A target has no tokens if its back end waits for every result in a
   /// register.

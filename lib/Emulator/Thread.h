@@ -33,8 +33,8 @@ struct Thread {
 
   Stamp now() const { return {agent, time}; }
   bool follows(Stamp stamp) const {
-    return waveClock ? stamp.agent == agent || waveClock->follows(stamp)
-                     : clock.follows(stamp);
+    return (waveClock && (stamp.agent == agent || waveClock->follows(stamp))) ||
+           clock.follows(stamp);
   }
   bool followsThroughFence(Stamp stamp) const {
     return waveClock ? follows(stamp) : clock.followsThroughFence(stamp);
@@ -67,7 +67,8 @@ struct Thread {
   /// What the last release fence saw, which a relaxed arrive then releases.
   Clock fenced;
   /// Replaces both where lanes run in lockstep, and so learn everything
-  /// together. Such a GPU has no proxies to fence.
+  /// together. `clock` then has only what the lane has acquired since its wave
+  /// last met. Such a GPU has no proxies to fence.
   const Clock *waveClock = nullptr;
 
   // The scheduler's own.

@@ -106,8 +106,8 @@ TEST_F(AMDInstructionTest, AddressSpaces) {
 }
 
 TEST_F(AMDInstructionTest, RefusesWhatItDoesNotKnow) {
-  expectError("call void @llvm.amdgcn.s.sleep(i32 1)",
-              "s.sleep' is not emulated");
+  expectError("call void @llvm.amdgcn.s.sethalt(i32 1)",
+              "s.sethalt' is not emulated");
   expectError(R"(call void asm sideeffect "s_nop 0", ""())",
               "'s_nop 0' is not emulated");
   expectError(R"(%r = call i32 asm "", "=v"())", "must be tied");

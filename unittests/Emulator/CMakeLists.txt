@@ -1,5 +1,6 @@
 fa_add_unittest(FAEmulatorTests
   AMDBankTest.cpp
+  AMDFlagTest.cpp
   AMDInstructionTest.cpp
   AMDMemoryTest.cpp
   AMDOrderTest.cpp

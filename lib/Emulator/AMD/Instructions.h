@@ -95,6 +95,7 @@ Action decodeGlobalLoadToLDS(Call &call);
 Action decodeBarrier(Call &call);
 Action decodeWaveBarrier(Call &call);
 Action decodeWait(Call &call);
+Action decodeSleep(Call &call);
 
 } // namespace fa_mlir::emulator::amd
 

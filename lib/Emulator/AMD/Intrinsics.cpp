@@ -44,9 +44,18 @@ public:
 
 /// Only the lane's own accesses complete, since a fence may be in a branch.
 class ReleaseFence final : public Operation {
+public:
+  explicit ReleaseFence(bool coversGlobal) : coversGlobal(coversGlobal) {}
+
   void execute(Thread &thread) const override {
-    Wave::of(thread).complete(thread);
+    Wave &wave = Wave::of(thread);
+    wave.complete(thread);
+    if (coversGlobal)
+      wave.completeGlobally(thread);
   }
+
+private:
+  bool coversGlobal;
 };
 
 struct Family {
@@ -99,6 +108,7 @@ static constexpr Family kFamilies[] = {
     {decodeBarrier, Chip::GFX942, "s.barrier"},
     {decodeWaveBarrier, Chip::GFX942, "wave.barrier"},
     {decodeWait, Chip::GFX942, "s.waitcnt"},
+    {decodeSleep, Chip::GFX942, "s.sleep"},
     {decodeHint, Chip::GFX942,
      "sched.barrier sched.group.barrier iglp.opt s.setprio s.nop"}};
 
@@ -195,9 +205,12 @@ std::unique_ptr<Operation> amd::decodeFence(const FenceInst &fence) {
   std::optional<StringRef> scope =
       fence.getContext().getSyncScopeName(fence.getSyncScopeID());
   MMRAMetadata tags(fence);
+  auto covers = [&](StringRef space) {
+    return !tags.hasTagWithPrefix(kSpaces) || tags.hasTag(kSpaces, space);
+  };
   if (!isReleaseOrStronger(fence.getOrdering()) ||
       (scope != "workgroup" && scope != "agent" && scope != "") ||
-      (tags.hasTagWithPrefix(kSpaces) && !tags.hasTag(kSpaces, "local")))
+      !covers("local"))
     return nullptr;
-  return std::make_unique<ReleaseFence>();
+  return std::make_unique<ReleaseFence>(covers("global"));
 }

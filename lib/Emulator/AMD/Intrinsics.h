@@ -16,7 +16,7 @@ namespace fa_mlir::emulator::amd {
 llvm::Expected<std::unique_ptr<Operation>>
 decodeCall(const llvm::CallInst &call, llvm::StringRef location, Chip chip);
 
-/// Returns null unless the fence completes the thread's accesses to LDS.
+/// Returns null unless the fence completes accesses of the thread.
 std::unique_ptr<Operation> decodeFence(const llvm::FenceInst &fence);
 
 } // namespace fa_mlir::emulator::amd

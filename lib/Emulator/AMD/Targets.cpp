@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Atomics.h"
 #include "Intrinsics.h"
 #include "Workgroup.h"
 
@@ -52,6 +53,16 @@ public:
   std::unique_ptr<Operation>
   decodeFence(const llvm::FenceInst &fence) const override {
     return amd::decodeFence(fence);
+  }
+
+  std::unique_ptr<Operation>
+  decodeAtomic(const llvm::Instruction &atomic,
+               llvm::StringRef location) const override {
+    return amd::decodeAtomic(atomic, location);
+  }
+
+  Access::Kind getAtomicKind(const llvm::Instruction &atomic) const override {
+    return amd::getAtomicKind(atomic);
   }
 
   std::unique_ptr<Block> createBlock(Cluster &cluster,

@@ -14,8 +14,10 @@ using llvm::Twine;
 
 Wave::Wave(std::span<Thread> lanes)
     : lanes(lanes), rendezvous(lanes.size()), loads(lanes) {
-  for (Thread &lane : lanes)
+  for (Thread &lane : lanes) {
     lane.waveClock = &clock;
+    lane.clock.clear();
+  }
 }
 
 void Wave::meet(Thread &thread, llvm::function_ref<void()> act,
@@ -34,8 +36,15 @@ void Wave::meetWhole(Thread &thread, llvm::function_ref<void()> act) {
 }
 
 void Wave::order() {
-  for (Thread &lane : lanes)
+  for (Thread &lane : lanes) {
     clock.advance({lane.agent, lane.time++});
+    if (lane.clock.isEmpty())
+      continue;
+    // An acquire invalidates the cache that all waves of the block share.
+    clock.join(lane.clock);
+    completed.join(lane.clock);
+    lane.clock.clear();
+  }
   loads.gather();
   const Workgroup &group = Workgroup::of(lanes.front());
   if (group.grid.banks)
@@ -44,6 +53,10 @@ void Wave::order() {
 
 void Wave::complete(Thread &lane) {
   completed.advance({lane.agent, lane.time++});
+}
+
+void Wave::completeGlobally(Thread &lane) {
+  completed.advanceFenced({lane.agent, lane.time++});
 }
 
 Workgroup::Workgroup(Cluster &cluster, unsigned rank, Chip chip)
@@ -103,6 +116,18 @@ void Workgroup::waitAtBarrier(Thread &thread) {
     });
 }
 
+/// The back end puts a wait before a release, and counters belong to a wave
+/// (AMDGPUUsage, "Memory Model GFX942").
+Clock Workgroup::release(Thread &thread) {
+  Wave &wave = Wave::of(thread);
+  Clock clock = wave.clock;
+  clock.join(thread.clock);
+  clock.advance({thread.agent, thread.time++});
+  for (const Thread &lane : wave.lanes)
+    clock.advanceFenced({lane.agent, clock.getTime(lane.agent)});
+  return clock;
+}
+
 /// A wave's accesses complete before it ends, and the barrier then stops
 /// counting it (4.3).
 void Workgroup::onExit(Thread &thread) {
@@ -112,7 +137,10 @@ void Workgroup::onExit(Thread &thread) {
     return;
   wave.order();
   wave.loads.checkDrained(thread);
+  for (Thread &lane : wave.lanes)
+    wave.completeGlobally(lane);
   released.join(wave.clock);
+  released.join(wave.completed);
   --liveWaves;
   completeBarrierIfFull();
 }
@@ -150,7 +178,15 @@ Action amd::decodeWait(Call &call) {
       if (lgkmcnt == 0)
         for (Thread &lane : wave.lanes)
           wave.complete(lane);
+      if (vmcnt == 0)
+        for (Thread &lane : wave.lanes)
+          wave.completeGlobally(lane);
     };
     wave.meet(thread, wait, &kPurpose);
   };
+}
+
+/// `S_SLEEP` orders nothing, and may be in a branch that few lanes take.
+Action amd::decodeSleep(Call &) {
+  return [](Thread &thread) { thread.block->scheduler.yield(thread); };
 }

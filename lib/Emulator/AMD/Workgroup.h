@@ -36,12 +36,16 @@ public:
   void order();
   /// Lets a barrier show the lane's ordinary accesses so far to other waves.
   void complete(Thread &lane);
+  /// Lets a release by one of those waves show the lane's writes to global
+  /// memory so far to other blocks.
+  void completeGlobally(Thread &lane);
 
   std::span<Thread> lanes;
   Rendezvous rendezvous;
   /// What is ordered before the wave's next access.
   Clock clock;
-  /// The part of the wave's own work that a barrier releases.
+  /// What a barrier releases: the wave's completed work, and what it has
+  /// acquired.
   Clock completed;
   LoadQueue loads;
   BankCounter banks;
@@ -75,6 +79,7 @@ public:
   const BufferResource &getResource(const Thread &thread,
                                     uint64_t handle) const;
 
+  Clock release(Thread &thread) override;
   void onExit(Thread &thread) override;
   void countBanks(const Thread &thread, uint32_t address, uint32_t bytes,
                   uint32_t alignment, Access::Kind kind) override;

@@ -26,7 +26,8 @@ public:
                 .maxClusterBlocks = 16,
                 // The system keeps the first KiB for itself.
                 .sharedBegin = 1024,
-                .maxSharedBytes = 227 * 1024}),
+                .maxSharedBytes = 227 * 1024,
+                .repeatsReleases = true}),
         generation(generation) {}
 
   Space getSpace(unsigned addressSpace) const override {
