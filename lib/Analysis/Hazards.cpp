@@ -78,7 +78,10 @@ private:
           pending.unlanded.insert(commit.getChannel());
         })
         .Case<AcquireOp, WaitOp, ReleaseOp>([&](auto each) { order(each); })
-        .Case([&](PutOp) { pending.read.clear(); })
+        .Case([&](PutOp put) {
+          pending.unlanded.insert(put.getChannel());
+          pending.read.clear();
+        })
         .Case([&](tile::ReadOp read) { noteRead(read.getBuffer()); })
         .Case([&](MmaOp product) {
           if (isAsynchronous(product))

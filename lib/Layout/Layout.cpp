@@ -113,6 +113,14 @@ Layout::getButterflies(unsigned axis) const {
   return masks;
 }
 
+Layout Layout::transpose() const {
+  Layout transposed = *this;
+  for (Digit &digit : llvm::concat<Digit>(transposed.registers,
+                                          transposed.lanes, transposed.warps))
+    std::ranges::reverse(digit.step);
+  return transposed;
+}
+
 Layout Layout::fold(int64_t rows) const {
   int64_t columns = getShape()[kColumnAxis];
   auto foldDigits = [&](const Digits &digits) {

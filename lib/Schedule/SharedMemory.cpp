@@ -139,9 +139,13 @@ private:
     if (tiles.delegates)
       addChannel(schedule.getQueries(), keys, f32, 1);
     for (int64_t columns : tiles.parts) {
-      addChannel(schedule.getQueries(), keys, problem.input,
-                 kSharedWeightSlots);
-      addChannel(keys, columns, f32, 1);
+      int64_t count = getSharedWeightSlots(target);
+      if (target.pipeline.getCopyEngine()) {
+        addChannel(schedule.getQueries(), keys, problem.input, count);
+        addChannel(keys, columns, f32, 1);
+      } else {
+        addChannel(keys, schedule.getQueries(), problem.input, count);
+      }
     }
   }
 

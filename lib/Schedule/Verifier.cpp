@@ -58,6 +58,26 @@ static LogicalResult verifySharedMemory(const Target &target,
   return error;
 }
 
+static LogicalResult verifyRelay(const Target &target, ScheduleAttr schedule,
+                                 const Problem &problem, EmitError emitError) {
+  StringRef name = target.chip.name;
+  if (!target.pipeline.getSignals())
+    return emitError() << "blocks cannot wait for each other on " << name
+                       << ", so it has no 'fa.add_product'";
+  if (target.pipeline.getCopyEngine() &&
+      !getRoles(target, schedule, problem).has(Role::Sends))
+    return emitError() << "schedule has no role on " << name
+                       << " for 'fa.add_product'";
+  for (int64_t columns : problem.tiles->parts)
+    if (target.unit.transposesParts() &&
+        !target.unit.getPartLayouts(schedule, columns, problem.input))
+      return emitError() << "schedule has " << schedule.getGroups()
+                         << " groups for sums of " << schedule.getKeys()
+                         << " by " << columns << ", which " << name
+                         << " does not take in 'fa.add_product'";
+  return success();
+}
+
 LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
                                  const Problem &problem, EmitError emitError) {
   const Chip &chip = target.chip;
@@ -104,11 +124,13 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError() << "correction and score_stages are for tensor memory, "
                           "which "
                        << target.chip.name << " does not have; leave them out";
-  if (Roles roles = getRoles(target, schedule, problem);
-      (problem.relays() && !roles.has(Role::Sends)) ||
-      (problem.delegates() && !roles.has(Role::Delegate)))
+  if (problem.delegates() &&
+      !getRoles(target, schedule, problem).has(Role::Delegate))
     return emitError() << "schedule has no role on " << chip.name
-                       << " for 'fa.add_product' or 'fa.delegate'";
+                       << " for 'fa.delegate'";
+  if (problem.relays() &&
+      failed(verifyRelay(target, schedule, problem, emitError)))
+    return failure();
   if (schedule.getAbreast() && !chip.goesAbreast)
     return emitError() << target.chip.name
                        << " has no schedules with abreast = true; leave it out";

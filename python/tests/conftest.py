@@ -79,6 +79,12 @@ def hopper(request):
     return _only([HOPPER], BACKENDS[request.param])
 
 
+@pytest.fixture(params=_each(HOPPER, BLACKWELL, *AMD, "gpu", slow=AMD[1:]))
+def relaying(request):
+    """Each device whose blocks may wait for each other."""
+    return BACKENDS[request.param]
+
+
 @pytest.fixture(params=_each(BLACKWELL, "gpu"))
 def blackwell(request):
     return _only([BLACKWELL], BACKENDS[request.param])

@@ -77,6 +77,8 @@ struct Layout {
   /// the lanes, or nothing if the axis crosses warps or an odd lane digit.
   std::optional<llvm::SmallVector<int64_t>> getButterflies(unsigned axis) const;
 
+  /// Returns the layout in which the same registers hold the transposed tile.
+  Layout transpose() const;
   /// Returns the layout of a tile of `rows` rows, in which the threads that
   /// held a later run of as many rows hold a later run of columns.
   Layout fold(int64_t rows) const;

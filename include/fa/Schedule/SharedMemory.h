@@ -12,8 +12,11 @@
 
 namespace mlir::fa {
 
-/// The weights of an `fa.add_product` are used a trip after they are written.
-constexpr int64_t kSharedWeightSlots = 2;
+/// The weights of an `fa.add_product` are used a trip after they are written,
+/// and in lockstep before that trip writes its own.
+inline int64_t getSharedWeightSlots(const Target &target) {
+  return target.pipeline.getCopyEngine() ? 2 : 1;
+}
 
 /// Places the buffers that a tiled schedule implies. Rules try many schedules
 /// for each that is built, so this cannot wait for a kernel.

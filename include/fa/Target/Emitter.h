@@ -99,7 +99,7 @@ public:
 };
 
 /// The counters in global memory through which blocks that run at once order
-/// their work, and that of their copy engines. One thread drives these.
+/// their work. One thread drives these.
 class Signals {
 public:
   virtual ~Signals() = default;
@@ -112,18 +112,16 @@ public:
   virtual Value acquire(IRBuilder &b, Value address) const = 0;
   /// Stores a counter, and releases all that the thread knows of.
   virtual void release(IRBuilder &b, Value address, Value value) const = 0;
-  /// Copies `bytes` from shared to global memory, or if it `adds` adds them as
-  /// `f32`s, behind what the thread has acquired. It waits until that is done.
-  virtual void send(IRBuilder &b, Value source, Value target, int64_t bytes,
-                    Value adds) const = 0;
+  /// Starts to add to an `f32` in global memory. Any thread may.
+  virtual void add(IRBuilder &b, Value address, Value term) const {
+    llvm_unreachable("only a target with no copy engine is asked");
+  }
 };
 
 /// A copy engine, and the barriers through which roles of their own drive it.
 class CopyEngine {
 public:
   virtual ~CopyEngine() = default;
-
-  virtual const Signals &getSignals() const = 0;
 
   // Roles.
 
@@ -172,6 +170,10 @@ public:
                        int64_t rows, const TensorPosition &target) const = 0;
   /// Waits until the calling thread's copies have read their buffers.
   virtual void awaitCopiesOut(IRBuilder &b) const = 0;
+  /// Copies `bytes` from shared to global memory, or if it `adds` adds them as
+  /// `f32`s, behind what the thread has acquired. It waits until that is done.
+  virtual void send(IRBuilder &b, Value source, Value target, int64_t bytes,
+                    Value adds) const = 0;
 
   // Copies by every thread, for rows that lie anywhere.
 

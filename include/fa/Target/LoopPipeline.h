@@ -13,6 +13,7 @@ namespace mlir::fa {
 
 class BlockCopies;
 class CopyEngine;
+class Signals;
 struct Target;
 
 /// What some consecutive warps of a block do.
@@ -50,7 +51,7 @@ struct Roles : SmallVector<Role> {
 /// kind, and all its other ops follow their operands. "Queries" and "keys" are
 /// the factors of an `fa.scores`; "values" and "output" are the right factor
 /// and the result of an `fa.accumulate`. An `fa.add_product` has an output too,
-/// which is then sent, behind the wait for the peers.
+/// its part, which is then sent, behind the wait for the peers.
 enum class Step : uint8_t {
   AwaitKeys,
   AwaitValues,
@@ -71,6 +72,7 @@ enum class Step : uint8_t {
   Rescale,
   StartOutput,
   AwaitOutput,
+  ReadPart,
   Send,
   Tell,
 };
@@ -107,6 +109,8 @@ public:
   /// Return what fills buffers, which is of one of these two kinds.
   virtual const CopyEngine *getCopyEngine() const { return nullptr; }
   virtual const BlockCopies *getBlockCopies() const { return nullptr; }
+  /// Returns how blocks wait for each other, if they may.
+  virtual const Signals *getSignals() const { return nullptr; }
 };
 
 } // namespace mlir::fa

@@ -30,6 +30,14 @@ struct TileDepths {
 /// Room for latent attention, the deepest that models use.
 constexpr TileDepths kLatentDepths = {576, 512};
 
+/// The layouts of an `fa.add_product` that is made as its transpose: the
+/// values' transpose times the weights.
+struct PartLayouts {
+  Layout product;
+  /// That of the values' transpose, unless the unit reads it from their buffer.
+  std::optional<Layout> values = {};
+};
+
 /// The shapes and layouts that a family of matrix instructions takes. Its
 /// methods are for tiled schedules.
 class MatrixUnit {
@@ -72,6 +80,14 @@ public:
   virtual Layout getQueryLayout(ScheduleAttr schedule, int64_t columns,
                                 Type element) const {
     return getProductLayout(schedule, columns, element);
+  }
+  /// Returns whether an `fa.add_product` is made as its transpose, since a step
+  /// has too few rows for the instructions.
+  virtual bool transposesParts() const { return false; }
+  /// If so, returns the layouts for sums of `columns`, if it has any.
+  virtual std::optional<PartLayouts>
+  getPartLayouts(ScheduleAttr schedule, int64_t columns, Type element) const {
+    return std::nullopt;
   }
   virtual tile::BufferType getBufferType(RankedTensorType tile) const = 0;
 

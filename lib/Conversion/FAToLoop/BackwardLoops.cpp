@@ -198,7 +198,7 @@ private:
     };
     // While the slopes need the weights, narrowed ones would be a tile more.
     Value kept = hasDv && factors != weights ? narrow() : Value(), slopes;
-    if (hasDk && tiling.streamsNumbers)
+    if (peer || (hasDk && tiling.streamsNumbers))
       slopes = getSlopes(pairs, factors);
     // The part of dQ comes first, so that it is sent beside the other products.
     SmallVector<Value> next, passed;

@@ -327,6 +327,12 @@ private:
   Tiling getRoundTiling(const Tiling &loop) {
     int64_t rows = loop.schedule.getKeys();
     int64_t columns = getSumColumns(loop.depths);
+    if (target.unit.transposesParts()) {
+      ScheduleFields wide = ScheduleFields::of(naive.schedule);
+      wide.queries = rows;
+      wide.groups = rows * kWideRowLanes / target.chip.lanes;
+      return {wide.get(op.getContext()), {columns, columns}};
+    }
     ScheduleFields fields = {.queries = rows,
                              .keys = rows,
                              .groups = rows * loop.schedule.getGroups() /

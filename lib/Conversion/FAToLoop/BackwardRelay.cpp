@@ -11,7 +11,8 @@
 using namespace mlir;
 using namespace mlir::fa;
 
-constexpr StringRef kCounters = "counters", kSums = "sums";
+constexpr StringRef kCounters = "counters", kSums = "sums",
+                    kPlainSums = "sum_rows";
 
 //===----------------------------------------------------------------------===//
 // The workspace
@@ -33,7 +34,7 @@ Relay::Relay(AttentionBackwardOp op, ScheduleAttr keys, ScheduleAttr queries,
 
 Formula Relay::getSumsOffset() const {
   constexpr int64_t kLine = 128;
-  Formula counters = (getFirstVisits() + sums) * sizeof(int32_t);
+  Formula counters = countCounters() * sizeof(int32_t);
   return ceilDiv(getColumnBytes(op) + counters, kLine) * kLine;
 }
 
@@ -50,13 +51,24 @@ void Relay::addTo(Storage &storage) const {
   Builder b(queries.getContext());
   storage.addToWorkspace(
       kCounters, RankedTensorType::get(ShapedType::kDynamic, b.getI32Type()),
-      getColumnBytes(op), getFirstVisits() + sums);
+      getColumnBytes(op), countCounters());
   int64_t rows = queries.getQueries();
   storage.addToWorkspace(
       kSums,
       RankedTensorType::get({ShapedType::kDynamic, rows, columns},
                             b.getF32Type()),
       getSumsOffset(), {sums, rows, columns});
+  if (isPlain())
+    storage.addToWorkspace(
+        kPlainSums,
+        RankedTensorType::get({ShapedType::kDynamic, rows, 1, columns},
+                              b.getF32Type()),
+        getSumsOffset(), {sums, rows, 1, columns});
+}
+
+Value Relay::getRows(const Storage &storage, Int index) const {
+  return storage.getSequence(kPlainSums, index, index.like(0),
+                             storage.getAllRows(kPlainSums));
 }
 
 Int Relay::findSum(const Storage &storage, Int head, Int number) const {
@@ -67,7 +79,7 @@ void Relay::buildReset(BackwardBuilder builder) const {
   constexpr StringRef kColumn = "lse_counters";
   IRBuilder &b = builder.b;
   Storage &storage = builder.storage;
-  Formula count = getFirstVisits() + sums;
+  Formula count = countCounters();
   storage.addSums(kColumn, getColumnBytes(op), 1, count);
   int64_t rows = builder.schedule.getQueries();
   Value tiles = buildFormula(b, ceilDiv(count, rows));
@@ -77,6 +89,15 @@ void Relay::buildReset(BackwardBuilder builder) const {
         storage.getSequence(kColumn, zero, zero, storage.getAllRows(kColumn));
     StoreOp::create(b, buildFloat(b, builder.tiling.getColumnType(), 0), all,
                     at[0] * rows);
+  });
+  if (!isPlain())
+    return;
+  addTo(storage);
+  Type tile = builder.tiling.getTileType(columns, b.getF32Type());
+  buildWorkLoop(b, Value(buildFormula(b, sums)), [&](ArrayRef<Int> at) {
+    for (int64_t row = 0; row < queries.getQueries(); row += rows)
+      StoreOp::create(b, buildFloat(b, tile, 0), getRows(storage, at[0]),
+                      at[0].like(row));
   });
 }
 
@@ -169,18 +190,23 @@ void Relay::buildGrads(BackwardBuilder builder) const {
   });
 }
 
+Value Relay::loadScaled(const BackwardBuilder &builder, Int index) const {
+  const auto &[b, op, tiling, schedule, storage] = builder;
+  RankedTensorType type = tiling.getTileType(columns, b.getF32Type());
+  if (isPlain())
+    return builder.scale(
+        LoadOp::create(b, type, getRows(storage, index), index.like(0)));
+  Value counter = buildFormula(b, getFirstVisits()) + index;
+  Int visits(b, ReadOp::create(b, b.getI32Type(), storage[kCounters], counter));
+  Value sum = builder.scale(LoadSumOp::create(b, type, storage[kSums], index));
+  return (visits > 0).select(sum, builder.number(sum, 0));
+}
+
 void Relay::buildRound(BackwardBuilder builder) const {
   auto &[b, op, tiling, schedule, storage] = builder;
   addTo(storage);
   auto round = [&](const WorkItem &item, const Span &rows) {
-    Int index = findSum(storage, item.head, item.number);
-    Value counter = buildFormula(b, getFirstVisits()) + index;
-    Int visits(b,
-               ReadOp::create(b, b.getI32Type(), storage[kCounters], counter));
-    RankedTensorType type = tiling.getTileType(columns, b.getF32Type());
-    Value sum = LoadSumOp::create(b, type, storage[kSums], index);
-    sum = builder.scale(sum);
-    sum = (visits > 0).select(sum, builder.number(sum, 0));
+    Value sum = loadScaled(builder, findSum(storage, item.head, item.number));
     StoreOp::create(b, convertFloat(b, sum, op.getGradType()),
                     storage.getSequence("q_grad", item.batch, item.head, rows),
                     item.tile * schedule.getQueries());
@@ -252,7 +278,9 @@ SmallVector<Value> Peer::add(ValueRange state, const QueryStep &step,
     peer = step.isFirst.select(own - 1, peer);
     known = step.isFirst.select(clear, known);
   }
-  Int visits = buildFormula(b, relay.getFirstVisits()) + sum;
+  Value visits;
+  if (!relay.isPlain())
+    visits = buildFormula(b, relay.getFirstVisits()) + sum;
   auto turn = AwaitPeersOp::create(b, storage[kCounters], first, peer, known,
                                    position, visits);
   AddProductOp::create(b, slopes, keys, storage[kSums], sum, turn.getIsFirst());

@@ -16,7 +16,7 @@ namespace mlir::fa {
 class Relay {
 public:
   /// `keys` is the schedule of the loop, and `queries` has a tile for each of
-  /// its steps. A sum has `columns`.
+  /// its steps. That is naive if the sums are plain. A sum has `columns`.
   Relay(AttentionBackwardOp op, ScheduleAttr keys, ScheduleAttr queries,
         int64_t columns);
 
@@ -25,7 +25,7 @@ public:
   /// Returns whether the sums are at least half filled with queries.
   Guard isCompact() const;
 
-  /// Builds a work loop that zeroes the counters.
+  /// Builds a work loop that zeroes the counters, and plain sums.
   void buildReset(BackwardBuilder builder) const;
   /// These build the bodies of the kernels `dqkv` and `round`.
   void buildGrads(BackwardBuilder builder) const;
@@ -34,10 +34,20 @@ public:
 private:
   friend class Peer;
 
-  /// The counters are the queue's, then the peers', then the sums'.
+  /// Plain sums lie row by row, and start as zeros. Others are in the order of
+  /// the threads that make them, and count their visits, so that the first part
+  /// can be stored.
+  bool isPlain() const { return queries.getNaive(); }
+  /// The counters are the queue's, then the peers', then those of visits.
   Formula getFirstVisits() const { return 1 + peers; }
+  Formula countCounters() const {
+    return isPlain() ? getFirstVisits() : getFirstVisits() + sums;
+  }
   Formula getSumsOffset() const;
   void addTo(Storage &storage) const;
+  /// Returns the sequence of a plain sum.
+  Value getRows(const Storage &storage, Int index) const;
+  Value loadScaled(const BackwardBuilder &builder, Int index) const;
   Int findSum(const Storage &storage, Int head, Int number) const;
 
   AttentionBackwardOp op;

@@ -47,6 +47,7 @@ static Role::Kind getRole(Step step) {
   case Step::StartOutput:
     return Role::Products;
   case Step::Rescale:
+  case Step::ReadPart:
     return Role::Correction;
   case Step::Send:
     return Role::Sends;

@@ -235,6 +235,12 @@ static void lowerCommit(IRBuilder &b, const Thread &thread, CommitOp op,
           [&] { copyDirectly(b, thread, op, buffer, shares); });
 }
 
+static void lowerPut(IRBuilder &b, const Thread &thread, PutOp op,
+                     Operands<PutOp> operands) {
+  writeSlot(b, thread, op, only(operands.getSource()),
+            takeSlot(b, thread, op, operands, Cursor::Sent));
+}
+
 /// Meets when the next slot of each channel has landed. With more than two
 /// slots, the copies behind those stay in flight, until the loop's end leaves
 /// too few of them to count on.
@@ -286,6 +292,7 @@ void fa::populateLockstepPatterns(RewritePatternSet &patterns,
   addLowering(patterns, thread, lowerChannel);
   addLowering(patterns, thread, lowerAcquire);
   addLowering(patterns, thread, lowerCommit);
+  addLowering(patterns, thread, lowerPut);
   addLowering(patterns, thread, lowerWait);
   addLowering(patterns, thread, lowerTurn);
   addLowering(patterns, thread, lowerRelease);

@@ -42,9 +42,7 @@ static Value lowerRead(IRBuilder &b, const Thread &thread, tile::ReadOp op,
   }
   Layout layout = getLayout(op.getType());
   if (op.getTransposed())
-    for (Digit &digit :
-         llvm::concat<Digit>(layout.registers, layout.lanes, layout.warps))
-      std::ranges::reverse(digit.step);
+    layout = layout.transpose();
   VectorType type = getElementsType(op.getType());
   auto [row, column] = thread.getOrigin(b, layout);
   row = row + op.getRow();
@@ -82,6 +80,22 @@ void fa::writeElements(IRBuilder &b, const Thread &thread, Value elements,
                            runs.get(b, elements, index));
     });
   });
+}
+
+void fa::writeSlot(IRBuilder &b, const Thread &thread, PutOp op,
+                   Value registers, Int address) {
+  RankedTensorType type = op.getSource().getType();
+  const Layout &layout = getLayout(type);
+  BufferType buffer = op.getChannel().getType().getBuffer();
+  Int warp(b, thread.warp);
+  if (type.getElementType().isF32())
+    writeSum(b, thread, registers, type, address);
+  else if (!thread.products ||
+           !thread.products->write(b, registers, layout, address, buffer,
+                                   {locate(layout.warps, warp, kRowAxis),
+                                    locate(layout.warps, warp, kColumnAxis)}))
+    writeElements(b, thread, unpack(b, registers, type), layout, address,
+                  buffer, 0);
 }
 
 static void lowerWrite(IRBuilder &b, const Thread &thread, WriteOp op,
@@ -158,11 +172,9 @@ static Value lowerLookup(IRBuilder &b, const Thread &thread, LookupOp op,
 
 static void lowerRecord(IRBuilder &b, const Thread &thread, RecordOp op,
                         Operands<RecordOp>) {
-  HostTensor table(op.getTable());
   Int isFirst = (Int(b, thread.warp) | thread.lane) == 0;
   buildIf(b, isFirst, [&] {
-    Int address = buildFormula(b, table.getAddress(), 64);
-    address = address + table.buildOffset(b, 0, {b, op.getRow()});
+    Int address = HostTensor(op.getTable()).buildAddress(b, op.getRow());
     for (auto [index, value] : llvm::enumerate(op.getValues()))
       thread.emitter.store(b, Space::Global, address + index * sizeof(int32_t),
                            value);

@@ -134,19 +134,7 @@ static void lowerFill(IRBuilder &b, const Thread &thread, FillOp op,
 static void lowerPut(IRBuilder &b, const Thread &thread, PutOp op,
                      Operands<PutOp> operands) {
   Slot slot(b, thread, op, operands, Cursor::Sent);
-  RankedTensorType type = op.getSource().getType();
-  const Layout &layout = getLayout(type);
-  BufferType buffer = op.getChannel().getType().getBuffer();
-  Value registers = only(operands.getSource());
-  Int address = slot.getBuffer(), warp(b, thread.warp);
-  if (type.getElementType().isF32())
-    writeSum(b, thread, registers, type, address);
-  else if (!thread.products ||
-           !thread.products->write(b, registers, layout, address, buffer,
-                                   {locate(layout.warps, warp, kRowAxis),
-                                    locate(layout.warps, warp, kColumnAxis)}))
-    writeElements(b, thread, unpack(b, registers, type), layout, address,
-                  buffer, 0);
+  writeSlot(b, thread, op, only(operands.getSource()), slot.getBuffer());
   slot.finishWrite();
 }
 
@@ -181,15 +169,15 @@ static void lowerRelease(IRBuilder &b, const Thread &thread, ReleaseOp op,
 // Turns
 //===----------------------------------------------------------------------===//
 
-/// Takes the last named barrier, since turns count up from the first.
+/// Takes the last named barriers, since turns count up from the first.
 static void lowerSync(IRBuilder &b, const Thread &thread, SyncOp op,
                       Operands<SyncOp>) {
-  constexpr int64_t kBarrier = 15;
+  auto warps = static_cast<int64_t>(op.getWarps());
+  int64_t barrier = warps < thread.groupWarps ? 14 : 15;
   if (thread.tensorMemory)
     thread.tensorMemory->beforeBarrier(b);
-  thread.engine->arriveAtNamedBarrier(
-      b, Int::constant(b, kBarrier),
-      static_cast<int64_t>(op.getWarps()) * thread.lanes, /*wait=*/true);
+  thread.engine->arriveAtNamedBarrier(b, Int::constant(b, barrier),
+                                      warps * thread.lanes, /*wait=*/true);
   if (thread.tensorMemory)
     thread.tensorMemory->afterBarrier(b);
 }

@@ -24,6 +24,8 @@ struct Thread {
   const RegisterProducts *products;
   const TensorMemory *tensorMemory;
   const OpaqueProducts *opaqueProducts;
+  /// Null where blocks cannot wait for each other.
+  const Signals *signals;
   int64_t lanes, groupWarps;
   Value lane, warp, sharedBase;
 
@@ -38,6 +40,11 @@ struct Thread {
   void buildForWarp(IRBuilder &b, int64_t number,
                     function_ref<void()> body) const {
     buildIf(b, Int(b, warp) == number, body);
+  }
+
+  /// Builds `body` for one thread of the block's first warp.
+  void buildForFirst(IRBuilder &b, function_ref<void()> body) const {
+    buildForWarp(b, 0, [&] { buildIf(b, emitter.electLane(b), body); });
   }
 
   /// Makes one warp set up the barriers of `owner`, which count `arrivals`.
@@ -98,6 +105,10 @@ Value widenFp8(IRBuilder &b, const Emitter &emitter, Value byte);
 /// Does this warp's share of `op`, from the buffer at `source` to `target`.
 void convertBuffer(IRBuilder &b, const Thread &thread, tile::FillOp op,
                    Int source, Int target);
+
+/// Writes the fragment of `op` to the slot at `address`.
+void writeSlot(IRBuilder &b, const Thread &thread, tile::PutOp op,
+               Value registers, Int address);
 
 /// Replace `op` with the loops of a block of `warps`.
 void lowerCutWork(CutWorkOp op, tile::RolesOp roles, const Thread &thread,

@@ -147,8 +147,9 @@ static bool needsCopyEngine(Operation *op) {
     return roles.getWarps().size() > 1 || roles.getRegisters().front() != 0;
   if (auto store = dyn_cast<tile::StoreOp>(op))
     return !!store.getStaging();
-  return isa<FillOp, PutOp, tile::SendOp, ReduceScatterOp, AwaitStoresOp,
-             WorkQueueOp, AwaitPeersOp, TellPeersOp>(op);
+  if (auto send = dyn_cast<tile::SendOp>(op))
+    return isa<BufferType>(send.getPart().getType());
+  return isa<FillOp, ReduceScatterOp, AwaitStoresOp>(op);
 }
 
 static BufferType getMadeBuffer(Operation *op) {
@@ -161,6 +162,10 @@ static BufferType getMadeBuffer(Operation *op) {
 static LogicalResult verifyUnits(Operation *op, const Target &target) {
   if (!target.pipeline.getCopyEngine() && needsCopyEngine(op))
     return op->emitOpError("is for a copy engine and its roles, which ")
+           << target.chip.name << " does not have";
+  if (!target.pipeline.getSignals() &&
+      isa<WorkQueueOp, AwaitPeersOp, TellPeersOp, tile::SendOp>(op))
+    return op->emitOpError("is for blocks that wait for each other, which ")
            << target.chip.name << " does not have";
   if (BufferType buffer = getMadeBuffer(op);
       buffer && !buffer.getSwizzle() !=
@@ -204,6 +209,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
                    target.unit.getRegisterProducts(),
                    target.unit.getTensorMemory(),
                    target.unit.getOpaqueProducts(),
+                   target.pipeline.getSignals(),
                    chip.lanes,
                    chip.groupWarps,
                    id % chip.lanes,

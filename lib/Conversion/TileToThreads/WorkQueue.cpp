@@ -6,7 +6,7 @@
 
 // The warp that loads runs ahead of the others, so it draws each item, and
 // passes it on through a word of shared memory with a full and an empty
-// barrier.
+// barrier. Warps that are in lockstep meet instead.
 
 #include "Thread.h"
 
@@ -15,6 +15,13 @@
 using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::tile;
+
+static void drawInto(IRBuilder &b, const Thread &thread, WorkQueueOp op,
+                     Int word) {
+  Int counter = HostTensor(op.getCounters()).buildAddress(b, op.getIndex());
+  thread.emitter.store(b, Space::Shared, word,
+                       thread.signals->count(b, counter));
+}
 
 /// Builds the block's item number `round`. Only the role of `drawer` has one.
 static Value getItem(IRBuilder &b, const Thread &thread, WorkQueueOp op,
@@ -27,13 +34,7 @@ static Value getItem(IRBuilder &b, const Thread &thread, WorkQueueOp op,
   if (drawer)
     thread.buildForWarp(b, *drawer, [&] {
       engine.waitForPhase(b, empty, parity ^ 1);
-      buildIf(b, emitter.electLane(b), [&] {
-        HostTensor counters(op.getCounters());
-        Int address = buildFormula(b, counters.getAddress(), 64);
-        address = address + counters.buildOffset(b, 0, {b, op.getIndex()});
-        emitter.store(b, Space::Shared, word,
-                      engine.getSignals().count(b, address));
-      });
+      buildIf(b, emitter.electLane(b), [&] { drawInto(b, thread, op, word); });
       engine.arrive(b, full, 1);
     });
   engine.waitForPhase(b, full, parity);
@@ -43,12 +44,24 @@ static Value getItem(IRBuilder &b, const Thread &thread, WorkQueueOp op,
   return emitter.uniform(b, item);
 }
 
+static Value getItemInLockstep(IRBuilder &b, const Thread &thread,
+                               WorkQueueOp op, int64_t offset) {
+  Int word = Int(b, thread.sharedBase) + offset;
+  thread.copies->meet(b, /*inFlight=*/{});
+  thread.buildForFirst(b, [&] { drawInto(b, thread, op, word); });
+  thread.copies->meet(b, /*inFlight=*/{});
+  return thread.emitter.uniform(
+      b, thread.emitter.load(b, Space::Shared, word, b.getI32Type()));
+}
+
 static void buildLoop(const Thread &thread, WorkQueueOp op, int64_t offset,
                       std::optional<int64_t> drawer) {
   IRBuilder b(op.getLoc(), op);
   Type i32 = b.getI32Type();
   auto draw = [&](OpBuilder &, Location, ValueRange round) {
-    Int item(b, getItem(b, thread, op, offset, drawer, {b, round.front()}));
+    Int item(b, thread.engine
+                    ? getItem(b, thread, op, offset, drawer, {b, round.front()})
+                    : getItemInLockstep(b, thread, op, offset));
     scf::ConditionOp::create(b, item < op.getCount(),
                              ValueRange{round.front(), item});
   };
@@ -83,7 +96,8 @@ LogicalResult fa::lowerWorkQueue(RolesOp roles, const Thread &thread) {
                    : roles.getWarps()[op->getParentRegion()->getRegionNumber()];
   }
   IRBuilder b(roles.getLoc(), *barriers.begin());
-  thread.initBarriers(b, copies.front(), 0, {1, readers});
+  if (thread.engine)
+    thread.initBarriers(b, copies.front(), 0, {1, readers});
   int64_t offset = thread.barrierOffsets.at(copies.front());
   auto *loader = llvm::find_if(copies, loads);
   WorkQueueOp drawer = loader == copies.end() ? copies.front() : *loader;

@@ -56,6 +56,23 @@ public:
         schedule.getGroups() * kGroupWaves, schedule.getSlices());
   }
 
+  bool transposesParts() const override { return true; }
+
+  /// The waves share out the depth, and each keeps its share of the values.
+  std::optional<PartLayouts> getPartLayouts(ScheduleAttr schedule,
+                                            int64_t columns,
+                                            Type element) const override {
+    MfmaShape shape = {chip, columns / kGroupWaves};
+    if (schedule.getGroups() > 1 || schedule.getStack() > 1 ||
+        (shape.size != kWide && shape.size != kNarrow) ||
+        schedule.getKeys() % shape.size != 0)
+      return std::nullopt;
+    return PartLayouts{
+        shape.getProductLayout({columns, schedule.getKeys()}, kGroupWaves),
+        shape.getQueryLayout({columns, schedule.getQueries()}, element,
+                             kGroupWaves, /*stack=*/1)};
+  }
+
   /// On gfx950 a transposing read takes 64 bytes of four rows, which fill the
   /// banks. On gfx942 a read of V takes 128 bytes of one row, and one of K
   /// every other row, which is like every row under banks of twice the width.
@@ -121,7 +138,7 @@ private:
             bytes = getBytes(getOperandType(problem.input));
     int64_t bytesPerRow =
         4 * (llvm::sum_of(tiles.sums) + keys * tiles.scores) +
-        bytes * llvm::sum_of(tiles.queries) +
+        bytes * (llvm::sum_of(tiles.queries) + llvm::sum_of(tiles.parts)) +
         (schedule.getOverlap() ? 2 : 1) * bytes * keys * tiles.weights;
     // Operands on their way from LDS, maxima, sums and addresses.
     constexpr int64_t kOtherRegisters = 48;

@@ -53,6 +53,7 @@ std::unique_ptr<MatrixUnit> createMatrixCores(const CdnaChip &chip,
                                               const Emitter &emitter);
 std::unique_ptr<Emitter> createEmitter(const CdnaChip &chip);
 std::unique_ptr<BlockCopies> createBlockCopies(const CdnaChip &chip);
+const Signals &getGcnSignals();
 std::unique_ptr<RegisterProducts> createMfma(const CdnaChip &chip,
                                              const Emitter &emitter);
 

@@ -2,6 +2,7 @@ fa_add_library(FATargetAMD
   CDNA.cpp
   Chips.cpp
   GcnEmitter.cpp
+  GcnSignals.cpp
   Hints.cpp
   Mfma.cpp
   Rocdl.cpp

@@ -37,7 +37,7 @@ struct Gpu {
   std::unique_ptr<MatrixUnit> unit =
       createMatrixCores(chip, backend->getEmitter());
   std::unique_ptr<BlockCopies> copies = createBlockCopies(chip);
-  Lockstep pipeline{*copies};
+  Lockstep pipeline{*copies, &getGcnSignals()};
   std::unique_ptr<ScheduleRules> rules = createRules(chip);
   Target target = {chip, *unit, pipeline, *backend, *rules};
 };

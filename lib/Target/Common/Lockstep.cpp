@@ -48,10 +48,11 @@ Roles Lockstep::getRoles(const Target &target, ScheduleAttr schedule,
 /// The warps meet once, for the tiles of this trip, and start the next ones'
 /// copies. With overlap each product has a part of the softmax beside it, with
 /// no branch between them: the second has the weights, and the next first one
-/// their sums and their narrowing.
+/// their sums and their narrowing. A relay's part has the whole trip in which
+/// to be added.
 LoopOrder Lockstep::getOrder(ScheduleAttr schedule) const {
   using enum Step;
-  SmallVector<Step> steps = {AwaitKeys, AwaitValues};
+  SmallVector<Step> steps = {AwaitKeys, AwaitValues, Send};
   // With one stage, the copies are this trip's own.
   steps.insert(schedule.getStages() == 1 ? steps.begin() : steps.end(),
                {FetchKeys, FetchValues});

@@ -19,7 +19,8 @@ constexpr SplitThresholds kUsualThresholds = {.splitKeys = 128,
 /// together.
 class Lockstep final : public LoopPipeline {
 public:
-  explicit Lockstep(const BlockCopies &copies) : copies(copies) {}
+  explicit Lockstep(const BlockCopies &copies, const Signals *signals = nullptr)
+      : copies(copies), signals(signals) {}
 
   LogicalResult verify(const Target &target, ScheduleAttr schedule,
                        const Problem &problem,
@@ -29,6 +30,7 @@ public:
   LoopOrder getOrder(ScheduleAttr schedule) const override;
   int64_t getValueStages(ScheduleAttr schedule) const override;
   const BlockCopies *getBlockCopies() const override { return &copies; }
+  const Signals *getSignals() const override { return signals; }
 
   /// Gives up turns, keys, and then the second buffers, until the schedule
   /// takes no more than `bytes` of shared memory.
@@ -42,6 +44,7 @@ public:
 
 private:
   const BlockCopies &copies;
+  const Signals *signals;
 };
 
 /// Returns an error that says what a schedule for `chip` needs.

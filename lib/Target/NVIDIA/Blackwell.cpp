@@ -85,11 +85,12 @@ struct Blackwell final : TensorCores {
     TileDepths depths = getTileDepths(schedule, problem);
     LoopTiles tiles = getLoopTiles(target, schedule, problem);
     int64_t scores = tiles.scores * schedule.getKeys() / schedule.getSlices(),
-            output = depths.values / schedule.getBands();
+            output = depths.values / schedule.getBands(),
+            parts = std::ssize(tiles.parts) * schedule.getKeys();
     if (failed(verifyRows(schedule, emitError)) ||
         failed(verifyColumns(schedule, problem, depths, emitError)) ||
         failed(verifyTensorMemory(chip, schedule, scores,
-                                  llvm::sum_of(tiles.sums), emitError)))
+                                  llvm::sum_of(tiles.sums) + parts, emitError)))
       return failure();
     if (output > tile::kLongestRun &&
         schedule.getStaging() > tile::kStripColumns)
@@ -141,6 +142,16 @@ struct Blackwell final : TensorCores {
   Layout getProductLayout(ScheduleAttr schedule, int64_t columns,
                           Type) const override {
     return getTensorLayout(columns, schedule.getGroups(), schedule.getBands());
+  }
+
+  bool transposesParts() const override { return true; }
+
+  std::optional<PartLayouts>
+  getPartLayouts(ScheduleAttr schedule, int64_t columns, Type) const override {
+    if (schedule.getStackedRows() != kTensorRows || schedule.getStack() > 1 ||
+        (columns != kTensorRows && 2 * columns != kTensorRows))
+      return std::nullopt;
+    return PartLayouts{getPartLayout(columns, schedule.getKeys())};
   }
 
   const TensorMemory *getTensorMemory() const override { return &getTcgen05(); }

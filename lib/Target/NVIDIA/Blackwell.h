@@ -22,6 +22,9 @@ const ScheduleRules &getBlackwellRules();
 /// Returns the layout of the products of `groups`, and of their left operands
 /// in tensor memory. A thread holds a row.
 Layout getTensorLayout(int64_t columns, int64_t groups, int64_t bands);
+/// That of one group's product of 128 or 64 `rows`. With 64, half the lanes
+/// hold nothing, and pass for second holders (PTX ISA 9.7.16.10.5, layout F).
+Layout getPartLayout(int64_t rows, int64_t columns);
 const TensorMemory &getTcgen05();
 
 } // namespace mlir::fa::nvidia

@@ -149,11 +149,19 @@ struct BlackwellRules final : ScheduleRules {
     given.groups = std::max<int64_t>(1, given.queries / kTensorRows);
     given.stages = 3;
     given.queryStages = 2;
+    given.correction = problem.relays();
     given.scoreStages = given.overlap ? 2 : 1;
     return {{fitWithSameTiles(target, problem, given)}};
   }
 
-  SmallVector<TileRows> listTiles(const Problem &) const override {
+  SmallVector<TileRows> listTiles(const Problem &problem) const override {
+    // A relay has one part on its way at a time, so its steps are as long as
+    // the registers and the tensor memory allow.
+    if (problem.relays() && !problem.scored && !problem.listed) {
+      bool hasRoom =
+          problem.valueDepth <= 64 && !problem.banded && !problem.gathers;
+      return {{kTensorRows, hasRoom ? 64 : 48, true}};
+    }
     // A thread holds all of a row's scores, and their gradients.
     return {{kTensorRows, 32, true}, {kTensorRows, 16, true}};
   }

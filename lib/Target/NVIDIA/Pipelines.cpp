@@ -79,6 +79,7 @@ struct TmaPipeline : LoopPipeline {
   }
 
   const CopyEngine *getCopyEngine() const final { return &getPtxEngine(); }
+  const Signals *getSignals() const final { return &getPtxSignals(); }
 
   /// Checks that the copy engine can store O for warps of `warpRows` rows.
   static LogicalResult verifyStaging(const Chip &chip, ScheduleAttr schedule,
@@ -101,6 +102,9 @@ struct Producer final : TmaPipeline {
   LogicalResult verify(const Target &target, ScheduleAttr schedule,
                        const Problem &problem,
                        EmitError emitError) const override {
+    if (problem.relays() && schedule.getOverlap())
+      return emitError() << "a schedule for 'fa.add_product' on "
+                         << target.chip.name << " needs overlap = false";
     return verifyStaging(target.chip, schedule, problem, kWarpRows, emitError);
   }
 
@@ -217,9 +221,12 @@ struct Issuer final : TmaPipeline {
       roles.push_back({Role::Correction, kGroupWarps, kCorrectionRegisters});
     if (converts)
       roles.push_back({Role::Conversions, kGroupWarps, kConverterRegisters});
-    roles.append({{Role::Loads, kIssuerLoadWarps, last},
+    bool sends = problem.relays() && groups == 1;
+    roles.append({{Role::Loads, sends ? 1 : kIssuerLoadWarps, last},
                   {Role::Products, groups, last}});
-    if (groups < kMaxIssuerGroups)
+    if (sends)
+      roles.append({{Role::Sends, 1, last}, {Role::Tells, 1, last}});
+    else if (groups < kMaxIssuerGroups)
       roles.push_back({Role::Idle, kMaxIssuerGroups - groups, last});
     shareRegisters(roles, converts ? Role::Conversions : Role::Correction,
                    schedule);

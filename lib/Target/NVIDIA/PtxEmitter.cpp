@@ -102,8 +102,6 @@ struct PtxEmitter final : LLVMEmitter, CopyEngine {
     NVVM::SyncWarpOp::create(b, getAllLanes(b));
   }
 
-  const Signals &getSignals() const override { return getPtxSignals(); }
-
   void setRegisters(IRBuilder &b, int64_t registers,
                     bool increase) const override {
     NVVM::SetMaxRegisterOp::create(b, registers,
@@ -268,6 +266,24 @@ struct PtxEmitter final : LLVMEmitter, CopyEngine {
 
   void awaitCopiesOut(IRBuilder &b) const override {
     NVVM::CpAsyncBulkWaitGroupOp::create(b, 0, /*read=*/b.getUnitAttr());
+  }
+
+  void send(IRBuilder &b, Value source, Value target, int64_t bytes,
+            Value adds) const override {
+    // The copy engine reaches memory by another proxy (PTX ISA 8.9.5).
+    InlinePtx(b).build("fence.proxy.async.global;");
+    auto start = [&](StringRef opcode) {
+      InlinePtx ptx(b);
+      ptx.reads({target, source});
+      ptx.build(opcode + " [$0], [$1], " + Twine(bytes) + ";");
+    };
+    buildIf(b, adds, [&] {
+      start("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32");
+    });
+    buildIf(b, ~Int(b, adds),
+            [&] { start("cp.async.bulk.global.shared::cta.bulk_group"); });
+    InlinePtx(b).build("cp.async.bulk.commit_group;");
+    InlinePtx(b).build("cp.async.bulk.wait_group 0;");
   }
 
   void gather(IRBuilder &b, Value source, Value target,

@@ -38,24 +38,6 @@ struct PtxSignals final : Signals {
     ptx.reads({address, value});
     ptx.build("st.release.gpu.global.u32 [$0], $1;");
   }
-
-  void send(IRBuilder &b, Value source, Value target, int64_t bytes,
-            Value adds) const override {
-    // The copy engine reaches memory by another proxy (PTX ISA 8.9.5).
-    InlinePtx(b).build("fence.proxy.async.global;");
-    auto start = [&](StringRef opcode) {
-      InlinePtx ptx(b);
-      ptx.reads({target, source});
-      ptx.build(opcode + " [$0], [$1], " + Twine(bytes) + ";");
-    };
-    buildIf(b, adds, [&] {
-      start("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32");
-    });
-    buildIf(b, ~Int(b, adds),
-            [&] { start("cp.async.bulk.global.shared::cta.bulk_group"); });
-    InlinePtx(b).build("cp.async.bulk.commit_group;");
-    InlinePtx(b).build("cp.async.bulk.wait_group 0;");
-  }
 };
 } // namespace
 

@@ -13,6 +13,8 @@
 // - 2 bands: two instructions with M = 64, each of which fills one half of
 //   every warp's rows.
 //
+// A product whose left factor is transposed has one group, and M = 128 or 64.
+//
 // NVVM's load does not name its registers in its wait, so that LLVM would use
 // them early. Hence inline PTX.
 
@@ -39,15 +41,24 @@ Layout nvidia::getTensorLayout(int64_t columns, int64_t groups, int64_t bands) {
           {{kGroupWarps, {rows, 0}}, {groups, {kTensorRows, 0}}}};
 }
 
+Layout nvidia::getPartLayout(int64_t rows, int64_t columns) {
+  int64_t lanes = rows / kGroupWarps;
+  return {{{columns, {0, 1}}},
+          {{lanes, {1, 0}}, {kLanes / lanes, {0, 0}}},
+          {{kGroupWarps, {lanes, 0}}}};
+}
+
 /// Returns the instruction descriptor for sums in f32 (PTX ISA 9.7.16.4.2).
 static int64_t describe(int64_t rows, int64_t columns, Type element,
-                        bool sumsOverRows) {
+                        bool turnsLeft, bool turnsRight) {
   constexpr unsigned kSumType = 4, kLeftType = 7, kRightType = 10,
-                     kTransposeRight = 16, kColumnsBy8 = 17, kRowsBy16 = 24;
+                     kTransposeLeft = 15, kTransposeRight = 16,
+                     kColumnsBy8 = 17, kRowsBy16 = 24;
   // Each kind of instruction has its own numbers: f16 and E4M3 are both 0.
   int64_t type = element.isBF16();
   return 1 << kSumType | type << kLeftType | type << kRightType |
-         int64_t{sumsOverRows} << kTransposeRight | columns / 8 << kColumnsBy8 |
+         int64_t{turnsLeft} << kTransposeLeft |
+         int64_t{turnsRight} << kTransposeRight | columns / 8 << kColumnsBy8 |
          rows / 16 << kRowsBy16;
 }
 
@@ -63,7 +74,7 @@ public:
         slices(static_cast<int64_t>(op.getSlices())),
         bands(static_cast<int64_t>(op.getBands())),
         stack(std::max<int64_t>(1, slices / std::max<int64_t>(1, groups))),
-        rows(kTensorRows / (stack * bands)),
+        rows(groups ? kTensorRows / (stack * bands) : kTensorRows / 2),
         width(stack > 1 && !op.getTransposed() ? rhs.getPanelColumns()
                                                : columns) {}
 
@@ -77,7 +88,9 @@ public:
            (slices == 1 || slices == groups * stack) && !element.isF32() &&
            op.getDepth() % getMmaDepth(element) == 0 &&
            tile::getLayout(op.getProduct()) ==
-               getTensorLayout(columns, groups, bands);
+               (op.getTransposedLhs()
+                    ? getPartLayout(rows, columns)
+                    : getTensorLayout(columns, groups, bands));
   }
 
   void build(IRBuilder &b, tile::MultiplyOp::Adaptor operands, Int group) {
@@ -88,16 +101,18 @@ public:
         b, group * (slices > 1 ? stack * sliceBytes : 0) + operands.getRhs(),
         rhs, getPanelStride(sliceBytes), kVersion);
     std::optional<Descriptors> left;
+    bool turnsLeft = op.getTransposedLhs();
     if (auto lhs = dyn_cast<tile::BufferType>(op.getLhs().getType()))
       left.emplace(b,
                    group * (slices > 1 ? 0 : rows * lhs.getSwizzle()) +
                        operands.getLhs(),
-                   lhs, 0, kVersion);
+                   lhs, turnsLeft ? lhs.getLayout().getPanelStride() : 0,
+                   kVersion);
 
     auto addTerms = [&](int64_t k, int64_t band, int64_t column) {
       int64_t row = band * (kLanes / bands) * kRowStride;
       issue(b, Int(b, operands.getSlab()) + (row + column),
-            left ? left->at(0, k)
+            left ? (turnsLeft ? left->at(k, 0) : left->at(0, k))
                  : Int(b, operands.getLhs()) +
                        (row + k * getBytes(element) / kCellBytes),
             op.getTransposed() ? right.at(0, k)
@@ -124,10 +139,11 @@ private:
 
   void issue(IRBuilder &b, Value sum, Value left, Value right, bool adds) {
     InlinePtx ptx(b);
-    ptx.reads({sum, left, right,
-               Int::constant(b, describe(rows, stack * width, element,
-                                         !op.getTransposed())),
-               Int::constant(b, adds)});
+    ptx.reads(
+        {sum, left, right,
+         Int::constant(b, describe(rows, stack * width, element,
+                                   op.getTransposedLhs(), !op.getTransposed())),
+         Int::constant(b, adds)});
     ptx.build(formatv("{{ .reg .pred adds; setp.ne.b32 adds, $4, 0; "
                       "tcgen05.mma{0}.cta_group::1.kind::{1} "
                       "[$0], {2}, $2, $3, adds; }",

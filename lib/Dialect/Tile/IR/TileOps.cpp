@@ -87,10 +87,11 @@ LogicalResult SaturatedOp::verify() {
 LogicalResult CastOp::verify() {
   const Layout &from = getLayout(getSource().getType()),
                &to = getLayout(getType());
-  if (from.registers != to.registers ||
-      from.lanes.getCount() != to.lanes.getCount() ||
-      from.warps.getCount() != to.warps.getCount())
-    return emitOpError("expects layouts that differ only in where threads are");
+  if (to != from.transpose() && (from.registers != to.registers ||
+                                 from.lanes.getCount() != to.lanes.getCount() ||
+                                 from.warps.getCount() != to.warps.getCount()))
+    return emitOpError("expects layouts that differ only in where threads are, "
+                       "or one and its transpose");
   return success();
 }
 
@@ -162,13 +163,12 @@ LogicalResult MmaOp::verify() {
   if (!getTransposedLhs())
     return verifyProduct(*this, getSlices(), static_cast<int64_t>(getBands()));
   auto lhs = dyn_cast<BufferType>(getLhs().getType());
-  BufferType rhs = getRhs().getType();
   if (!lhs || getBands() > 1)
     return emitOpError("expects a transposed lhs in a buffer, and no bands");
+  RankedTensorType whole = lhs.getWholeTile();
   return verifyProduct(
-      *this, 1, 1, lhs.getTile().clone({lhs.getColumns(), lhs.getRows()}),
-      rhs.getTile().clone(
-          {rhs.getRows(), rhs.getPanels() * rhs.getPanelColumns()}));
+      *this, 1, 1, whole.clone({whole.getDimSize(kColumnAxis), lhs.getRows()}),
+      getRhs().getType().getWholeTile());
 }
 
 LogicalResult tile::RescaleOp::verify() {
@@ -270,13 +270,16 @@ LogicalResult ConvertOp::verify() {
 }
 
 std::optional<Point> tile::getSumBlock(Type fragment) {
+  if (!getElementTypeOrSelf(fragment).isF32())
+    return std::nullopt;
   Layout block = getLayout(fragment);
+  if (block.lanes.locate(1) == Point{0, 1})
+    return Point{1, 1};
   int64_t run = SwizzledLayout::kChunkBytes / sizeof(float);
   while (block.registers.getCount() > run)
     block.registers.pop_back();
   block.warps.clear();
-  if (!getElementTypeOrSelf(fragment).isF32() || !block.isComplete() ||
-      block.registers.getCount() != run)
+  if (!block.isComplete() || block.registers.getCount() != run)
     return std::nullopt;
   return block.getShape();
 }
@@ -296,10 +299,13 @@ LogicalResult ShareOp::verify() {
 
 LogicalResult tile::SendOp::verify() {
   RankedTensorType sums = getSums().getType();
+  Type part = getPart().getType();
   if (!getSums().getDefiningOp<ArgumentOp>() ||
-      getBuffer().getType().getTile() !=
+      getTileType(part).dropEncoding() !=
           sums.clone(sums.getShape().drop_front()))
-    return emitOpError("expects an 'fa.argument' of sums like its buffer");
+    return emitOpError("expects an 'fa.argument' of sums like its part");
+  if (isFragment(part) && getSumBlock(part) != Point{1, 1})
+    return emitOpError("expects a fragment whose lanes lie along a row");
   return success();
 }
 

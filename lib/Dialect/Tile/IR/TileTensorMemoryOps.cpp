@@ -56,11 +56,13 @@ LogicalResult MultiplyOp::verify() {
        bands = static_cast<int64_t>(getBands());
   bool fits = getTransposed() ? slices * columns == rhs.getRows()
                               : bands * columns <= rhs.getColumns();
-  if (auto lhs = dyn_cast<BufferType>(getLhs().getType()))
+  int64_t rows = getProduct().getDimSize(kRowAxis) / (slices * bands);
+  auto lhs = dyn_cast<BufferType>(getLhs().getType());
+  if (getTransposedLhs())
     fits &=
-        lhs.getTile() ==
-        rhs.getTile().clone(
-            {getProduct().getDimSize(kRowAxis) / (slices * bands), getDepth()});
+        lhs && lhs.getWholeTile() == rhs.getTile().clone({getDepth(), rows});
+  else if (lhs)
+    fits &= lhs.getTile() == rhs.getTile().clone({rows, getDepth()});
   else
     fits &= getDepth() * rhs.getElementBytes() <=
             cast<SlabType>(getLhs().getType()).getColumns() * kCellBytes;

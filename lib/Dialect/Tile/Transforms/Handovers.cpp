@@ -51,7 +51,7 @@ void HandoverBuilder::multiply(MmaOp product, Value lhs, Value slab) {
   MultiplyOp::create(b, product.getLoc(), lhs, product.getRhs(), slab,
                      product.getType().getFragment(), product.getTransposed(),
                      /*adds=*/!!product.getAddend(), product.getSlices(),
-                     product.getBands());
+                     product.getBands(), product.getTransposedLhs());
 }
 
 void HandoverBuilder::handAfterProducts(Value handover) {
@@ -61,18 +61,25 @@ void HandoverBuilder::handAfterProducts(Value handover) {
 static LogicalResult verifyRoles(RolesOp roles, ArrayRef<MmaOp> products) {
   int64_t issuer = getRole(products.front()), groups = roles.getWarps()[issuer],
           warps = roles.getWarps().front();
+  auto isOneGroup = [&](Operation *op) {
+    return roles.getWarps()[getRole(op)] * groups == warps;
+  };
   WalkResult rescales = roles.walk([&](tile::RescaleOp op) {
-    return WalkResult(success(getRole(op) == 0 ||
-                              roles.getWarps()[getRole(op)] * groups == warps));
+    return WalkResult(success(getRole(op) == 0 || isOneGroup(op)));
   });
+  // Any group may read a part.
+  auto isAwaited = [&](MmaOp product) {
+    AwaitOp await = getAwait(product);
+    return await && (product.getTransposedLhs() ? isOneGroup(await)
+                                                : getRole(await) == 0);
+  };
   if (warps % groups != 0 || roles.getFirstWarp(issuer) % groups != 0 ||
       rescales.wasInterrupted())
     return roles.emitOpError(
         "expects the products' role to have a warp for each group of the "
         "first, and a role that only rescales to be one such group");
   for (MmaOp product : products)
-    if (AwaitOp await = getAwait(product);
-        !await || getRole(await) != 0 || getRole(product) != issuer)
+    if (!isAwaited(product) || getRole(product) != issuer)
       return product.emitOpError(
           "is not supported in tensor memory: one role "
           "starts all products, and the first awaits each once");

@@ -15,7 +15,7 @@
 // Each arrow is a handover. A slab comes back to a role only through the roles
 // that had it in between, so no handover needs a barrier for "empty". A loop
 // may have any number of such pairs of products, each with slabs of its own.
-// The slab of scores that get no weights comes back empty.
+// The slab of scores that get no weights comes back empty, as a part's does.
 
 #include "Handovers.h"
 
@@ -41,7 +41,8 @@ struct Pair {
   BlockArgument carried;
 };
 
-/// Scores with no sum of their own, and the place of their loop's last product.
+/// Scores with no sum of their own, or a relay's part, and the place at whose
+/// end their slab must be back.
 struct Single {
   MmaOp scores;
   PlaceAttr last;
@@ -282,14 +283,17 @@ StringRef Pair::whyNotResident() {
 std::pair<MmaOp, StringRef> tile::keepSumsInPlace(RolesOp roles,
                                                   ArrayRef<MmaOp> products) {
   llvm::MapVector<Operation *, std::array<SmallVector<MmaOp>, 2>> byLoop;
+  SmallVector<Single> singles;
   for (MmaOp product : products) {
     if (!isa<scf::ForOp>(product->getParentOp()))
       return {product, "it is in a branch"};
-    byLoop[product->getParentOp()][isFragment(product.getLhs().getType())]
-        .push_back(product);
+    if (product.getTransposedLhs())
+      singles.push_back({product, getPlace(product)});
+    else
+      byLoop[product->getParentOp()][isFragment(product.getLhs().getType())]
+          .push_back(product);
   }
   SmallVector<Pair> pairs;
-  SmallVector<Single> singles;
   for (auto &[loop, kinds] : byLoop) {
     auto &[scores, sums] = kinds;
     if (scores.size() < sums.size())

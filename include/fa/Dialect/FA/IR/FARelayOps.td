@@ -16,7 +16,8 @@ include "fa/Dialect/FA/IR/FAKernelOps.td"
 def FA_Counters : 1DTensorOf<[I32]>,
     BuildableType<"::mlir::RankedTensorType::get("
                   "{::mlir::ShapedType::kDynamic}, $_builder.getI32Type())">;
-// Tiles whose elements are in an order that only these ops know.
+// Tiles, row by row where the matrix unit transposes parts, and else in an order
+// that only these ops know.
 def FA_Sums : 3DTensorOf<[F32]>;
 
 def FA_WorkQueueOp : FA_Op<"work_queue", [NoTerminator, SingleBlock]> {
@@ -41,19 +42,20 @@ def FA_AwaitPeersOp : FA_Op<"await_peers",
   let summary = "(internal) Waits until the peers before are past a sum";
   let description = [{
     The peers have the counters from `first` up to `peer`, and the sum is at
-    `position`, which is positive and rises along the way. Then the op counts a
-    visit in the sum's own counter, `visits`, and tells whether that `is_first`.
+    `position`, which is positive and rises along the way. If the sum has a
+    counter of its own, `visits`, the op then counts a visit there, and tells
+    whether that `is_first`. Without one, none is.
 
     An item's first wait has a `known` of 0. Each later one takes the `next_peer`
     and the `next_known` of the one before. No result is for any other use than
     that, and `fa.add_product`.
   }];
   let arguments = (ins FA_Counters:$counters, I32:$first, I32:$peer, I32:$known,
-    I32:$position, I32:$visits);
+    I32:$position, Optional<I32>:$visits);
   let results = (outs I32:$next_peer, I32:$next_known, I1:$is_first);
   let assemblyFormat = [{
     $counters `[` $first `to` $peer `]` `known` $known `until` $position
-    `visits` $visits attr-dict
+    (`visits` $visits^)? attr-dict
   }];
   let hasVerifier = 1;
 }

@@ -73,6 +73,12 @@ public:
     return stride * index.widen();
   }
 
+  /// Builds the address of `index` along the first dimension.
+  Int buildAddress(IRBuilder &b, Value index) const {
+    Int start = buildFormula(b, getAddress(), 64);
+    return start + buildOffset(b, 0, {b, index});
+  }
+
 private:
   std::optional<int64_t> getKnownStride(unsigned dim) const {
     if (isContiguous(dim))

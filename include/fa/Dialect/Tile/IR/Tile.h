@@ -33,8 +33,8 @@ const Layout &getLayout(Type fragment);
 bool holdsRuns(Type fragment);
 
 /// A relay's sums are in blocks, row by row. A block has a run of 16 bytes from
-/// each lane of a warp. Returns the shape of the blocks of a fragment, unless
-/// it has none.
+/// each lane of a warp, or is one element where the lanes lie along a row.
+/// Returns the shape of the blocks of a fragment, unless it has none.
 std::optional<Point> getSumBlock(Type fragment);
 
 /// Returns the shape and element type of a fragment, opaque or not, a buffer, a

@@ -104,6 +104,10 @@ def Tile_BufferType : Tile_Type<"Buffer", "buffer"> {
     int64_t getPanels() const {
       return llvm::divideCeilSigned(getColumns(), getPanelColumns());
     }
+    /// Returns the tile with all the columns of its panels.
+    RankedTensorType getWholeTile() const {
+      return getTile().clone({getRows(), getPanels() * getPanelColumns()});
+    }
     int64_t getBytes() const {
       return getPanels() * getLayout().getPanelStride();
     }

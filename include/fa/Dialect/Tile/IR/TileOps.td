@@ -150,7 +150,7 @@ def Tile_MmaOp : Tile_ProductOp<"mma", Tile_BufferType, Tile_PendingType, [],
     `i`-th `n`-th of the rows, all of which share a `lhs` that is in a buffer.
     With `bands` the result's rows are shared out likewise, and if `lhs` is a
     fragment, each share takes the next band of the product's columns. With
-    `transposed_lhs`, the product may take whole panels of `rhs`.
+    `transposed_lhs`, the product may take whole panels of both operands.
 
     If its place is in another role than the first, the pipelining pass makes it
     an `fa_tile.multiply`, with `slots` slabs for each group's result.
@@ -263,13 +263,16 @@ def Tile_ShareOp : Tile_Op<"share"> {
 }
 
 def Tile_SendOp : Tile_Op<"send"> {
-  let summary = "The addition of `fa.add_product`, by the copy engine";
-  let description = "It returns once the addition is done.";
-  let arguments = (ins Tile_BufferType:$buffer, 3DTensorOf<[F32]>:$sums,
-    I32:$index, I1:$is_first);
+  let summary = "The addition of `fa.add_product`";
+  let description = [{
+    The copy engine adds a buffer, and the op returns once that is done. The
+    threads add a fragment, which is done by their next `fa.tell_peers`.
+  }];
+  let arguments = (ins AnyTypeOf<[Tile_BufferType, Tile_Fragment]>:$part,
+    3DTensorOf<[F32]>:$sums, I32:$index, I1:$is_first);
   let assemblyFormat = [{
-    $buffer `to` $sums `[` $index `]` `first` $is_first attr-dict `:`
-    qualified(type($buffer)) `,` type($sums)
+    $part `to` $sums `[` $index `]` `first` $is_first attr-dict `:`
+    type($part) `,` type($sums)
   }];
   let hasVerifier = 1;
 }
@@ -312,7 +315,11 @@ def Tile_WriteOp : Tile_Op<"write"> {
 }
 
 def Tile_SyncOp : Tile_Op<"sync"> {
-  let summary = "A barrier among `warps` warps, the same ones throughout a kernel";
+  let summary = "A barrier among `warps` warps";
+  let description = [{
+    They are the same ones throughout a kernel, but for one more set that is
+    smaller than a group.
+  }];
   let arguments = (ins Tile_Positive:$warps);
   let assemblyFormat = "`warps` $warps attr-dict";
 }

@@ -60,7 +60,8 @@ def Tile_MultiplyOp : Tile_Op<"multiply"> {
     Tile_BufferType:$rhs, Tile_SlabType:$slab,
     TypeAttrOf<Tile_Fragment>:$product, UnitAttr:$transposed, UnitAttr:$adds,
     DefaultValuedOptionalAttr<Tile_Positive, "1">:$slices,
-    DefaultValuedOptionalAttr<Tile_Positive, "1">:$bands);
+    DefaultValuedOptionalAttr<Tile_Positive, "1">:$bands,
+    UnitAttr:$transposed_lhs);
   let assemblyFormat = [{
     $lhs `,` (`transposed` $transposed^)? $rhs (`adds` $adds^)? `into` $slab
     `as` $product attr-dict `:` type(operands)
