@@ -303,7 +303,7 @@ class GradientCase(Case):
     @classmethod
     def draw(cls, seed, device):
         case = super().draw(seed, devices.Cpu())
-        # Hopper's relay takes bf16, and queries that fill half of its tiles.
+        # A relay takes bf16, and queries that fill half of its tiles.
         if Draw([seed, 5]).chance(0.3) and max(case.kv_lens) < 1000:
             longer = tuple(length + 130 for length in case.q_lens)
             case = dataclasses.replace(case, dtype=devices.BF16, q_lens=longer)
@@ -326,6 +326,9 @@ class GradientCase(Case):
             variables += [each.value for each in read_score("", options["score_mod"]).captures]
         wrt = [x for x in variables if hasattr(x, "shape") and draw.chance(0.7)]
         inputs, options = (d_out.astype(q.dtype), q, k, v), options | {"seed": self.seed}
+        if self.hardness == "huge scale" and q.dtype == np.float16:
+            # Even the errors that the rule allows may be past the range of float16.
+            options["grad_dtype"] = np.float32
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of spills.
             if self.stats:
@@ -346,7 +349,7 @@ def check_beside_nan(device, d_out, q, k, v, *, key, **options):
     k[key] = math.nan
     out, lse = testing.reference(q, k, v, **meaning)
     dq, _, _ = device.backward(d_out, q, k, v, out.astype(q.dtype), lse.astype("f4"), **options)
-    right, *others = (expected.astype(q.dtype) for expected in checker.expected)
+    right, *others = (expected.astype(dq.dtype) for expected in checker.expected)
     is_blind = (out == clean).all(-1, keepdims=True)
     accuracy = checker.measure(np.where(is_blind, dq, right), *others)["dq"]
     assert accuracy.ok, f"dq is outside the accuracy rule beside NaN: {accuracy}"
@@ -356,7 +359,8 @@ def check_from_stats(device, d_out, q, k, v, *, d_lse=None, wrt=(), **options):
     """Checks a backward pass that has the stats of the device's own forward pass."""
     meaning = devices.select_meaning(options)
     out = testing.reference(q, k, v, **meaning)[0].astype(q.dtype)
-    _, stats = device.run(q, k, v, stats=True, plan=PLANS, **options)
+    forward = {name: x for name, x in options.items() if name != "grad_dtype"}
+    _, stats = device.run(q, k, v, stats=True, plan=PLANS, **forward)
     gradients = device.backward(d_out, q, k, v, out, stats, d_lse=d_lse, wrt=wrt, **options)
     checker = testing.GradientChecker(d_out, q, k, v, d_lse=d_lse, wrt=wrt, **meaning)
     for name, accuracy in checker.measure(*gradients).items():
