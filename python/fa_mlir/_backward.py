@@ -164,9 +164,16 @@ def _allocate_gradient(name: str, array: Array, q: Array) -> Array:
     return _arrays.allocate(name, like, view.shape, strides, dtype, stream).owner
 
 
-def launch(arguments: dict[str, Any], further: Mapping[Role, Array | None]) -> tuple[Any, ...]:
-    """Returns dQ, dK, dV and the `further` gradients, which it allocates unless they are given."""
-    variables = list_variables(arguments) if further else {}
+def launch(
+    arguments: dict[str, Any], further: Mapping[Role, Array | None], *, heads_first: bool = False
+) -> tuple[Any, ...]:
+    """Returns dQ, dK, dV and the `further` gradients, which it allocates unless they are given.
+
+    With `heads_first`, Q, K, V and their gradients are `[batch, heads, length, depth]`.
+    """
+    if not further:
+        return _dispatcher((), heads_first).launch(arguments)  # type: ignore[no-any-return]
+    variables = list_variables(arguments)
     roles = tuple(role for role in variables if role in further)
     if (count := sum(isinstance(role, int) for role in roles)) > _MAX_CAPTURES:
         raise ValueError(
@@ -176,7 +183,7 @@ def launch(arguments: dict[str, Any], further: Mapping[Role, Array | None]) -> t
         arguments[name] = further[role]
         if further[role] is None:
             arguments[name] = _allocate_gradient(name, variables[role], arguments["q"])
-    results = _dispatcher(roles).launch(arguments)
+    results = _dispatcher(roles, heads_first).launch(arguments)
     return (*results, *(arguments[_name_gradients(roles)[role]] for role in further))
 
 
@@ -187,7 +194,7 @@ def _name_gradients(roles: tuple[Role, ...]) -> dict[Role, str]:
 
 
 @functools.cache
-def _dispatcher(roles: tuple[Role, ...]) -> Dispatcher:
+def _dispatcher(roles: tuple[Role, ...], heads_first: bool) -> Dispatcher:
     parameters = (
         *(Parameter(name, Kind.INPUT, static_sizes=2) for name in "qkv"),
         *(Parameter(name, Kind.INPUT) for name in ("out", "lse", "d_out", "d_lse")),
@@ -195,6 +202,8 @@ def _dispatcher(roles: tuple[Role, ...]) -> Dispatcher:
         *(each for each in _attention.PARAMETERS if each.name in (*OF_ATTENTION, "workspace")),
         Parameter("grad_dtype", Kind.OPTION),
     )
+    swapped = (*"qkv", *_RESULTS) if heads_first else ()
+    parameters = tuple(each._replace(is_swapped=each.name in swapped) for each in parameters)
     return Dispatcher(parameters, 6, functools.partial(_bind, roles))
 
 

@@ -8,7 +8,6 @@ import torch
 import transformers
 from torch import Tensor
 
-from fa_mlir._attention import make_dispatcher
 from fa_mlir._transformers_mask import ModelMask, make_mask
 from fa_mlir.torch import _op
 
@@ -17,7 +16,6 @@ __all__: list[str] = []
 _NAME = "fa_mlir"
 # What some models pass that would change the result, or ask for more.
 _REFUSED = ("block_indices", "cache", "head_mask", "indices", "output_attentions", "sinks")
-_HEADS_FIRST = make_dispatcher(heads_first=("q", "k", "v"))
 
 
 def _refuse(owner: object, what: str) -> NoReturn:
@@ -133,25 +131,18 @@ def _pack(options: dict[str, Any], key: Tensor, *starts: Tensor) -> dict[str, An
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, dropout: float, options: dict[str, Any]
 ) -> Tensor:
-    arguments = {"q": query, "k": key, "v": value, **options}
+    q, k, v = _op.autocast(query, key, value)
+    if not q.shape[0] == k.shape[0] == v.shape[0]:
+        # Learned queries may have a batch of one.
+        q, k, v = (x.expand(max(q.shape[0], k.shape[0]), -1, -1, -1) for x in (q, k, v))
+    is_dense = "q_offsets" not in options
+    if not is_dense:
+        q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
+    arguments = {"q": q, "k": k, "v": v, **options}
     if dropout:
         _op.add_dropout(arguments, "dropout", dropout)
-    is_dense = "q_offsets" not in options
-    if (
-        is_dense
-        and _op.may_launch(arguments)
-        and not _op.is_casting()
-        and query.shape[0] == key.shape[0] == value.shape[0]
-    ):
-        return _op.launch(arguments, _HEADS_FIRST)
-
-    operands = _op.autocast(query, key, value)
-    # Learned queries may have a batch of one.
-    batch = max(query.shape[0], key.shape[0])
-    q, k, v = (x.expand(batch, -1, -1, -1).transpose(1, 2) for x in operands)
-    if is_dense:
-        return _op.attend(arguments | {"q": q, "k": k, "v": v})
-    return _op.attend(arguments | {"q": q[0], "k": k[0], "v": v[0]})[None]
+    out = _op.attend(arguments, heads_first=is_dense)
+    return out if is_dense else out[None]
 
 
 def _explain_fixed_attention() -> None:

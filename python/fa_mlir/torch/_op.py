@@ -42,7 +42,10 @@ _NUMBERS = frozenset(
     ("causal", "window_left", "window_right", "scale", "softcap", "splits", "dropout")
 )
 
+_OF_BACKWARD = frozenset((*"qkv", *_backward.OF_ATTENTION))
+
 LENGTH_FIRST = _attention.make_dispatcher(heads_first=())
+HEADS_FIRST = _attention.make_dispatcher(heads_first=("q", "k", "v"))
 
 _host_target = contextvars.ContextVar[str | None]("host_target", default=None)
 
@@ -130,15 +133,23 @@ def _select_wanted(wanted: Sequence[bool]) -> list[str]:
     return [name for name, wants in zip(_backward.OPERANDS, wanted, strict=True) if wants]
 
 
+def _launch_backward(
+    arguments: dict[str, Any], saved: dict[str, Any], further: list[str], heads_first: bool = False
+) -> tuple[Tensor, ...]:
+    """Takes the operator's arguments, which it changes."""
+    join_masks(arguments)
+    given = {name: x for name, x in arguments.items() if name in _OF_BACKWARD} | saved
+    given["d_out"] = _autograd.make_copyable(saved["d_out"])
+    return _backward.launch(given, dict.fromkeys(further), heads_first=heads_first)
+
+
 def _run_backward(*given: Any, **options: Any) -> list[Tensor]:
     d_out, d_lse, out, lse, wanted, q, k, v = given
     arguments = {"q": q, "k": k, "v": v, **options}
     _prepare(arguments)
-    join_masks(arguments)
-    arguments = {name: arguments.get(name) for name in (*"qkv", *_backward.OF_ATTENTION)}
-    arguments |= {"d_out": _autograd.make_copyable(d_out), "out": _autograd.make_copyable(out)}
-    arguments |= {"lse": lse.contiguous(), "d_lse": d_lse if d_lse is None else d_lse.contiguous()}
-    return list(_backward.launch(arguments, dict.fromkeys(_select_wanted(wanted))))
+    saved = {"d_out": d_out, "out": _autograd.make_copyable(out), "lse": lse.contiguous()}
+    saved["d_lse"] = d_lse if d_lse is None else d_lse.contiguous()
+    return list(_launch_backward(arguments, saved, _select_wanted(wanted)))
 
 
 def _infer_backward(*given: Any, **options: Any) -> list[Tensor]:
@@ -147,28 +158,56 @@ def _infer_backward(*given: Any, **options: Any) -> list[Tensor]:
     return [x.new_empty(x.shape) for x in (q, k, v, *further)]
 
 
-def _record(arguments: dict[str, Any], *, is_plain: bool) -> tuple[Tensor, Tensor]:
-    """Returns the output, and the LSE or stats. Plain tensors need no operator in either pass."""
+def _call_backward(
+    arguments: dict[str, Any], keys: Sequence[str], saved: dict[str, Any]
+) -> dict[str, Tensor]:
+    """Returns the gradients by their names, from the operator."""
+    wanted = [name in keys for name in _backward.OPERANDS]
+    first = [*map(saved.get, ("d_out", "d_lse", "out", "lse")), wanted, *map(arguments.pop, "qkv")]
+    gradients = attention_backward(*first, **arguments)
+    return dict(zip((*"qkv", *_select_wanted(wanted)), gradients, strict=True))
+
+
+def _swap_heads(tensors: dict[str, Any]) -> dict[str, Any]:
+    return tensors | {name: tensors[name].transpose(1, 2) for name in "qkv"}
+
+
+def _split(arguments: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:
     tensors, options = _autograd.split(arguments)
     if not options.get("return_stats"):
         options["return_lse"] = True
+    return tensors, options
+
+
+def _record(arguments: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """Returns the output, and the LSE or stats."""
+    tensors, options = _split(arguments)
 
     def forward(tensors: _autograd.Tensors) -> Any:
-        given = options | dict(tensors)
-        qkv = [given.pop(name) for name in "qkv"]
-        return (_run if is_plain else attention)(*qkv, **given)
+        given = {**options, **tensors}
+        return attention(*[given.pop(name) for name in "qkv"], **given)
 
     def backward(tensors: _autograd.Tensors, keys: Sequence[str], saved: dict[str, Any]) -> Any:
-        given, wanted = options | dict(tensors), [name in keys for name in _backward.OPERANDS]
-        is_direct = is_plain and may_launch({"d_out": saved["d_out"]})
-        qkv = [given.pop(name) for name in "qkv"]
-        gradients = (_run_backward if is_direct else attention_backward)(
-            *map(saved.get, ("d_out", "d_lse", "out", "lse")),
-            wanted,
-            *qkv,
-            **given,
-        )
-        return dict(zip((*"qkv", *_select_wanted(wanted)), gradients, strict=True))
+        return _call_backward({**options, **tensors}, keys, saved)
+
+    return _autograd.record(forward, backward, tensors)
+
+
+def _record_plain(arguments: dict[str, Any], heads_first: bool) -> tuple[Tensor, Tensor]:
+    """Does the same for plain tensors, which need no operator, and no view to swap their heads."""
+    tensors, options = _split(arguments)
+
+    def forward(tensors: _autograd.Tensors) -> Any:
+        return launch({**options, **tensors}, HEADS_FIRST if heads_first else LENGTH_FIRST)
+
+    def backward(tensors: _autograd.Tensors, keys: Sequence[str], saved: dict[str, Any]) -> Any:
+        given = {**options, **tensors}
+        if not may_launch(given, saved):
+            swap = _swap_heads if heads_first else dict
+            return swap(_call_backward(swap(given), keys, saved))
+        further = [name for name in _backward.OPERANDS if name in keys]
+        gradients = _launch_backward(given, saved, further, heads_first)
+        return dict(zip((*"qkv", *further), gradients, strict=True))
 
     return _autograd.record(forward, backward, tensors)
 
@@ -184,7 +223,7 @@ def _run_under_autograd(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> tupl
     if extension().are_plain(_NUMBERS, arguments):
         return _run(q, k, v, **options)
     if _needs_gradient(arguments):
-        out, lse = _record(arguments, is_plain=False)
+        out, lse = _record(arguments)
         return out, lse if _returns_both(options) else lse.new_empty(0)
     for name, value in arguments.items():
         if isinstance(value, Tensor):
@@ -241,17 +280,20 @@ def may_launch(*arguments: dict[str, Any]) -> bool:
     return is_eager() and extension().are_plain(_NUMBERS, *arguments)
 
 
-def attend(arguments: dict[str, Any]) -> Any:
-    """Does what `launch` does, through the operator if that has anything to add."""
+def attend(arguments: dict[str, Any], *, heads_first: bool = False) -> Any:
+    """Does what `launch` does, through the operator if that has anything to add.
+
+    With `heads_first`, Q, K and V are `[batch, heads, length, depth]`, but the output is not.
+    """
     if may_launch(arguments):
-        return launch(arguments)
+        return launch(arguments, HEADS_FIRST if heads_first else LENGTH_FIRST)
     is_plain = False
     if is_eager() and _needs_gradient(arguments):
         with torch.no_grad():
             is_plain = may_launch(arguments)
     if is_plain:
-        out, lse = _record(arguments, is_plain=True)
+        out, lse = _record_plain(arguments, heads_first)
     else:
-        q, k, v = arguments.pop("q"), arguments.pop("k"), arguments.pop("v")
-        out, lse = attention(q, k, v, **arguments)
+        options = _swap_heads(arguments) if heads_first else arguments
+        out, lse = attention(options.pop("q"), options.pop("k"), options.pop("v"), **options)
     return (out, lse) if arguments.get("return_lse") else out

@@ -64,9 +64,9 @@ def scaled_dot_product_attention(
         attn_mask = _with_one_batch(_with_rank(attn_mask, rank), batch)
     is_bool = attn_mask is not None and attn_mask.dtype == torch.bool
     arguments = {
-        "q": _with_one_batch(q, batch).transpose(1, 2),
-        "k": _with_one_batch(k, batch).transpose(1, 2),
-        "v": _with_one_batch(v, batch).transpose(1, 2),
+        "q": _with_one_batch(q, batch),
+        "k": _with_one_batch(k, batch),
+        "v": _with_one_batch(v, batch),
         "causal": bool(is_causal),
         "mask" if is_bool else "bias": attn_mask,
         "align": align,
@@ -76,7 +76,7 @@ def scaled_dot_product_attention(
     }
     if dropout_p:
         _op.add_dropout(arguments, "dropout_p", dropout_p)
-    out = _op.attend(arguments).transpose(1, 2)
+    out = _op.attend(arguments, heads_first=True).transpose(1, 2)
     return out if rank == 4 else out.view((*batch, *out.shape[1:])[-rank:])
 
 
