@@ -259,7 +259,9 @@ Object Arguments::makeGiven() const {
     if (forms[operand.position].kind != Kind::Function &&
         !add(operand.position, operand.toPython()))
       return {};
-  if (workspace.value && !add(workspace.position, workspace.toPython()))
+  // One that was allocated for the call has no position.
+  if (workspace.value && forms[workspace.position].kind == Kind::Workspace &&
+      !add(workspace.position, workspace.toPython()))
     return {};
 
   for (const auto &[position, kind, value] : settings) {

@@ -75,3 +75,11 @@ def test_a_plans_errors_and_warnings_reach_the_caller(ptxas):
         fa_mlir.attention(*inputs, target=HOPPER)
     with warnings.catch_warnings(action="error"):
         fa_mlir.attention(*inputs, target=HOPPER)
+
+
+def test_the_errors_of_a_plan_whose_workspace_was_allocated(ptxas):
+    q, k, v = normal(4, 4)
+    lse = np.zeros((1, q.shape[2], 4), np.float32)
+    ptxas("echo no good; exit 1")
+    with pytest.raises(fa_mlir.CompileError, match="no good"):
+        fa_mlir.attention_backward(q, q, k, v, q, lse, target=HOPPER)
