@@ -120,7 +120,7 @@ public:
   }
 
 private:
-  static constexpr int64_t kMaxElements = 1 << 16, kLoadsAtOnce = 4;
+  static constexpr int64_t kMaxElements = 1 << 16;
   using Ends = SmallVector<Value>;
 
   Value read(ValueRange indices) const {
@@ -162,7 +162,9 @@ private:
       return include(ends, only, only);
     }
     Int first = firsts[laneDim], span = (lasts[laneDim] - first).max(0);
-    int64_t step = kLoadsAtOnce * lanes;
+    // A mask asks about one tile, but the workspace is scanned in long runs.
+    bool isLong = !!op.getTensor().getDefiningOp<ArgumentOp>().getWorkspace();
+    int64_t step = (isLong ? 16 : 4) * lanes;
     Int lane = lanes > 1 ? Int(b, thread.lane) : first.like(0);
     return buildFor(b, first.like(0), span / step + 1, ends,
                     [&](Int trip, ValueRange sofar) {
