@@ -62,12 +62,10 @@ static bool feed(const SetVector<Value> &values) {
 }
 
 static StringRef whyNoOverlap(scf::ForOp loop, Operation *op) {
-  if (isa<DelegateOp>(op))
-    return "it passes a tile to other warps";
   auto load = dyn_cast<LoadOp>(op);
   if (load ? llvm::none_of(op->getUses(), isFactor)
            : !isa<ScoresOp, SoftmaxWarpGroupOp, RescaleOp, AccumulateOp,
-                  AddProductOp>(op))
+                  AddProductOp, DelegateOp>(op))
     return {};
   if (op->getParentOp() != loop)
     return "it is in a branch";

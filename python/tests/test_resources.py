@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fa_mlir
-from devices import BF16, BLACKWELL, CAUSAL, F16, F32, FP8, HOPPER, normal, slow_unless
+from devices import AMD, BF16, BLACKWELL, CAUSAL, F16, F32, FP8, HOPPER, normal, slow_unless
 from fa_mlir import masks
 
 each_target = pytest.mark.parametrize("target", [HOPPER, slow_unless(False, BLACKWELL)])
@@ -79,13 +79,23 @@ GRADIENTS = {
 }
 
 
-@pytest.mark.parametrize("depth", [slow_unless(each == 128, each) for each in (64, 128, 256)])
+@pytest.mark.parametrize(
+    ("target", "depth"),
+    [
+        slow_unless(False, HOPPER, 256),
+        *(
+            slow_unless((target, depth) == (HOPPER, 128), target, depth)
+            for target in (HOPPER, BLACKWELL, *AMD)
+            for depth in (64, 128)
+        ),
+    ],
+)
 @pytest.mark.parametrize("name", [slow_unless(name == "window", name) for name in GRADIENTS])
-def test_no_spills_in_hoppers_gradients(name, depth):
+def test_no_spills_in_gradients(name, target, depth):
     q, k, v = normal(128, 128, depth, heads=8, kv_heads=2)
     lse = np.zeros((1, 8, 128), F32)
     with warnings.catch_warnings(action="error"):
-        dq, _, _ = fa_mlir.attention_backward(q, q, k, v, q, lse, target=HOPPER, **GRADIENTS[name])
+        dq, _, _ = fa_mlir.attention_backward(q, q, k, v, q, lse, target=target, **GRADIENTS[name])
     assert dq.shape == q.shape
 
 

@@ -60,7 +60,8 @@ void fa::placeDelegated(tile::RolesOp roles, const Placement &placement) {
     auto old = op->getAttrOfType<tile::PlaceAttr>(tile::kPlaceAttrName);
     if (old || !isMemoryEffectFree(op))
       op->setAttr(tile::kPlaceAttrName,
-                  tile::PlaceAttr::get(op->getContext(), role, 0,
+                  tile::PlaceAttr::get(op->getContext(), role,
+                                       old ? old.getStage() : 0,
                                        old ? old.getOrder() : 0));
   };
   SetVector<Operation *> ops;

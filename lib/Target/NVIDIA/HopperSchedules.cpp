@@ -294,6 +294,11 @@ static SmallVector<Proposal> proposeAll(const Target &target,
   return proposals;
 }
 
+/// Returns whether a loop holds what that of dQ does.
+static bool sumsDq(const LoopTiles &held) {
+  return held.scores == 2 && held.sums.size() == 1 && held.numbers.empty();
+}
+
 namespace {
 struct HopperRules final : ScheduleRules {
   SmallVector<Proposal> propose(const Target &target,
@@ -311,6 +316,13 @@ struct HopperRules final : ScheduleRules {
     if (problem.relays() || problem.delegates()) {
       given.stages = 2;
       given.turns = false;
+    }
+    if (sumsDq(*problem.tiles) && given.keys * problem.depth > kMmaRows * 128)
+      given.stages = 2;
+    // Then one buffer will do for each resident tile.
+    if (problem.delegates() && given.overlap) {
+      given.queryInRegisters = true;
+      given.queryStages = 1;
     }
     return {{fitWithSameTiles(target, problem, given)}};
   }
@@ -344,10 +356,12 @@ struct HopperRules final : ScheduleRules {
     const LoopTiles &held = *problem.tiles;
     if (problem.relays())
       return listRelayTiles(problem);
-    if (problem.delegates())
-      return {{kMmaRows, kMmaRows}};
-    // Larger sums would leave room only for steps that shared memory bounds.
     int64_t sums = llvm::sum_of(held.sums);
+    bool isPlain = !problem.scored && !problem.listed;
+    if (problem.delegates())
+      return {{kMmaRows, kMmaRows, isPlain && !problem.gathers && sums <= 320},
+              {kMmaRows, kMmaRows}};
+    // Larger sums would leave room only for steps that shared memory bounds.
     if (sums > kMaxMmaColumns)
       return {};
     // Those that counters and addresses leave.
@@ -362,6 +376,12 @@ struct HopperRules final : ScheduleRules {
     if (held.sums.empty() && held.scores > 1)
       quarters += 4;
     SmallVector<TileRows> tiles;
+    // A plain loop has registers left, for long steps or else for overlap.
+    bool isDq = sumsDq(held);
+    if (isPlain && isDq && sums <= 128 && !problem.banded)
+      tiles.push_back({2 * kMmaRows, 2 * kMmaRows});
+    else if (isPlain && sums > 0 && sums <= (problem.gathers ? 160 : 192))
+      tiles.push_back({2 * kMmaRows, kMmaRows, true});
     for (int64_t step : {64, 48, 32, 16})
       if (sums / 2 + step * quarters / 4 <= kBudget)
         tiles.push_back({2 * kMmaRows, step});
