@@ -16,7 +16,7 @@ MANUAL = Path(__file__).resolve().parents[1] / "docs"
 
 
 def fine_tune(
-    model: Any, text: Any, steps: int, batch: int = 8, length: int = 1024
+    model: Any, text: Any, steps: int, batch: int = 16, length: int = 2048
 ) -> tuple[list[float], float]:
     """Trains on random passages of `text`. Returns each step's loss, and a step's seconds."""
     optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-4, fused=True)
@@ -37,7 +37,7 @@ def fine_tune(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"steps": 200, "batch": 8, "length": 1024}.items():
+    for name, default in {"steps": 200, "batch": 16, "length": 2048}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     sizes = vars(parser.parse_args())
     pages = "".join(page.read_text() for page in sorted(MANUAL.rglob("*.md")))

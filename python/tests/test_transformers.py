@@ -323,7 +323,7 @@ def test_the_loss_follows_that_of_sdpa():
     text = torch.tensor(list((EXAMPLES.parent / "LICENSE").read_bytes()))
     with torch.enable_grad():
         ours, theirs = (
-            fine_tune(variant(model, each), text, 200)[0] for each in ("fa_mlir", "sdpa")
+            fine_tune(variant(model, each), text, 200, 8, 1024)[0] for each in ("fa_mlir", "sdpa")
         )
     assert ours[-1] < 0.7 * ours[0]
     torch.testing.assert_close(ours, theirs, atol=0.02, rtol=0.02)
