@@ -193,6 +193,13 @@ def test_hopper_refuses_fp8_products_that_are_not_flushed():
         fa_mlir.attention(*ramp(1, 4, dtype=FP8), target=HOPPER, schedule=plain)
 
 
+def test_a_lone_keys_weight_is_exact_under_a_fractional_threshold(hopper):
+    q, k, v = normal(3, 1, dtype=FP8)
+    fractional = schedule(queries=128, keys=64, groups=2, flush=True, rescale_threshold=2.75)
+    out, _ = hopper.run(q, k, v, schedule=fractional, with_lse=False)
+    np.testing.assert_array_equal(out.astype(F32), np.broadcast_to(v.astype(F32), out.shape))
+
+
 def test_a_cache_under_f16_queries(backend):
     operands, scales = problem("kv", depth=64, dtype=F16)
     backend.check(*operands, **scales)

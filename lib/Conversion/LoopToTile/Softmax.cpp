@@ -53,8 +53,9 @@ public:
     old = {max, operands.getStats()[1], buildFloat(b, max.getType(), 1),
            only(operands.getScores()),
            op.getUnbounded() ? makeFinite(max) : max};
+    // Only with a whole threshold is the weight of a new maximum exact in FP8.
     if (inFp8)
-      threshold = std::min(threshold, kFp8Top - kFp8Room);
+      threshold = std::min(std::floor(threshold), kFp8Top - kFp8Room);
   }
 
   SmallVector<Value> build() {
