@@ -65,11 +65,6 @@ static Row<Real> attend(const std::vector<Real> &scores, const Head &values,
   return row;
 }
 
-/// Returns number `index` of `taken` numbers that spread from 0 to `count - 1`.
-static int64_t spread(int64_t index, int64_t taken, int64_t count) {
-  return index * (count - 1) / std::max<int64_t>(taken - 1, 1);
-}
-
 Result<Reference> Reference::compute(Description &description,
                                      const runtime::Entry &entry,
                                      const Tensors &tensors, Sample sample) {
@@ -82,9 +77,7 @@ Result<Reference> Reference::compute(Description &description,
                                                : roundTo(q->getType(), x);
   };
   Reference reference;
-  int64_t taken = std::min(batch.size() * heads, sample.heads);
-  for (int64_t number = 0; number < taken; ++number) {
-    int64_t index = spread(number, taken, batch.size() * heads);
+  for (int64_t index : spread(batch.size() * heads, sample.heads)) {
     Sequence sequence = batch[index / heads];
     int64_t head = index % heads, keyHead = head / (heads / k->getHeads());
     std::vector<int64_t> rows(sequence.rows);
@@ -95,9 +88,7 @@ Result<Reference> Reference::compute(Description &description,
     double sink = description.getSink(head);
     double valueScale = description.getValueScale(head);
 
-    int64_t checked = std::min(sequence.rows, sample.rows);
-    for (int64_t i = 0; i < checked; ++i) {
-      int64_t row = spread(i, checked, sequence.rows);
+    for (int64_t row : spread(sequence.rows, sample.rows)) {
       Place place = getPlace(description, sequence, head, row);
       std::vector<double> dropout;
       for (Place pair = place; pair.key < keys.rows; ++pair.key)

@@ -7,6 +7,7 @@
 #include "fa/Harness/Gradients.h"
 
 #include "Rows.h"
+#include "fa/Harness/Inputs.h"
 
 #include <unordered_map>
 
@@ -14,21 +15,42 @@ using namespace fa_mlir::harness;
 using llvm::ArrayRef;
 
 namespace {
-/// A gradient, and the sums of the squares of its terms.
+/// A gradient, and the sums of the squares of its terms. A row takes no memory
+/// until something is added to it.
 template <typename Real>
 struct Sum {
-  void add(int64_t index, Real term, double square) {
-    total[index] += term;
-    squares[index] += square;
-  }
-  /// Adds `row` times `factor` from `first` on.
-  void add(int64_t first, Real factor, double square, ArrayRef<float> row) {
-    for (float element : row)
-      add(first++, factor * element, square * element * element);
+  struct Element {
+    Real total = 0;
+    double squares = 0;
+  };
+
+  explicit Sum(const Tensor *gradient)
+      : width(gradient->getShape().empty() ? 1 : gradient->getShape().back()),
+        rows(width ? gradient->size() / width : 0) {}
+
+  Element &operator[](int64_t index) {
+    std::vector<Element> &row = rows[index / width];
+    row.resize(width);
+    return row[index % width];
   }
 
-  std::vector<Real> total;
-  std::vector<double> squares;
+  void add(int64_t index, Real term, double square) {
+    Element &element = (*this)[index];
+    element.total += term;
+    element.squares += square;
+  }
+  /// Adds `row` times `factor` to the row that starts at `first`.
+  void add(int64_t first, Real factor, double square, ArrayRef<float> row) {
+    Element *element = &(*this)[first];
+    for (float term : row) {
+      element->total += factor * term;
+      element->squares += square * term * term;
+      ++element;
+    }
+  }
+
+  int64_t width;
+  std::vector<std::vector<Element>> rows;
 };
 
 /// The backward pass in `Real`. In `float` it is the yardstick.
@@ -39,20 +61,18 @@ public:
       : description(description), batch(batch), q(*batch.find("q")),
         k(*batch.find("k")), v(*batch.find("v")) {}
 
-  Status run() {
-    for (int64_t index = 0; index < batch.size() * q.getHeads(); ++index)
+  Status run(Reference::Sample sample) {
+    int64_t heads = q.getHeads();
+    for (int64_t index : spread(batch.size() * heads, sample.heads))
       if (Status status =
-              addHead(batch[index / q.getHeads()], index % q.getHeads());
+              addHead(batch[index / heads], index % heads, sample.rows);
           !status)
         return status;
     return {};
   }
 
   Sum<Real> &operator[](const Tensor *gradient) {
-    Sum<Real> &sum = sums[gradient];
-    sum.total.resize(gradient->size());
-    sum.squares.resize(gradient->size());
-    return sum;
+    return sums.try_emplace(gradient, gradient).first->second;
   }
 
 private:
@@ -92,7 +112,7 @@ private:
     return row;
   }
 
-  Status addHead(const Sequence &sequence, int64_t head) {
+  Status addHead(const Sequence &sequence, int64_t head, int64_t mostRows) {
     int64_t heads = q.getHeads(), keyHead = head / (heads / k.getHeads());
     std::vector<int64_t> slots(sequence.rows);
     std::iota(slots.begin(), slots.end(),
@@ -105,7 +125,7 @@ private:
               &dv = (*this)[batch.find("v_grad")];
     llvm::SmallVector<Description::Partial> partials;
 
-    for (int64_t index = 0; index < sequence.rows; ++index) {
+    for (int64_t index : spread(sequence.rows, mostRows)) {
       Place place = getPlace(description, sequence, head, index);
       auto scores = getScores<Real>(description, place, queries[index], keys);
       if (!scores)
@@ -155,36 +175,85 @@ private:
 };
 } // namespace
 
-Result<std::vector<std::pair<std::string, Accuracy>>>
-fa_mlir::harness::measureGradients(Description &description,
-                                   const runtime::Entry &entry,
-                                   const Tensors &tensors) {
+void GradientReference::keepSample(const runtime::Entry &entry,
+                                   Tensors &tensors, Reference::Sample sample) {
+  Batch batch(entry, tensors);
+  int64_t heads = batch.find("q")->getHeads(),
+          length = batch.find("q")->getLength();
+  for (llvm::StringRef name : {"out_grad", "lse_grad"}) {
+    std::optional<size_t> found = findArgument(entry, name);
+    if (!found)
+      continue;
+    Tensor &tensor = tensors[*found];
+    bool isLse = name == "lse_grad";
+    int64_t width = isLse ? 1 : tensor.getShape().back();
+    std::vector<std::pair<int64_t, double>> kept;
+    for (int64_t index : spread(batch.size() * heads, sample.heads)) {
+      Sequence sequence = batch[index / heads];
+      for (int64_t row : spread(sequence.rows, sample.rows)) {
+        int64_t head = index % heads, own = sequence.firstRow + row;
+        int64_t first =
+            isLse ? (sequence.entry * heads + head) * length + own
+                  : ((sequence.entry * length + own) * heads + head) * width;
+        for (int64_t at : llvm::seq(first, first + width))
+          kept.emplace_back(at, tensor.get(at));
+      }
+    }
+    llvm::fill(tensor.getBytes(), 0);
+    for (auto [at, value] : kept)
+      tensor.set(at, value);
+  }
+}
+
+Result<GradientReference>
+GradientReference::compute(Description &description,
+                           const runtime::Entry &entry, const Tensors &tensors,
+                           std::optional<Reference::Sample> sample) {
   Batch batch(entry, tensors, description.hasLengthsBeforeAppend());
   Backward<double> exact(description, batch);
   Backward<float> yardstick(description, batch);
-  Status status = exact.run();
+  Status status = exact.run(sample.value_or(Reference::Sample()));
   if (status)
-    status = yardstick.run();
+    status = yardstick.run(sample.value_or(Reference::Sample()));
   if (!status)
     return status.error();
 
+  GradientReference reference;
+  for (auto [argument, tensor] : llvm::zip_equal(entry.arguments, tensors)) {
+    if (argument.kind != runtime::Argument::Kind::Output)
+      continue;
+    std::vector<Expected> &expected = reference.gradients[argument.name];
+    Sum<double> &right = exact[&tensor];
+    Sum<float> &rough = yardstick[&tensor];
+    for (int64_t row : llvm::seq<int64_t>(std::ssize(right.rows))) {
+      if (sample && right.rows[row].empty())
+        continue;
+      for (int64_t at : llvm::seq(row * right.width, (row + 1) * right.width))
+        expected.push_back({at, right[at].total, std::sqrt(right[at].squares),
+                            rough[at].total});
+    }
+  }
+  return reference;
+}
+
+std::vector<std::pair<std::string, Accuracy>>
+GradientReference::measure(const runtime::Entry &entry,
+                           const Tensors &tensors) const {
+  ElementType input = Batch(entry, tensors).find("q")->getType();
   std::vector<std::pair<std::string, Accuracy>> accuracies;
   for (auto [argument, tensor] : llvm::zip_equal(entry.arguments, tensors)) {
     if (argument.kind != runtime::Argument::Kind::Output)
       continue;
-    Tally tally;
-    ElementType input = batch.find("q")->getType();
+    const std::vector<Expected> &expected = gradients.at(argument.name);
     double share =
         llvm::is_contained({"q_grad", "k_grad", "v_grad"}, argument.name)
             ? 1. / 64
-            : (1 + 4 / std::sqrt(tensor.size())) *
+            : (1 + 4 / std::sqrt(expected.size())) *
                   std::max(1., 0x1p-18 / getEpsilon(input));
-    for (auto [index, right, square, rough] :
-         llvm::enumerate(exact[&tensor].total, exact[&tensor].squares,
-                         yardstick[&tensor].total)) {
-      tally.add(right, roundTo(tensor.getType(), rough),
-                tensor.get(static_cast<int64_t>(index)));
-      tally.leastSize.add(std::sqrt(square) * share);
+    Tally tally;
+    for (auto [index, exact, terms, yardstick] : expected) {
+      tally.add(exact, roundTo(tensor.getType(), yardstick), tensor.get(index));
+      tally.leastSize.add(terms * share);
     }
     accuracies.emplace_back(argument.name, tally.summarize(input));
   }

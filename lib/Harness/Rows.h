@@ -75,6 +75,15 @@ struct Tally {
   Series size, leastSize, error, yardstickError, lse;
 };
 
+/// Returns at most `most` numbers that spread from 0 to `count - 1`.
+inline std::vector<int64_t> spread(int64_t count, int64_t most) {
+  std::vector<int64_t> numbers(std::min(count, most));
+  int64_t gaps = std::max<int64_t>(std::ssize(numbers) - 1, 1);
+  for (int64_t index = 0; index < std::ssize(numbers); ++index)
+    numbers[index] = index * (count - 1) / gaps;
+  return numbers;
+}
+
 /// Rounds to the precision of `type`, but not to its range.
 inline double roundFraction(ElementType type, double x) {
   int exponent = 0;

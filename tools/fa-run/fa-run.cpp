@@ -366,13 +366,14 @@ static Status check(const AppendReference &reference, const Entry &entry,
 
 static Status checkGradients(Description &description, const Entry &entry,
                              const Tensors &tensors) {
-  auto accuracies = measureGradients(description, entry, tensors);
-  if (!accuracies)
-    return accuracies.error();
-  bool holds = all_of(make_second_range(*accuracies),
+  auto reference = GradientReference::compute(description, entry, tensors);
+  if (!reference)
+    return reference.error();
+  auto accuracies = reference->measure(entry, tensors);
+  bool holds = all_of(make_second_range(accuracies),
                       [](const Accuracy &each) { return each.holds(); });
   outs() << "check " << (holds ? "passed" : "failed") << ":\n";
-  for (const auto &[name, accuracy] : *accuracies)
+  for (const auto &[name, accuracy] : accuracies)
     outs() << "  " << name << ": " << accuracy.describeErrors() << '\n';
   return holds ? Status() : invalid("a gradient is outside the accuracy rule");
 }
