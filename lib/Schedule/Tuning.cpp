@@ -46,7 +46,7 @@ static bool hasOnly(const json::Value &value, ArrayRef<StringRef> keys,
 static bool checkProblem(const json::Value &value, json::Path path) {
   if (!hasOnly(value,
                {"q", "kv", "out", "depth", "value_depth", "group", "queries",
-                "keys", "mask", "scored", "splits"},
+                "keys", "mask", "scored", "splits", "pass"},
                path))
     return false;
   const json::Object &problem = *value.getAsObject();
@@ -79,7 +79,33 @@ static bool checkProblem(const json::Value &value, json::Path path) {
                  "expected even, triangular, banded or listed") &&
          (problem.getBoolean("scored").has_value() ||
           refuse(path.field("scored"), "expected boolean")) &&
-         isWithin("splits", 0, kMaxSplits, "expected a number from 0 to 128");
+         isWithin("splits", 0, kMaxSplits, "expected a number from 0 to 128") &&
+         (!problem.get("pass") ||
+          (isOneOf("pass", {"backward"}, "expected backward, or no pass") &&
+           isOneOf("kv", *problem.getString("q"),
+                   "expected the type of q in a backward pass") &&
+           isOneOf("keys", {"dense", "ragged"},
+                   "expected dense or ragged in a backward pass") &&
+           isWithin("splits", 0, 0, "expected 0 in a backward pass")));
+}
+
+static bool readLoops(const json::Value &value, Tuning::Choice &choice,
+                      json::Path path) {
+  json::ObjectMapper object(value, path);
+  if (!object)
+    return false;
+  const json::Object &given = *value.getAsObject();
+  for (ArrayRef<BackwardLoop> loops : getSummingLoops()) {
+    if (loops.size() != given.size() ||
+        !llvm::all_of(
+            loops, [&](BackwardLoop loop) { return given.get(getName(loop)); }))
+      continue;
+    return llvm::all_of(loops, [&](BackwardLoop loop) {
+      return object.map(getName(loop), choice.loops[loop]);
+    });
+  }
+  return refuse(path, "expected dqkv alone, or dq with dkv, with dkv_apart, or "
+                      "with dk and dv");
 }
 
 static bool readChoice(const json::Value &value, Tuning::Choice &choice,
@@ -88,23 +114,46 @@ static bool readChoice(const json::Value &value, Tuning::Choice &choice,
   if (!object || !object.mapOptional("schedule", choice.schedule) ||
       !object.mapOptional("splits", choice.splits))
     return false;
+  if (const json::Value *loops = value.getAsObject()->get("loops");
+      loops && !readLoops(*loops, choice, path.field("loops")))
+    return false;
   if (choice.splits < 0 || choice.splits > kMaxSplits)
     return refuse(path.field("splits"), "expected a number from 0 to 128");
   return !choice.splits || !choice.schedule.empty() ||
          refuse(path, "expected a schedule beside the splits");
 }
 
+/// Checks that the choices of `tuned` are for its pass.
+static bool checkChoices(const Tuning::Case &tuned, json::Path path) {
+  auto check = [&](const Tuning::Choice &choice, json::Path place) {
+    if (tuned.problem.get("pass"))
+      return choice.schedule.empty() ||
+             refuse(place,
+                    "expected loops, and no schedule, in a backward pass");
+    return choice.loops.empty() ||
+           refuse(place, "expected \"pass\": \"backward\" in the problem of a "
+                         "case with loops");
+  };
+  json::Path trials = path.field("trials");
+  return check(tuned.best, path.field("best")) &&
+         llvm::all_of(llvm::seq<unsigned>(tuned.trials.size()),
+                      [&](unsigned i) {
+                        return check(tuned.trials[i].choice, trials.index(i));
+                      });
+}
+
 namespace mlir::fa {
 static bool fromJSON(const json::Value &value, Tuning::Choice &choice,
                      json::Path path) {
-  return hasOnly(value, {"schedule", "splits"}, path) &&
+  return hasOnly(value, {"schedule", "splits", "loops"}, path) &&
          readChoice(value, choice, path);
 }
 
 static bool fromJSON(const json::Value &value, Tuning::Trial &trial,
                      json::Path path) {
   json::ObjectMapper object(value, path);
-  return hasOnly(value, {"schedule", "splits", "failure", "microseconds"},
+  return hasOnly(value,
+                 {"schedule", "splits", "loops", "failure", "microseconds"},
                  path) &&
          readChoice(value, trial.choice, path) &&
          object.mapOptional("failure", trial.failure) &&
@@ -146,7 +195,7 @@ static bool fromJSON(const json::Value &value, Tuning::Case &tuned,
   if (!checkProblem(*problem, path.field("problem")))
     return false;
   tuned.problem = *problem->getAsObject();
-  return true;
+  return checkChoices(tuned, path);
 }
 } // namespace mlir::fa
 
@@ -211,20 +260,21 @@ llvm::Expected<Tuning> Tuning::read(StringRef source) {
 
 // Writing
 
-static json::Object write(const Tuning::Choice &choice) {
-  json::Object object;
+static void write(json::OStream &out, const Tuning::Choice &choice) {
   if (!choice.schedule.empty())
-    object["schedule"] = choice.schedule;
+    out.attribute("schedule", choice.schedule);
   if (choice.splits)
-    object["splits"] = choice.splits;
-  return object;
+    out.attribute("splits", choice.splits);
+  if (choice.loops.empty())
+    return;
+  out.attributeObject("loops", [&] {
+    for (const auto &[loop, schedule] : choice.loops)
+      out.attribute(getName(loop), schedule);
+  });
 }
 
 static void write(json::OStream &out, const Tuning::Trial &trial) {
-  if (!trial.choice.schedule.empty())
-    out.attribute("schedule", trial.choice.schedule);
-  if (trial.choice.splits)
-    out.attribute("splits", trial.choice.splits);
+  write(out, trial.choice);
   if (!trial.failure.empty())
     return out.attribute("failure", json::fixUTF8(trial.failure));
   out.attributeBegin("microseconds");
@@ -241,7 +291,7 @@ static void write(json::OStream &out, const Tuning::Case &tuned) {
                                       {"heads", heads},
                                       {"queries", queries},
                                       {"keys", keys}});
-  out.attribute("best", write(tuned.best));
+  out.attributeObject("best", [&] { write(out, tuned.best); });
   out.attributeArray("trials", [&] {
     for (const Tuning::Trial &trial : tuned.trials)
       out.object([&] { write(out, trial); });
@@ -265,9 +315,9 @@ std::string Tuning::print() const {
 
 // Matching
 
-json::Object Tuning::describe(const Problem &problem) {
+json::Object Tuning::describe(Pass pass, const Problem &problem) {
   auto spell = [](Type type) { return llvm::formatv("{0}", type).str(); };
-  return json::Object{{"q", spell(problem.input)},
+  json::Object object{{"q", spell(problem.input)},
                       {"kv", spell(problem.cache)},
                       {"out", spell(problem.output)},
                       {"depth", problem.depth},
@@ -283,18 +333,21 @@ json::Object Tuning::describe(const Problem &problem) {
                                                     : "even"},
                       {"scored", problem.scored},
                       {"splits", problem.splits}};
+  if (pass == Pass::Backward)
+    object["pass"] = "backward";
+  return object;
 }
 
-SmallVector<const Tuning::Case *> Tuning::find(const Target &target,
+SmallVector<const Tuning::Case *> Tuning::find(const Target &target, Pass pass,
                                                const Problem &problem) const {
   SmallVector<const Case *> found;
   // Each schedule rounds in its own way.
   if (problem.batchInvariant)
     return found;
-  json::Object wanted = describe(problem);
+  json::Object wanted = describe(pass, problem);
   for (const Case &tuned : cases)
     if (tuned.target == target.chip.name && tuned.problem == wanted &&
-        !tuned.best.schedule.empty())
+        !tuned.best.isDefault())
       found.push_back(&tuned);
   llvm::stable_sort(found, [](const Case *lhs, const Case *rhs) {
     return lhs->sizes < rhs->sizes;

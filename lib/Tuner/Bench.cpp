@@ -6,10 +6,14 @@
 
 #include "Bench.h"
 
+#include "fa/Harness/Inputs.h"
+
 using namespace fa_mlir::harness;
 using namespace fa_mlir::runtime;
 using namespace llvm;
 using fa_mlir::tuner::Bench;
+
+constexpr Reference::Sample kSample = {.heads = 4, .rows = 12};
 
 Status Bench::open() {
   Status status = device.open(entry.target, /*emulator=*/std::nullopt);
@@ -29,12 +33,12 @@ Status Bench::prepare(const Bundle &bundle, Description &description) {
       executable ? (*executable)->select({.arguments = *values})
                  : executable.error();
   Result<Reference> computed =
-      selection ? Reference::compute(description, entry, tensors,
-                                     {.heads = 4, .rows = 12})
+      selection ? Reference::compute(description, entry, tensors, kSample)
                 : selection.error();
   if (!computed)
     return computed.error();
   reference = std::move(*computed);
+  checked = *values;
 
   // Calls go round copies of Q, K and V, so that none finds them in a cache.
   constexpr size_t kPastCaches = size_t{320} << 20, kMaxCopies = 64;
@@ -50,7 +54,47 @@ Status Bench::prepare(const Bundle &bundle, Description &description) {
       value.data = *address;
     }
   }
+  return isBackward(entry) ? prepareGradients(description) : Status();
+}
+
+/// A key's gradient sums over all queries, which is too much for the reference.
+/// So the call that is checked has a dO that is 0 outside the sample. Timed
+/// calls keep all of theirs, since a GPU runs faster on zeros.
+Status Bench::prepareGradients(Description &description) {
+  if (Accuracy saved = reference.measure(entry, tensors); !saved.holds())
+    return invalid("the forward pass is outside the accuracy rule: " +
+                   saved.describe());
+  reference.write(entry, tensors);
+  GradientReference::keepSample(entry, tensors, kSample);
+  for (StringRef name : {"out", "lse", "out_grad", "lse_grad"}) {
+    std::optional<size_t> index = findArgument(entry, name);
+    if (!index)
+      continue;
+    Result<void *> address = device.upload(tensors[*index]);
+    if (!address)
+      return address.error();
+    checked[*index].data = *address;
+  }
+  auto computed =
+      GradientReference::compute(description, entry, tensors, kSample);
+  if (!computed)
+    return computed.error();
+  gradients = std::move(*computed);
   return {};
+}
+
+std::string Bench::findFault() const {
+  if (!gradients) {
+    Accuracy accuracy = reference.measure(entry, tensors);
+    return accuracy.holds()
+               ? ""
+               : "outside the accuracy rule: " + accuracy.describe();
+  }
+  for (const auto &[name, accuracy] : gradients->measure(entry, tensors))
+    if (!accuracy.holds())
+      return name +
+             " is outside the accuracy rule: " + accuracy.describeErrors();
+  return "";
 }
 
 Result<std::vector<Call>> Bench::getCalls(Executable &executable) {
@@ -76,23 +120,20 @@ Result<std::string> Bench::check(Executable &executable) {
     return calls.error();
   // What the last kernel wrote must not pass for this one's work.
   for (auto [argument, tensor, value] :
-       zip_equal(entry.arguments, tensors, copies.front())) {
+       zip_equal(entry.arguments, tensors, checked)) {
     if (argument.kind != fa_mlir::runtime::Argument::Kind::Output)
       continue;
     fill(tensor.getBytes(), '\xff');
     if (Status status = device.refresh(tensor, value.data); !status)
       return status.error();
   }
-  Result<Selection> launched = executable.launch(calls->front());
-  if (Status status =
-          launched ? device.downloadOutputs(entry, tensors, copies.front())
-                   : launched.error();
+  Result<Selection> launched =
+      executable.launch({checked, workspace.get(), workspaceBytes});
+  if (Status status = launched ? device.downloadOutputs(entry, tensors, checked)
+                               : launched.error();
       !status)
     return status.error();
-  Accuracy accuracy = reference.measure(entry, tensors);
-  if (accuracy.holds())
-    return std::string();
-  return "outside the accuracy rule: " + accuracy.describe();
+  return findFault();
 }
 
 Result<double> Bench::time(Executable &executable) {

@@ -7,8 +7,8 @@
 #ifndef FA_TUNER_BENCH_H
 #define FA_TUNER_BENCH_H
 
-#include "fa/Harness/Accuracy.h"
 #include "fa/Harness/Device.h"
+#include "fa/Harness/Gradients.h"
 
 namespace fa_mlir::tuner {
 
@@ -24,7 +24,8 @@ public:
 
   Status open();
   /// Uploads and checks the arguments, and computes the reference. `bundle`
-  /// holds the entry, and needs no kernels.
+  /// holds the entry, and needs no kernels. A backward pass must have been
+  /// given the results of a forward pass.
   Status prepare(const runtime::Bundle &bundle,
                  harness::Description &description);
 
@@ -38,12 +39,18 @@ public:
   Result<double> time(runtime::Executable &executable);
 
 private:
+  Status prepareGradients(harness::Description &description);
+  /// Returns what is wrong with the outputs among `tensors`.
+  std::string findFault() const;
   Result<std::vector<runtime::Call>> getCalls(runtime::Executable &executable);
 
   const runtime::Entry &entry;
   harness::Tensors &tensors;
   harness::Device device;
   harness::Reference reference;
+  std::optional<harness::GradientReference> gradients;
+  /// The arguments that those are for.
+  harness::Values checked;
   /// They differ in the addresses of Q, K and V.
   std::vector<harness::Values> copies;
   std::shared_ptr<void> workspace;

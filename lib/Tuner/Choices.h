@@ -7,6 +7,7 @@
 #ifndef FA_TUNER_CHOICES_H
 #define FA_TUNER_CHOICES_H
 
+#include "fa/Dialect/FA/Transforms/Variables.h"
 #include "fa/Schedule/Tuning.h"
 
 namespace fa_mlir::tuner {
@@ -14,26 +15,23 @@ namespace fa_mlir::tuner {
 using mlir::fa::Tuning;
 using Choices = std::vector<Tuning::Choice>;
 
-/// The schedules that fit a target's resources, for one problem and shape.
+/// The choices that fit a target's resources, for one op and shape.
 class Space {
 public:
-  Space(const mlir::fa::Target &target, const mlir::fa::Problem &problem,
-        Tuning::Sizes sizes)
-      : target(target), problem(problem), sizes(sizes) {}
+  virtual ~Space() = default;
 
   /// Returns what the target proposes, for any sizes.
-  Choices getProposed() const;
+  virtual Choices getProposed() const = 0;
   /// Returns those that differ from `choice` in one decision.
-  Choices getNeighbours(const Tuning::Choice &choice) const;
-
-private:
-  void add(Choices &choices, const mlir::fa::ScheduleFields &fields,
-           int64_t splits) const;
-
-  const mlir::fa::Target &target;
-  const mlir::fa::Problem &problem;
-  Tuning::Sizes sizes;
+  virtual Choices getNeighbours(const Tuning::Choice &choice) const = 0;
 };
+
+std::unique_ptr<Space> createSpace(const mlir::fa::Target &target,
+                                   const mlir::fa::Problem &problem,
+                                   Tuning::Sizes sizes);
+std::unique_ptr<Space>
+createSpace(const mlir::fa::Target &target, mlir::fa::AttentionBackwardOp op,
+            llvm::ArrayRef<mlir::fa::Variable> variables);
 
 } // namespace fa_mlir::tuner
 

@@ -6,11 +6,17 @@
 
 #include "Subject.h"
 
+#include "Forward.h"
+
 #include "fa/Compiler/Compiler.h"
 #include "fa/Dialect/FA/Transforms/Regions.h"
+#include "fa/Harness/Runner.h"
+#include "fa/Passes.h"
 #include "fa/Runtime/Expression.h"
+#include "fa/Schedule/Backward.h"
 #include "fa/Schedule/Problem.h"
 
+#include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
@@ -25,6 +31,8 @@ Subject::Subject(const Options &options) : options(options) {
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
+  // Schedules are checked against the buffers that they would have.
+  context.loadDialect<tile::TileDialect>();
   context.printOpOnDiagnostic(false);
 }
 
@@ -42,7 +50,12 @@ Status Subject::parse() {
 
 Result<runtime::Bundle> Subject::compile(const std::string &tuning,
                                          size_t plan) {
-  OwningOpRef<ModuleOp> consumed = module->clone();
+  return compile(*module, tuning, plan);
+}
+
+Result<runtime::Bundle>
+Subject::compile(ModuleOp source, const std::string &tuning, size_t plan) {
+  OwningOpRef<ModuleOp> consumed = source.clone();
   FailureOr<Compilation> compiled =
       fa::compile(*consumed, {.target = options.target,
                               .ptxas = options.ptxas,
@@ -53,26 +66,88 @@ Result<runtime::Bundle> Subject::compile(const std::string &tuning,
   return std::move(compiled->bundle);
 }
 
-Result<Problem> Subject::getProblem() {
-  OwningOpRef<ModuleOp> copy = module->clone();
-  SmallVector<DescriptionOpInterface> ops;
-  copy->walk([&](DescriptionOpInterface op) { ops.push_back(op); });
-  auto op = ops.size() == 1 ? dyn_cast<AttentionOp>(*ops.front()) : nullptr;
-  if (!op || op->getNumResults() == 0)
-    return invalid("expected a module with one 'fa.attention', on tensors");
-  if (op.getSchedule() || op.getBatchInvariant())
+/// Returns the op, if `module` has no other description and it is on tensors.
+static AttentionOpInterface findOp(ModuleOp module) {
+  SmallVector<Operation *> ops;
+  module.walk([&](DescriptionOpInterface op) { ops.push_back(op); });
+  if (ops.size() != 1 || ops.front()->getNumResults() == 0)
+    return {};
+  return dyn_cast<AttentionOpInterface>(ops.front());
+}
+
+Status Subject::analyze() {
+  expanded = module->clone();
+  AttentionOpInterface op = findOp(*expanded);
+  if (!op)
+    return invalid("expected a module with one 'fa.attention' or "
+                   "'fa.attention_backward', on tensors");
+  auto forward = dyn_cast<AttentionOp>(*op);
+  backward = dyn_cast<AttentionBackwardOp>(*op);
+  if (forward && (forward.getSchedule() || forward.getBatchInvariant()))
     return invalid("the op has a schedule or is batch_invariant, so tuning "
                    "files do not apply to it");
   const Target *target = lookupTarget(options.target, op.getLoc());
-  expandMask(op);
-  if (!target || failed(checkRegions(op)))
+  PassManager pm(&context);
+  pm.addPass(createExpandMasksPass());
+  pm.addPass(createDifferentiateScoresPass());
+  if (!target || failed(pm.run(*expanded)) || failed(checkRegions(op)) ||
+      (backward && failed(findVariables(backward, variables))))
     return takeDiagnostics();
   expandScores(op);
-  Problem problem = fa::getProblem(*target, op, MaskAnalysis(op.getMask()));
-  if (std::optional<std::string> why = target->unit.whyNotTiled(problem))
+
+  std::optional<std::string> why;
+  if (forward) {
+    problem = fa::getProblem(*target, forward, MaskAnalysis(op.getMask()));
+    why = target->unit.whyNotTiled(problem);
+  } else {
+    BackwardScheduler scheduler(*target, backward, variables);
+    problem = scheduler.getProblem();
+    why = scheduler.whyNotTiled();
+  }
+  if (why)
     return runtime::Error{runtime::Error::Kind::Unsupported,
                           *why + ", so there is nothing to tune"};
-  return problem;
+  return {};
+}
+
+Tuning::Pass Subject::getPass() const {
+  return backward ? Tuning::Pass::Backward : Tuning::Pass::Forward;
+}
+
+std::unique_ptr<tuner::Space> Subject::getSpace(const Target &target,
+                                                Tuning::Sizes sizes) const {
+  return backward ? createSpace(target, backward, variables)
+                  : createSpace(target, problem, sizes);
+}
+
+Status Subject::runForward(const runtime::Entry &entry,
+                           harness::Tensors &tensors) {
+  Forward source(cast<AttentionBackwardOp>(*findOp(*module)));
+  Result<runtime::Bundle> bundle =
+      compile(*source.module, "", CompileOptions::kNoPlan);
+  if (!bundle)
+    return bundle.error();
+  auto compiler =
+      [&](size_t plan) -> Result<std::shared_ptr<const runtime::Bundle>> {
+    Result<runtime::Bundle> compiled = compile(*source.module, "", plan);
+    if (!compiled)
+      return compiled.error();
+    return std::make_shared<const runtime::Bundle>(std::move(*compiled));
+  };
+
+  const runtime::Entry &forward = bundle->entries[0];
+  harness::Tensors lent(forward.arguments.size());
+  auto exchange = [&] {
+    for (auto [argument, tensor] : llvm::zip_equal(forward.arguments, lent))
+      if (std::optional<size_t> own =
+              harness::findArgument(entry, source.sources.at(argument.name)))
+        std::swap(tensor, tensors[*own]);
+  };
+  exchange();
+  auto outcome =
+      harness::runEntry(*bundle, forward, lent, {.compiler = compiler});
+  exchange();
+  return outcome ? Status() : outcome.error();
 }
 
 Result<harness::InputOptions> tuner::parseShape(StringRef text,

@@ -7,8 +7,9 @@
 #ifndef FA_TUNER_SUBJECT_H
 #define FA_TUNER_SUBJECT_H
 
+#include "Choices.h"
+
 #include "fa/Harness/Inputs.h"
-#include "fa/Schedule/Tuning.h"
 #include "fa/Tuner/Tuner.h"
 
 #include "llvm/Support/SourceMgr.h"
@@ -31,12 +32,22 @@ public:
   Result<runtime::Bundle> compile(const std::string &tuning, size_t plan);
 
   /// Fails unless the module has one op, which has schedules to choose from.
-  Result<mlir::fa::Problem> getProblem();
+  /// The next three need it.
+  Status analyze();
+  const mlir::fa::Problem &getProblem() const { return problem; }
+  Tuning::Pass getPass() const;
+  std::unique_ptr<Space> getSpace(const mlir::fa::Target &target,
+                                  Tuning::Sizes sizes) const;
+
+  /// Fills `out` and `lse` among the `tensors` of a backward pass, on the GPU.
+  Status runForward(const runtime::Entry &entry, harness::Tensors &tensors);
 
   mlir::ModuleOp getModule() const { return *module; }
 
 private:
   runtime::Error takeDiagnostics();
+  Result<runtime::Bundle> compile(mlir::ModuleOp source,
+                                  const std::string &tuning, size_t plan);
 
   const Options &options;
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
@@ -45,6 +56,11 @@ private:
   llvm::raw_string_ostream stream{diagnostics};
   mlir::SourceMgrDiagnosticHandler handler{sources, &context, stream};
   mlir::OwningOpRef<mlir::ModuleOp> module;
+  /// A copy whose mask and scores are expanded, and what that says.
+  mlir::OwningOpRef<mlir::ModuleOp> expanded;
+  mlir::fa::AttentionBackwardOp backward;
+  llvm::SmallVector<mlir::fa::Variable, 0> variables;
+  mlir::fa::Problem problem = {};
 };
 
 /// Parses the like of `batch=8,q-len=1,kv-len=4096`.

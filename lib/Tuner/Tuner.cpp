@@ -5,7 +5,9 @@
 //===----------------------------------------------------------------------===//
 
 // The search climbs. It tries what the target proposes, and then the neighbours
-// of the best schedule so far, until none of them is better.
+// of the best choice so far, until none of them is better. A backward pass has
+// several plans, and no neighbour leads from one to another. So each plan that
+// is close to the best has a climb of its own.
 
 #include "Bench.h"
 #include "Choices.h"
@@ -30,10 +32,17 @@ using Trial = Tuning::Trial;
 
 /// Times that differ by less than this factor count as equal.
 constexpr double kNoise = 1.01;
+/// A plan that is slower than the best by this factor is given up.
+constexpr double kHopeless = 1.2;
 
 static std::string spell(const Choice &choice) {
-  if (choice.schedule.empty())
+  if (choice.isDefault())
     return "the default";
+  SmallVector<std::string> loops;
+  for (const auto &[loop, schedule] : choice.loops)
+    loops.push_back((getName(loop) + ": " + schedule).str());
+  if (!loops.empty())
+    return llvm::join(loops, "; ");
   return choice.schedule +
          (choice.splits ? formatv(" in {0} splits", choice.splits).str() : "");
 }
@@ -49,6 +58,8 @@ namespace {
 struct Kernel {
   runtime::Bundle bundle;
   std::unique_ptr<runtime::Executable> executable;
+  /// That of the plan which the call selects.
+  std::string guard;
 };
 using Compiled = Result<std::shared_ptr<Kernel>>;
 
@@ -66,21 +77,28 @@ public:
     // No search ends without the default's time, and what kept an earlier run
     // from it may have passed.
     llvm::erase_if(tuned.trials, [](const Trial &trial) {
-      return trial.choice.schedule.empty() && !trial.failure.empty();
+      return trial.choice.isDefault() && !trial.failure.empty();
     });
     Choices choices = space.getProposed();
     choices.insert(choices.begin(), Choice());
-    std::optional<Trial> leader;
-    while (true) {
-      if (Status status = tryEach(choices); !status)
+    // The time that each plan, known by its loops, last went on from.
+    std::map<SmallVector<BackwardLoop>, double> leaders;
+    while (!choices.empty()) {
+      if (Status status = tryEach(std::exchange(choices, {})); !status)
         return status;
       std::vector<Trial> ranked = rankSchedules();
-      if (ranked.empty() ||
-          (leader && leader->microseconds < kNoise * ranked[0].microseconds))
-        return decide(ranked);
-      leader = ranked[0];
-      choices = space.getNeighbours(leader->choice);
+      for (const auto &[choice, time, failure] : ranked) {
+        auto [leader, isNew] = leaders.try_emplace(
+            llvm::to_vector(llvm::make_first_range(choice.loops)), time);
+        bool gains = time < leader->second && kNoise * time <= leader->second;
+        if (!isNew && !gains)
+          continue;
+        leader->second = time;
+        if (time <= kHopeless * ranked[0].microseconds)
+          llvm::append_range(choices, space.getNeighbours(choice));
+      }
     }
+    return decide(rankSchedules());
   }
 
 private:
@@ -110,6 +128,7 @@ private:
       selected = load(selected->plan - kernel->bundle.entries[0].plans.data());
     if (!selected)
       return selected.error();
+    kernel->guard = selected->plan->guard;
     return kernel;
   }
 
@@ -133,7 +152,7 @@ private:
   std::vector<Trial> rankSchedules() const {
     std::vector<Trial> ranked;
     for (const Trial &trial : tuned.trials)
-      if (trial.failure.empty() && !trial.choice.schedule.empty())
+      if (trial.failure.empty() && !trial.choice.isDefault())
         ranked.push_back(trial);
     std::ranges::stable_sort(ranked, {}, &Trial::microseconds);
     return ranked;
@@ -161,6 +180,11 @@ private:
 
   Result<double> measure(const Choice &choice) {
     Compiled kernel = startCompiling(choice).get();
+    // A relay needs enough queries, and some products a kind of device.
+    if (kernel && !choice.loops.empty())
+      if (Compiled usual = startCompiling({}).get();
+          usual && (*usual)->guard == (*kernel)->guard)
+        return invalid("its plan does not serve this call on this device");
     Result<std::string> wrong =
         kernel ? bench.check(*(*kernel)->executable) : kernel.error();
     if (!wrong || !wrong->empty())
@@ -223,7 +247,7 @@ private:
       return times.error();
     auto quickest = llvm::min_element(*times);
     choose({rivals[quickest - times->begin()], *quickest}, times->front());
-    if (tuned.best.schedule.empty())
+    if (tuned.best.isDefault())
       return note(formatv("  kept the default, at {0:f2} us", times->front()));
     return note(
         formatv("  chose {0}, at {1:f2} us against the default's {2:f2}",
@@ -251,7 +275,6 @@ private:
 /// A description with the arguments for one shape.
 struct Instance {
   Subject &subject;
-  const Problem &problem;
   const runtime::Bundle &bundle;
   const runtime::Entry &entry;
   harness::Tensors tensors;
@@ -263,10 +286,11 @@ struct Instance {
 static Status forEachShape(const Options &options,
                            function_ref<Status(Instance &)> action) {
   Subject subject(options);
-  Status parsed = subject.parse();
-  Result<Problem> problem = parsed ? subject.getProblem() : parsed.error();
+  Status ready = subject.parse();
+  if (ready)
+    ready = subject.analyze();
   Result<runtime::Bundle> bundle =
-      problem ? subject.compile("", CompileOptions::kNoPlan) : problem.error();
+      ready ? subject.compile("", CompileOptions::kNoPlan) : ready.error();
   if (!bundle)
     return bundle.error();
   const runtime::Entry &entry = bundle->entries[0];
@@ -277,12 +301,12 @@ static Status forEachShape(const Options &options,
   for (StringRef text : options.shapes) {
     auto tensors = harness::makeArguments(entry, *parseShape(text, entry));
     Result<Tuning::Sizes> sizes =
-        tensors ? evaluate(problem->sizes, entry, *tensors) : tensors.error();
+        tensors ? evaluate(subject.getProblem().sizes, entry, *tensors)
+                : tensors.error();
     if (!sizes)
       return invalid("the shape '" + text + "': " + sizes.error().message);
     options.report(text);
-    Instance instance = {subject, *problem, *bundle, entry, std::move(*tensors),
-                         *sizes};
+    Instance instance = {subject, *bundle, entry, std::move(*tensors), *sizes};
     if (Status status = action(instance); !status)
       return status;
   }
@@ -301,10 +325,11 @@ static const Target &getVariant(const Instance &instance, int64_t lanes) {
 
 Status tuner::list(const Options &options) {
   return forEachShape(options, [&](Instance &instance) {
-    Space space(getVariant(instance, 0), instance.problem, instance.sizes);
-    Choices all = space.getProposed();
-    for (const Choice &proposed : space.getProposed())
-      for (const Choice &choice : space.getNeighbours(proposed))
+    std::unique_ptr<Space> space =
+        instance.subject.getSpace(getVariant(instance, 0), instance.sizes);
+    Choices all = space->getProposed();
+    for (const Choice &proposed : space->getProposed())
+      for (const Choice &choice : space->getNeighbours(proposed))
         if (!llvm::is_contained(all, choice))
           all.push_back(choice);
     for (const Choice &choice : all)
@@ -337,19 +362,23 @@ Status tuner::tune(const Options &options) {
       return invalid(toString(std::move(error)));
 
   return forEachShape(options, [&](Instance &instance) -> Status {
-    auto &[subject, problem, bundle, entry, tensors, sizes] = instance;
+    auto &[subject, bundle, entry, tensors, sizes] = instance;
     auto description =
         harness::Description::find(subject.getModule(), entry, tensors);
     Bench bench(entry, tensors);
     Status status = description ? bench.open() : description.error();
+    if (status && subject.getPass() == Tuning::Pass::Backward)
+      status = subject.runForward(entry, tensors);
     if (status = status ? bench.prepare(bundle, *description) : status; !status)
       return status;
 
     runtime::GPUDriver &gpu = *bench.getDevice().gpu;
-    Space space(getVariant(instance, gpu.getTraits().subgroupSize), problem,
-                sizes);
-    Tuning::Case &tuned = findOrAdd(tuning, {entry.target, gpu.getName(),
-                                             Tuning::describe(problem), sizes});
-    return Search(options, space, bench, tuning, tuned).run();
+    std::unique_ptr<Space> space = subject.getSpace(
+        getVariant(instance, gpu.getTraits().subgroupSize), sizes);
+    Tuning::Case &tuned = findOrAdd(
+        tuning,
+        {entry.target, gpu.getName(),
+         Tuning::describe(subject.getPass(), subject.getProblem()), sizes});
+    return Search(options, *space, bench, tuning, tuned).run();
   });
 }

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fa_mlir import _arrays, _attention, _dispatch, _dropout, _storage, _variant
+from fa_mlir import _arrays, _attention, _compiler, _dispatch, _dropout, _storage, _variant
 from fa_mlir._arrays import Array
-from fa_mlir._description import Gradients, TensorType
+from fa_mlir._description import Description, Gradients, TensorType
 from fa_mlir._dispatch import Binding, Dispatcher, Given, Kind, Parameter, Result
 from fa_mlir._operands import check_floats, lse_shape
 from fa_mlir._program import loader
@@ -225,8 +225,20 @@ def refuse_inference(given: Mapping[str, Any], is_fp8: Callable[[Any], bool]) ->
             )
 
 
+def describe(forward: Description) -> Gradients:
+    """Returns the backward pass that autograd runs for the gradients of Q, K and V."""
+    given = {"q": forward.q, "k": forward.k, "v": forward.v}
+    refuse_inference(given | dict(forward.indices) | dict(forward.operands), _is_fp8)
+    forward = forward._replace(has_lse=True, splits=None, batch_invariant=False)
+    return Gradients(forward, False, forward.q.dtype)
+
+
+def _is_fp8(array: Any) -> bool:
+    return bool(array.dtype == FP8)
+
+
 def _bind(roles: tuple[Role, ...], given: Given) -> Binding:
-    refuse_inference(given, lambda view: view.dtype == FP8)
+    refuse_inference(given, _is_fp8)
     q = given["q"]
     check_floats("out", given["out"], _storage.query_dimensions(given))
     has_stats = len(given["lse"].shape) == len(q.shape)
@@ -245,7 +257,8 @@ def _bind(roles: tuple[Role, ...], given: Given) -> Binding:
         Result(f"d{x}", description.dtype, [(x, dim) for dim in range(len(given[x].shape))])
         for x in "qkv"
     ]
-    load = loader((description, _attention.check_target(given), None), q.gpu, given.get("emulator"))
+    program = description, _attention.check_target(given), None, _compiler.default_tuning()
+    load = loader(program, q.gpu, given.get("emulator"))
     return Binding(load, results, _explain, _attention.choose_check(forward, given))
 
 

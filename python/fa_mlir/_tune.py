@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from fa_mlir import _compiler
+from fa_mlir import _backward, _compiler
 from fa_mlir._errors import check_integer
 from fa_mlir._kernel import Kernel
 from fa_mlir._library import Report, TuneOptions, check, library
@@ -36,18 +36,21 @@ def tune(
     shapes: Iterable[Mapping[str, int]],
     path: str | os.PathLike[str],
     *,
+    backward: bool = False,
     budget: int = 100,
     jobs: int | None = None,
     progress: Callable[[str], object] | None = _print,
 ) -> None:
-    """Measures schedules on the first GPU, and writes the best to a file for `compile(tuning=)`.
+    """Measures schedules on the first GPU, and writes the best to a tuning file.
 
     Args:
         kernel: Gives the description, the target, and numbers such as the size of a window. The
             arrays are drawn at random.
         shapes: Each has any of `batch`, `q_len`, `kv_len` and `page_size`.
-        path: The tuning file. It is rewritten after each trial, and what it holds already is
-            kept and not measured again.
+        path: The file, for `compile(tuning=)` or `FA_MLIR_TUNING`. It is rewritten after each
+            trial, and what it holds already is kept and not measured again.
+        backward: Whether to tune the kernel's backward pass instead of its forward pass. That
+            reads the file that `FA_MLIR_TUNING` names.
         budget: The most trials for a shape.
         jobs: How many kernels compile at once. By default one for each core.
         progress: Takes each line of progress, on another thread.
@@ -69,7 +72,7 @@ def tune(
             raised.append(error)
         return not (raised or stopped.is_set())
 
-    source = kernel.ir()
+    source = _backward.describe(kernel._description).to_mlir() if backward else kernel.ir()  # noqa: SLF001
     options = TuneOptions(
         _compiler.Job.of(source, kernel.target, None, "bundle").options,
         (ctypes.c_char_p * (len(texts) + 1))(*texts),

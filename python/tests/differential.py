@@ -3,6 +3,7 @@
 pytest python/tests/test_differential.py -m "not gpu" --seeds=0:400 -n auto
 """
 
+import contextlib
 import dataclasses
 import math
 import re
@@ -14,6 +15,7 @@ import numpy as np
 
 import devices
 import fa_mlir
+import tunings
 from batches import KEY_FORMS, QUERY_FORMS, give_away_hidden_pages, quantise, sequences, store
 from draws import Draw
 from fa_mlir import testing
@@ -54,6 +56,21 @@ _IMPLIED = {
 # At this depth V is the first columns of K.
 _LATENT, _LATENT_VALUES = 576, 512
 _FIELDS = _COUNTS | dict.fromkeys(_SWITCHES.split(), ("true", "false"))
+
+# Those that a loop of the backward pass may change.
+_LOOP_FIELDS = (
+    "queries keys groups residents stages query_stages score_stages overlap turns staging order"
+)
+
+
+def _change(schedule, draw, names):
+    """Returns `schedule` with another value for one of those fields."""
+    fields = dict(re.findall(r"(\w+) = ([\w.]+)", schedule))
+    name = draw.one_of(*names)
+    value = draw.one_of(*_FIELDS[name])
+    if name == "groups":
+        fields["queries"] = int(fields["queries"]) // int(fields["groups"]) * value
+    return devices.schedule(**fields | {name: value} | _IMPLIED.get((name, value), {}))
 
 
 class _Choices(Draw):
@@ -192,6 +209,10 @@ class Case:
             accuracy = _allow_for_the_threshold(accuracy, expected, operands[0].dtype)
         assert accuracy.ok, f"outside the accuracy rule: {accuracy}"
 
+    def by_default(self):
+        """Returns the case with the schedules that the target proposes."""
+        return dataclasses.replace(self, schedule=None)
+
     def shrink(self, fails):
         """Returns a case for which `fails` holds too, and for none that is one step simpler."""
         case = self
@@ -257,13 +278,7 @@ class Case:
             return self
         case = dataclasses.replace(self, schedule=draw.one_of(*proposed))
         for _ in range(draw.one_of(3, 8, 16)):
-            fields = dict(re.findall(r"(\w+) = ([\w.]+)", case.schedule))
-            name = draw.one_of(*_FIELDS)
-            value = draw.one_of(*_FIELDS[name])
-            if name == "groups":
-                fields["queries"] = int(fields["queries"]) // int(fields["groups"]) * value
-            fields |= {name: value} | _IMPLIED.get((name, value), {})
-            changed = dataclasses.replace(case, schedule=devices.schedule(**fields))
+            changed = dataclasses.replace(case, schedule=_change(case.schedule, draw, _FIELDS))
             if changed._find_schedules(device.target):
                 case = changed
         if draw.chance(0.3):
@@ -297,8 +312,12 @@ class Case:
         return (case for case in cases if case != self)
 
 
+@dataclasses.dataclass(frozen=True)
 class GradientCase(Case):
-    """The same for the backward pass, which has no pages, FP8 or schedules."""
+    """The same for the backward pass, which has no pages or FP8."""
+
+    loops: tuple = ()
+    """The names and schedules that a tuning file gives."""
 
     @classmethod
     def draw(cls, seed, device):
@@ -307,14 +326,53 @@ class GradientCase(Case):
         if Draw([seed, 5]).chance(0.3) and max(case.kv_lens) < 1000:
             longer = tuple(length + 130 for length in case.q_lens)
             case = dataclasses.replace(case, dtype=devices.BF16, q_lens=longer)
-        return dataclasses.replace(
+        case = dataclasses.replace(
             case,
             kv_form=case.kv_form.replace("paged", "padded"),
             depth=192 if case.depth == _LATENT else case.depth,
             in_fp8="",
         )
+        draw = Draw([seed, 6])
+        if device.target == "cpu" or draw.chance(0.5):
+            return case
+        return dataclasses.replace(case, loops=case._draw_loops(draw, device))
 
     def check(self, device):
+        with contextlib.ExitStack() as stack:
+            if self.loops:
+                stack.enter_context(tunings.use(self._describe(device).write(self.loops)))
+            self._check_gradients(device)
+
+    def by_default(self):
+        return dataclasses.replace(self, loops=())
+
+    def _describe(self, device):
+        operands, options = self._arguments(np.asarray)
+        return tunings.Backward(device.target, *operands, **options)
+
+    def _draw_loops(self, draw, device):
+        """Walks from the default loops of any plan, by steps that the compiler accepts."""
+        backward = self._describe(device)
+        usual = {name: text for name, text in backward.find_schedules() if device.takes(text)}
+        plans = ("dqkv",), ("dq", "dkv"), ("dq", "dkv_apart"), ("dq", "dk", "dv")
+        starts = ({name: usual.get(name, usual.get("dkv")) for name in plan} for plan in plans)
+        starts = [loops for loops in starts if all(loops.values()) and backward.takes(loops)]
+        if not starts:
+            return ()
+        loops = draw.one_of(*starts)
+        for _ in range(draw.one_of(3, 8, 16)):
+            name = draw.one_of(*loops)
+            changed = loops | {name: _change(loops[name], draw, _LOOP_FIELDS.split())}
+            if backward.takes(changed):
+                loops = changed
+        return tuple(loops.items())
+
+    def _simplifications(self):
+        if self.loops:
+            yield self.by_default()
+        yield from super()._simplifications()
+
+    def _check_gradients(self, device):
         (q, k, v), options = self._arguments(device.upload)
         del options["schedule"], options["splits"], options["batch_invariant"]
         draw = Draw([self.seed, 4])

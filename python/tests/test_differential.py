@@ -38,7 +38,7 @@ def hold(seed, device, kind=Case):
     case = kind.draw(seed, device)
     error = get_failure(case, device)
     if lacks_room(error):
-        case = kind(**vars(case) | {"schedule": None})
+        case = case.by_default()
         error = get_failure(case, device)
     if error:
         small = case.shrink(lambda other: get_kind(get_failure(other, device)) == get_kind(error))

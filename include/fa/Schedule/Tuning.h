@@ -7,20 +7,29 @@
 #ifndef FA_SCHEDULE_TUNING_H
 #define FA_SCHEDULE_TUNING_H
 
+#include "fa/Schedule/BackwardLoop.h"
 #include "fa/Target/Target.h"
 
 #include "llvm/Support/JSON.h"
+
+#include <map>
 
 namespace mlir::fa {
 
 /// What a tuning file holds. docs/using/tuning.md has the format.
 struct Tuning {
-  /// The text of a schedule, or nothing for the target's own choice, and the
-  /// partitions of the keys, or 0 for the usual number.
+  enum class Pass : uint8_t { Forward, Backward };
+
+  /// An empty one is the target's own.
   struct Choice {
+    /// For the forward pass: the text of a schedule, and the partitions of the
+    /// keys, or 0 for the usual number.
     std::string schedule;
     int64_t splits = 0;
+    /// For the backward pass: that of each loop in one of `getSummingLoops`.
+    std::map<BackwardLoop, std::string> loops = {};
 
+    bool isDefault() const { return schedule.empty() && loops.empty(); }
     auto operator<=>(const Choice &) const = default;
   };
 
@@ -55,10 +64,10 @@ struct Tuning {
   std::string print() const;
 
   /// Returns all that a file knows a problem by.
-  static llvm::json::Object describe(const Problem &problem);
+  static llvm::json::Object describe(Pass pass, const Problem &problem);
 
-  /// Returns the cases for `problem` that have a schedule, smallest first.
-  SmallVector<const Case *> find(const Target &target,
+  /// Returns the cases for `problem` that have a choice, smallest first.
+  SmallVector<const Case *> find(const Target &target, Pass pass,
                                  const Problem &problem) const;
 
   std::vector<Case> cases;

@@ -17,7 +17,8 @@
 namespace fa_mlir::tuner {
 
 struct Options {
-  /// A module with one `fa.attention`, and what diagnostics call it.
+  /// A module with one `fa.attention` or `fa.attention_backward`, and what
+  /// diagnostics call it.
   std::string source, sourceName;
   std::string target, ptxas;
   /// Each is like `batch=8,q-len=1,kv-len=4096`.

@@ -38,6 +38,7 @@
 #include "ResidentKeys.h"
 
 #include "fa/Dialect/FA/Transforms/Variables.h"
+#include "fa/Schedule/BackwardLoop.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -50,20 +51,9 @@ namespace mlir::fa {
 constexpr StringRef kOrigins = "lse_origins", kLogs = "lse_logs",
                     kMeans = "lse_means", kFlags = "lse_flags";
 constexpr StringRef kRowColumns[] = {kOrigins, kLogs, kMeans, kFlags};
+static_assert(std::size(kRowColumns) == kQueryNumbers);
 /// Returns their bytes. The kernels take turns with the rest of the workspace.
 Formula getColumnBytes(AttentionBackwardOp op);
-
-/// What a loop with products computes. `Apart` is `Dkv` with dK delegated.
-enum class BackwardLoop : uint8_t {
-  Stats,
-  Dq,
-  Spread,
-  Dk,
-  Dv,
-  Dkv,
-  Apart,
-  Dqkv
-};
 
 class Peer;
 

@@ -8,70 +8,31 @@
 #include "Planner.h"
 
 #include "fa/Dialect/FA/Transforms/Entry.h"
+#include "fa/Schedule/Backward.h"
 #include "fa/Schedule/Proposals.h"
-#include "fa/Schedule/Verifier.h"
-
-#include "llvm/Support/FormatVariadic.h"
 
 #include <numeric>
 
 using namespace mlir;
 using namespace mlir::fa;
 
-static StringRef getName(BackwardLoop loop) {
-  constexpr StringRef kNames[] = {"stats", "dq",  "spread", "dk",
-                                  "dv",    "dkv", "dkv",    "dqkv"};
-  return kNames[static_cast<size_t>(loop)];
-}
-
 static Side getSide(BackwardLoop loop) {
-  return loop <= BackwardLoop::Spread ? Side::Queries : Side::Keys;
-}
-
-/// Returns what `loop` holds, given the depths of its tiles.
-static LoopTiles getTiles(BackwardLoop loop, TileDepths depths, Type result) {
-  using enum BackwardLoop;
-  LoopTiles tiles = {.queries = {depths.keys}};
-  if (loop == Dv)
-    tiles.values.push_back(depths.values);
-  else if (loop != Stats)
-    tiles.queries.push_back(depths.values);
-  if (loop >= Dv)
-    tiles.sums.push_back(depths.values);
-  bool sumsSlopes = loop == Dq || loop == Dk || loop >= Dkv;
-  if (sumsSlopes)
-    tiles.sums.push_back(depths.keys);
-  tiles.keys = tiles.queries;
-  tiles.reused = {sumsSlopes};
-  if (loop >= Dkv)
-    tiles.reused.push_back(true);
-  tiles.scores = std::ssize(tiles.queries);
-  tiles.weights = std::ssize(tiles.sums);
-  tiles.delegates = loop == Apart;
-  tiles.stores.assign(tiles.sums.size(), result);
-  return tiles;
+  return keepsKeys(loop) ? Side::Keys : Side::Queries;
 }
 
 namespace {
-/// How one loop runs, in each form of product that the target has.
-struct LoopPlan {
-  BackwardLoop loop;
-  TileDepths depths;
-  SmallVector<Proposal> forms;
-};
-
 class BackwardPlanner {
 public:
   BackwardPlanner(const PlanSite &site, AttentionBackwardOp op,
                   ArrayRef<Variable> variables)
       : site(site), target(site.target), op(op), variables(variables),
-        mask(op.getMask()), depths{op.getDepth(), op.getValueDepth()},
+        scheduler(target, op, variables),
         naive{getNaiveSchedule(target, op.getContext()),
               pad(target.chip.lanes)} {
     naive.weights = Float32Type::get(op.getContext());
   }
 
-  void addPlans() {
+  void addPlans(ArrayRef<BackwardProposal> tuned) {
     SmallVector<NamedOperand> operands = op.getNamedOperands();
     Guard hasNoRows = getRowCount(operands[0]) == 0 ||
                       getBatchSize(op).getFormula() == 0,
@@ -83,16 +44,9 @@ public:
       addNaivePlan("", hasNoKeys);
     if (op.getInputType().isF32())
       return addNaivePlan("");
-
-    Problem whole = getProblem(BackwardLoop::Dkv, depths);
-    if (std::optional<std::string> why = target.unit.whyNotTiled(whole))
+    if (std::optional<std::string> why = scheduler.whyNotTiled())
       return addNaivePlan(*why + ", so the slow naive kernels run");
-    SmallVector<LoopPlan> loops = chooseLoops();
-    if (loops.empty())
-      return addNaivePlan(
-          llvm::formatv("{0} has no room for tiled gradients at depths {1} "
-                        "and {2}, so the slow naive kernels run",
-                        target.chip.name, depths.keys, depths.values));
+
     Guard copyable;
     for (const NamedOperand &operand : operands)
       if (llvm::is_contained(
@@ -100,8 +54,10 @@ public:
               operand.name))
         copyable &=
             target.pipeline.getCopyGuard(operand.name, operand.getType());
-    addRelayPlan(loops, copyable);
-    addTiledPlans(loops, copyable);
+    for (const BackwardProposal &proposal : tuned)
+      addTiledPlan(proposal, copyable);
+    for (const BackwardProposal &proposal : scheduler.propose())
+      addTiledPlan(proposal, copyable);
     addNaivePlan(
         "the slow naive kernels run, because q, k, v, out or a gradient "
         "has an address or a stride that is negative or not a "
@@ -109,126 +65,8 @@ public:
   }
 
 private:
-  TileDepths pad(int64_t step) const {
-    return {roundUp(depths.keys, step), roundUp(depths.values, step)};
-  }
-
-  bool streamsNumbers(BackwardLoop loop) const {
-    return getSide(loop) == Side::Keys && target.rules.streamsNumbers();
-  }
-
-  /// A part of dQ takes whole panels of K.
-  int64_t getSumColumns(TileDepths padded) {
-    tile::BufferType keys = target.unit.getBufferType(
-        RankedTensorType::get({64, padded.keys}, op.getInputType()));
-    return keys.getPanels() * keys.getPanelColumns();
-  }
-
-  /// Its types, depths and tiles are what `readProblem` will find in the
-  /// kernel.
-  Problem getProblem(BackwardLoop loop, TileDepths padded) {
-    LoopTiles exact = getTiles(loop, depths, op.getGradType());
-    bool sums = !exact.sums.empty();
-    bool hasEnds = getSide(loop) == Side::Queries
-                       ? op.getKvOffsets() || op.getKvLengths()
-                       : op.getQOffsets() || op.getQLengths();
-    LoopTiles tiles = getTiles(loop, padded, op.getGradType());
-    if (streamsNumbers(loop))
-      tiles.numbers.push_back(std::size(kRowColumns));
-    if (loop == BackwardLoop::Dqkv)
-      tiles.parts.push_back(getSumColumns(padded));
-    return {.depth = *llvm::max_element(exact.queries),
-            .valueDepth = sums ? *llvm::max_element(exact.sums) : 0,
-            .input = op.getInputType(),
-            .cache = op.getInputType(),
-            .output = sums ? op.getGradType() : naive.weights,
-            .group = 1,
-            .gathers = sums && hasEnds,
-            .banded = mask.isBanded(),
-            .listed = !mask.isClosedForm(),
-            .scored = !op.getScore().empty() || op.getDropout(),
-            .tiles = tiles};
-  }
-
-  /// Returns whether tiles that deep can be either factor of a product.
-  bool takes(ScheduleAttr schedule, Problem problem, int64_t depth) const {
-    problem.depth = problem.valueDepth = depth;
-    TileDepths needed = target.unit.getTileDepths(schedule, problem);
-    return needed.keys == depth && needed.values == depth;
-  }
-
-  /// No fixed order evens out tiles whose work depends on data.
-  WorkOrder chooseOrder(BackwardLoop loop) {
-    bool isRagged = op.getQOffsets() || op.getKvOffsets();
-    // Nearly all the tiles of `stats` do nothing.
-    if (loop != BackwardLoop::Stats && (isRagged || mask.readsData()))
-      return WorkOrder::Hardware;
-    return mask.isTriangular() && !mask.isBanded() && !isRagged
-               ? WorkOrder::Folded
-               : WorkOrder::Linear;
-  }
-
-  std::optional<LoopPlan> choose(BackwardLoop loop) {
-    ScheduleFields given = {.groups = 1};
-    // The units of a sum in f16 seldom change.
-    given.rescaleThreshold = 1;
-    if (!target.pipeline.getCopyEngine())
-      given.staging = 0;
-    if (loop != BackwardLoop::Spread && loop != BackwardLoop::Dqkv)
-      given.order = chooseOrder(loop);
-
-    for (int64_t step : {16, 32, 64}) {
-      TileDepths padded = pad(step);
-      Problem problem = getProblem(loop, padded);
-      auto runs = [&](const Proposal &form) {
-        return takes(form.schedule, problem, padded.keys) &&
-               takes(form.schedule, problem, padded.values) &&
-               canRun(target, form, problem);
-      };
-      for (TileRows rows : target.rules.listTiles(problem)) {
-        given.queries = rows.resident;
-        given.keys = rows.streamed;
-        given.overlap = rows.overlaps && !problem.tiles->sums.empty();
-        SmallVector<Proposal> forms =
-            target.rules.complete(target, problem, given);
-        if (llvm::all_of(forms, runs))
-          return LoopPlan{loop, padded, forms};
-      }
-    }
-    return std::nullopt;
-  }
-
-  SmallVector<BackwardLoop> listLoops() const {
-    using enum BackwardLoop;
-    SmallVector<BackwardLoop> loops(!AttentionBackwardOp(op).hasStats(), Stats);
-    loops.append({Dq, Dkv});
-    if (llvm::any_of(variables,
-                     [](const Variable &each) { return !each.uses.empty(); }))
-      loops.push_back(Spread);
-    return loops;
-  }
-
-  /// Where dK and dV do not fit a thread together, each has warps of its own,
-  /// or else a loop.
-  SmallVector<LoopPlan> chooseLoops() {
-    using enum BackwardLoop;
-    SmallVector<std::optional<LoopPlan>> loops;
-    for (BackwardLoop loop : listLoops()) {
-      loops.push_back(choose(loop));
-      if (loop == Dkv && !loops.back())
-        loops.back() = choose(Apart);
-      if (loop == Dkv && !loops.back()) {
-        loops.back() = choose(Dk);
-        loops.push_back(choose(Dv));
-      }
-    }
-    SmallVector<LoopPlan> chosen;
-    for (const std::optional<LoopPlan> &loop : loops) {
-      if (!loop)
-        return {};
-      chosen.push_back(*loop);
-    }
-    return chosen;
+  TileDepths pad(int64_t step) {
+    return {roundUp(op.getDepth(), step), roundUp(op.getValueDepth(), step)};
   }
 
   StringRef addKernel(StringRef kind, const Tiling &tiling,
@@ -257,7 +95,9 @@ private:
       else
         buildKeyGrads(builder, loop);
     };
-    return {addKernel(getName(loop), tiling, build),
+    StringRef kind =
+        getName(loop == BackwardLoop::Apart ? BackwardLoop::Dkv : loop);
+    return {addKernel(kind, tiling, build),
             countBlocks(loop == BackwardLoop::Stats
                             ? getStatsRuns(tiling.schedule)
                             : tiling.schedule,
@@ -299,7 +139,8 @@ private:
     SmallVector<VariableSums, 0> all;
     for (const Variable &variable : variables) {
       const Tiling &tiling = variable.uses.empty() ? rows : pairs;
-      Problem problem = getProblem(BackwardLoop::Spread, tiling.depths);
+      Problem problem =
+          scheduler.getProblem(BackwardLoop::Spread, tiling.depths);
       const VariableSums &sums = all.emplace_back(
           op, variable, tiling.schedule,
           getRoles(target, tiling.schedule, problem).front().warps);
@@ -323,31 +164,35 @@ private:
 
   using Loops = SmallVector<std::pair<BackwardLoop, Tiling>, 0>;
 
-  /// Returns the tiling of `round`, which has a tile for each step of `loop`.
-  Tiling getRoundTiling(const Tiling &loop) {
-    int64_t rows = loop.schedule.getKeys();
-    int64_t columns = getSumColumns(loop.depths);
+  /// Returns the schedule of `round`, which has a tile for each step of `loop`.
+  ScheduleAttr getRoundSchedule(ScheduleAttr loop) const {
+    int64_t rows = loop.getKeys();
     if (target.unit.transposesParts()) {
       ScheduleFields wide = ScheduleFields::of(naive.schedule);
       wide.queries = rows;
       wide.groups = rows * kWideRowLanes / target.chip.lanes;
-      return {wide.get(op.getContext()), {columns, columns}};
+      return wide.get(loop.getContext());
     }
-    ScheduleFields fields = {.queries = rows,
-                             .keys = rows,
-                             .groups = rows * loop.schedule.getGroups() /
-                                       loop.schedule.getQueries(),
-                             .residents = 4,
-                             .producer = false,
-                             .overlap = false,
-                             .turns = false,
-                             .order = WorkOrder::Hardware};
-    return {fields.get(op.getContext()), {columns, columns}};
+    return ScheduleFields{.queries = rows,
+                          .keys = rows,
+                          .groups = rows * loop.getGroups() / loop.getQueries(),
+                          .residents = 4,
+                          .producer = false,
+                          .overlap = false,
+                          .turns = false,
+                          .order = WorkOrder::Hardware}
+        .get(loop.getContext());
   }
+
+  /// A relay, and the tiling of its `round`.
+  struct RelayPlan {
+    Relay sums;
+    Tiling rounding;
+  };
 
   /// The tensors of a tiled plan are aligned, so `rows` can read them in runs.
   KernelLaunch addRows(Tiling tiling, bool isAligned,
-                       const std::optional<Relay> &relay) {
+                       const std::optional<RelayPlan> &relay) {
     if (isAligned) {
       ScheduleFields wide = ScheduleFields::of(tiling.schedule);
       wide.queries *= target.chip.lanes / kWideRowLanes;
@@ -357,17 +202,17 @@ private:
     auto build = [&](const BackwardBuilder &builder) {
       buildRows(builder);
       if (relay)
-        relay->buildReset(builder);
+        relay->sums.buildReset(builder);
     };
     return {addKernel("rows", tiling, build),
             countBlocks(tiling.schedule, Side::Queries)};
   }
 
-  void addRelay(const Relay &relay, const Tiling &tiling,
+  void addRelay(const RelayPlan &plan, const Tiling &tiling,
                 SmallVectorImpl<KernelLaunch> &launches) {
+    const auto &[relay, rounding] = plan;
     auto grads = [&](const BackwardBuilder &b) { relay.buildGrads(b); };
     auto round = [&](const BackwardBuilder &b) { relay.buildRound(b); };
-    Tiling rounding = getRoundTiling(tiling);
     launches.push_back({addKernel(getName(BackwardLoop::Dqkv), tiling, grads),
                         countBlocks(tiling.schedule, Side::Keys)});
     launches.push_back({addKernel("round", rounding, round),
@@ -408,7 +253,7 @@ private:
   }
 
   void addPlan(StringRef name, const Guard &guard, StringRef warning,
-               const Loops &loops, const std::optional<Relay> &relay = {}) {
+               const Loops &loops, const std::optional<RelayPlan> &relay = {}) {
     bool isTiled = !loops.front().second.schedule.getNaive();
     Tiling rows = naive;
     rows.weights = loops.front().second.weights;
@@ -418,7 +263,7 @@ private:
     launches.push_back(addRows(rows, isTiled, relay));
     SmallVector<Formula> ends;
     if (relay)
-      ends.push_back(relay->getEnd());
+      ends.push_back(relay->sums.getEnd());
     for (auto [loop, tiling] : loops) {
       if (loop == BackwardLoop::Spread)
         continue;
@@ -428,7 +273,7 @@ private:
       if (loop != BackwardLoop::Stats && isTiled && !along.isClosedForm()) {
         tiling.lists.emplace(op, tiling.schedule, along.dependsOnHead(),
                              /*marks=*/false,
-                             relay ? relay->getEnd() : getColumnBytes(op),
+                             relay ? relay->sums.getEnd() : getColumnBytes(op),
                              getSide(loop));
         launches.push_back(addListKernel(site, op, along, *tiling.lists));
         ends.push_back(tiling.lists->getEnd());
@@ -451,75 +296,49 @@ private:
 
   void addNaivePlan(const Twine &warning, const Guard &guard = {}) {
     Loops loops;
-    for (BackwardLoop loop : listLoops())
+    for (BackwardLoop loop :
+         scheduler.listLoops({BackwardLoop::Dq, BackwardLoop::Dkv}))
       loops.emplace_back(loop, naive);
     addPlan("naive", guard, warning.str(), loops);
   }
 
-  /// Adds `plan` in that `form` to the `loops` that come before it.
-  void append(Loops &loops, const LoopPlan &plan, const Proposal &form) {
-    Tiling tiling = {form.schedule, plan.depths};
-    tiling.weights = op.getInputType();
-    tiling.streamsNumbers = streamsNumbers(plan.loop);
-    tiling.runsAhead = target.rules.runsAhead(
-        form.schedule, getProblem(plan.loop, plan.depths));
-    // A branch would keep a derivative's terms in registers.
-    tiling.peeks =
-        tiling.streamsNumbers && !op.hasStats() && op.getDerivative().empty() &&
-        loops.front().second.schedule.getQueries() % form.schedule.getKeys() ==
-            0;
-    loops.emplace_back(plan.loop, tiling);
-  }
-
-  /// In f16, each row of dK has a unit of its own, which dQ could not sum over.
-  void addRelayPlan(ArrayRef<LoopPlan> portable, const Guard &copyable) {
-    using enum BackwardLoop;
-    if (op.getInputType().isF16())
-      return;
-    std::optional<LoopPlan> all = choose(Dqkv);
-    if (!all)
-      return;
+  void addTiledPlan(const BackwardProposal &proposal, Guard guard) {
+    guard &= proposal.guard;
     Loops loops;
-    for (const LoopPlan &each : portable) {
-      if (each.loop == Dq)
-        append(loops, *all, all->forms.back());
-      else if (each.loop == Stats || each.loop == Spread)
-        append(loops, each, each.forms.back());
+    std::optional<RelayPlan> relay;
+    for (auto [loop, schedule, depths] : proposal.loops) {
+      Problem problem = scheduler.getProblem(loop, depths);
+      Tiling tiling = {schedule, depths};
+      tiling.weights = op.getInputType();
+      tiling.streamsNumbers = !problem.tiles->numbers.empty();
+      tiling.runsAhead = target.rules.runsAhead(schedule, problem);
+      // A branch would keep a derivative's terms in registers.
+      tiling.peeks =
+          tiling.streamsNumbers && !op.hasStats() &&
+          op.getDerivative().empty() &&
+          loops.front().second.schedule.getQueries() % schedule.getKeys() == 0;
+      loops.emplace_back(loop, tiling);
+      if (!problem.relays())
+        continue;
+      int64_t columns = problem.tiles->parts.front();
+      ScheduleAttr round = getRoundSchedule(schedule);
+      relay = {{op, schedule, round, columns}, {round, {columns, columns}}};
+      guard &= relay->sums.isCompact();
     }
-    Tiling rounding = getRoundTiling({all->forms.back().schedule, all->depths});
-    Relay relay(op, all->forms.back().schedule, rounding.schedule,
-                rounding.depths.keys);
-    addPlan("relay", copyable && relay.isCompact(), "", loops, relay);
-  }
-
-  /// A plan has one form throughout, so that its loops agree on the scores.
-  void addTiledPlans(ArrayRef<LoopPlan> loops, const Guard &copyable) {
-    size_t count = SIZE_MAX;
-    for (const LoopPlan &each : loops)
-      count = std::min(count, each.forms.size());
-    for (size_t index : llvm::seq(count)) {
-      Guard guard = copyable;
-      Loops chosen;
-      for (const LoopPlan &each : loops) {
-        const Proposal &form = ArrayRef(each.forms).take_back(count)[index];
-        guard &= form.guard;
-        append(chosen, each, form);
-      }
-      addPlan("tiled", guard, "", chosen);
-    }
+    addPlan(relay ? "relay" : "tiled", guard, "", loops, relay);
   }
 
   const PlanSite &site;
   const Target &target;
   AttentionBackwardOp op;
   ArrayRef<Variable> variables;
-  MaskAnalysis mask;
-  TileDepths depths;
+  BackwardScheduler scheduler;
   Tiling naive;
 };
 } // namespace
 
 void fa::addPlans(const PlanSite &site, AttentionBackwardOp op,
-                  ArrayRef<Variable> variables) {
-  BackwardPlanner(site, op, variables).addPlans();
+                  ArrayRef<Variable> variables,
+                  ArrayRef<BackwardProposal> tuned) {
+  BackwardPlanner(site, op, variables).addPlans(tuned);
 }

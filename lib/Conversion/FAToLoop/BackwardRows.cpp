@@ -84,7 +84,6 @@ void fa::buildClear(const BackwardBuilder &builder, bool all) {
 
 /// The last step of a loop over queries reads past their end.
 Formula fa::getColumnBytes(AttentionBackwardOp op) {
-  constexpr int64_t kLongestStep = 256;
   return (getRowCount(op) + kLongestStep) *
          (std::size(kRowColumns) * sizeof(float));
 }

@@ -9,6 +9,7 @@
 #include "fa/Dialect/FA/Transforms/Entry.h"
 #include "fa/Dialect/FA/Transforms/Regions.h"
 #include "fa/Passes.h"
+#include "fa/Schedule/Backward.h"
 #include "fa/Schedule/Problem.h"
 #include "fa/Schedule/Tuning.h"
 #include "fa/Schedule/Verifier.h"
@@ -102,17 +103,26 @@ getOffers(Operation *op, const Target &target, const Problem &problem,
   return offers;
 }
 
+/// Returns null after a diagnostic.
+static ScheduleAttr parseTuned(Operation *op, StringRef text) {
+  ScheduleAttr schedule = parseSchedule(text, op->getContext());
+  if (schedule && !schedule.getNaive())
+    return schedule;
+  op->emitError("expected a tiled #fa.schedule<...> in the tuning file, but it "
+                "has '")
+      << text << "'";
+  return {};
+}
+
 /// Puts the schedule of `tuned` first wherever it can run.
 static LogicalResult addTuned(Offers &offers, AttentionOp op,
                               const Problem &problem,
                               const Tuning::Case &tuned) {
-  Proposal proposal = {parseSchedule(tuned.best.schedule, op.getContext()),
+  Proposal proposal = {parseTuned(op, tuned.best.schedule),
                        tuned.getGuard(problem.sizes),
                        problem.splits ? 0 : tuned.best.splits};
-  if (!proposal.schedule || proposal.schedule.getNaive())
-    return op.emitError("expected a tiled #fa.schedule<...> in the tuning "
-                        "file, but it has '")
-           << tuned.best.schedule << "'";
+  if (!proposal.schedule)
+    return failure();
   if (proposal.schedule.getReduce() == Reduction::Cluster)
     proposal.guard &=
         Formula::clusterSize() >= narrow(problem, proposal).splits;
@@ -154,8 +164,8 @@ static EntryOp plan(AttentionOp op, const Target &target, SymbolTable &symbols,
   if (offers.empty())
     return {};
   if (!forced && !size)
-    for (const Tuning::Case *tuned :
-         llvm::reverse(wishes.tuning.find(target, problem)))
+    for (const Tuning::Case *tuned : llvm::reverse(
+             wishes.tuning.find(target, Tuning::Pass::Forward, problem)))
       if (failed(addTuned(offers, op, problem, *tuned)))
         return {};
 
@@ -221,22 +231,60 @@ static LogicalResult plan(KernelOp op, const Target &target,
   return success();
 }
 
+/// The tuned plans of a backward pass, for each variant of a target.
+using TunedPlans = DenseMap<const Target *, SmallVector<BackwardProposal, 0>>;
+
+/// Adds the plan of `tuned` wherever it can run.
+static LogicalResult addTuned(TunedPlans &plans, const Target &target,
+                              AttentionBackwardOp op,
+                              ArrayRef<Variable> variables,
+                              const Tuning::Case &tuned) {
+  LoopSchedules schedules;
+  for (const auto &[loop, text] : tuned.best.loops)
+    if (!(schedules[loop] = parseTuned(op, text)))
+      return failure();
+  bool isUsed = false;
+  for (const Target *variant : getVariants(target)) {
+    BackwardScheduler scheduler(*variant, op, variables);
+    if (std::optional<BackwardProposal> plan = scheduler.complete(schedules)) {
+      plan->guard &= tuned.getGuard(scheduler.getProblem().sizes);
+      plans[variant].push_back(std::move(*plan));
+      isUsed = true;
+    }
+  }
+  if (!isUsed)
+    (void)BackwardScheduler(target, op, variables).complete(schedules, [&] {
+      return emitWarning(op.getLoc(), "a tuned backward pass does not fit this "
+                                      "op, and is left out: ");
+    });
+  return success();
+}
+
+static EntryOp plan(AttentionBackwardOp op, const Target &target,
+                    SymbolTable &symbols, const Wishes &wishes) {
+  SmallVector<Variable, 0> variables;
+  if (failed(checkRegions(op)) || failed(findVariables(op, variables)))
+    return {};
+  expandScores(op);
+  TunedPlans plans;
+  for (const Tuning::Case *tuned : wishes.tuning.find(
+           target, Tuning::Pass::Backward,
+           BackwardScheduler(target, op, variables).getProblem()))
+    if (failed(addTuned(plans, target, op, variables, *tuned)))
+      return {};
+  EntryOp entry = createEntry(op, target.chip.name, symbols);
+  forEachVariant(entry, getVariants(target), [&](const Target &variant) {
+    addPlans({entry, symbols, variant}, op, variables, plans[&variant]);
+  });
+  return entry;
+}
+
 /// For the ops that take no schedules.
 static EntryOp planPlainly(DescriptionOpInterface op, const Target &target,
                            SymbolTable &symbols) {
-  auto backward = dyn_cast<AttentionBackwardOp>(*op);
-  SmallVector<Variable, 0> variables;
-  if (backward) {
-    if (failed(checkRegions(backward)) ||
-        failed(findVariables(backward, variables)))
-      return {};
-    expandScores(backward);
-  }
   EntryOp entry = createEntry(op, target.chip.name, symbols);
   forEachVariant(entry, getVariants(target), [&](const Target &variant) {
-    if (backward)
-      addPlans({entry, symbols, variant}, backward, variables);
-    else if (auto append = dyn_cast<AppendOp>(*op))
+    if (auto append = dyn_cast<AppendOp>(*op))
       addPlans({entry, symbols, variant}, append);
     else
       addCombinePlan({entry, symbols, variant}, op);
@@ -299,9 +347,11 @@ struct BuildKernels : fa::impl::BuildKernelsPassBase<BuildKernels> {
       if (failed(plan(kernel, *gpu, symbols, *wishes)))
         return failure();
     auto build = [&](DescriptionOpInterface op) {
-      auto attention = dyn_cast<AttentionOp>(*op);
-      return attention ? plan(attention, *gpu, symbols, *wishes)
-                       : planPlainly(op, *gpu, symbols);
+      if (auto attention = dyn_cast<AttentionOp>(*op))
+        return plan(attention, *gpu, symbols, *wishes);
+      if (auto backward = dyn_cast<AttentionBackwardOp>(*op))
+        return plan(backward, *gpu, symbols, *wishes);
+      return planPlainly(op, *gpu, symbols);
     };
     if (failed(replaceWithDispatches(ops, symbols, build)))
       return failure();

@@ -14,6 +14,7 @@
 
 namespace mlir::fa {
 
+struct BackwardProposal;
 struct TileLists;
 
 /// Where plans go, and their kernels, and the kind of device that they are for.
@@ -43,9 +44,9 @@ KernelLaunch addListKernel(const PlanSite &site, AttentionOpInterface op,
 void addListingPlan(const PlanSite &site, AttentionOp op,
                     const MaskAnalysis &mask, int64_t queries, int64_t keys);
 
-/// Its scores are expanded.
+/// Its scores are expanded. The `tuned` plans come before the default ones.
 void addPlans(const PlanSite &site, AttentionBackwardOp op,
-              ArrayRef<Variable> variables);
+              ArrayRef<Variable> variables, ArrayRef<BackwardProposal> tuned);
 /// For an `fa.lse_combine`, or its gradients.
 void addCombinePlan(const PlanSite &site, DescriptionOpInterface op);
 void addPlans(const PlanSite &site, AppendOp op);
