@@ -6,6 +6,7 @@
 
 #include "fa/Schedule/Backward.h"
 
+#include "fa/Schedule/Problem.h"
 #include "fa/Schedule/Verifier.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -28,29 +29,7 @@ BackwardScheduler::BackwardScheduler(const Target &target,
 //===----------------------------------------------------------------------===//
 
 Problem BackwardScheduler::getProblem() const {
-  NamedOperand q = {"q", op.getQuery()}, k = {"k", op.getKey()};
-  Formula batch = getBatchSize(op).getFormula();
-  auto getLength = [&](const NamedOperand &tensor) {
-    Formula rows = Formula::size(tensor.name, tensor.getDims().row);
-    return tensor.getDims().batch ? rows : ceilDiv(rows, batch);
-  };
-  int64_t heads = q.getType().getDimSize(q.getDims().head),
-          keyHeads = k.getType().getDimSize(k.getDims().head);
-  return {.depth = depths.keys,
-          .valueDepth = depths.values,
-          .input = op.getInputType(),
-          .cache = op.getInputType(),
-          .output = op.getGradType(),
-          .group = heads > 0 && keyHeads > 0 ? heads / keyHeads : 1,
-          .gathers = op.getKvOffsets() || op.getKvLengths(),
-          .ragged = !!op.getQOffsets(),
-          .triangular = mask.isTriangular(),
-          .banded = mask.isBanded(),
-          .listed =
-              !mask.isClosedForm() || mask.readsData() || op.getQLengths(),
-          .scored = !op.getScore().empty() || op.getDropout(),
-          .sizes = {batch, Formula::size("q", q.getDims().head), getLength(q),
-                    getLength(k)}};
+  return fa::getProblem(op, mask);
 }
 
 /// Returns what `loop` holds, given the depths of its tiles.

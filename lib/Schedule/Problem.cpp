@@ -22,7 +22,8 @@ Formula fa::getPagedCapacity() {
          min(Formula::size("k", kBatchDim), 1);
 }
 
-CallSizes fa::getCallSizes(AttentionOp op) {
+template <typename Op>
+static CallSizes getSizes(Op op) {
   Formula batch = getBatchSize(op).getFormula();
   CallSizes sizes = {batch, Formula::size("q", kHeadDim),
                      Formula::size("q", kRowDim), Formula::size("k", kRowDim)};
@@ -42,6 +43,8 @@ CallSizes fa::getCallSizes(AttentionOp op) {
   return sizes;
 }
 
+CallSizes fa::getCallSizes(AttentionOp op) { return getSizes(op); }
+
 static int64_t countKeyWords(AttentionOp op) {
   int64_t words = 0;
   for (Region &region : op->getRegions()) {
@@ -59,29 +62,39 @@ static int64_t countKeyWords(AttentionOp op) {
   return words;
 }
 
-Problem fa::getProblem(const Target &target, AttentionOp op,
-                       const MaskAnalysis &mask) {
+/// Returns what both passes have of a problem.
+template <typename Op>
+static Problem describe(Op op, const MaskAnalysis &mask, Type output) {
   auto getHeads = [](Value tensor) {
     return cast<ShapedType>(tensor.getType()).getShape().drop_back().back();
   };
   int64_t heads = getHeads(op.getQuery()), keyHeads = getHeads(op.getKey());
-  Problem problem = {.depth = op.getDepth(),
-                     .valueDepth = op.getValueDepth(),
-                     .input = op.getInputType(),
-                     .cache = op.getKeyType(),
-                     .output = op.getOutputType(),
-                     .group = heads > 0 && keyHeads > 0 ? heads / keyHeads : 1,
-                     .gathers = op.getKvOffsets() || op.getKvLengths(),
-                     .ragged = !!op.getQOffsets(),
-                     .triangular = mask.isTriangular(),
-                     .banded = mask.isBanded(),
-                     .listed = !mask.isClosedForm() || mask.readsData() ||
-                               op.getQLengths(),
-                     .scored = !op.getScore().empty() || op.getDropout(),
-                     .keyWords = countKeyWords(op),
-                     .splits = static_cast<int64_t>(op.getSplits().value_or(0)),
-                     .batchInvariant = op.getBatchInvariant(),
-                     .sizes = getCallSizes(op)};
+  return {.depth = op.getDepth(),
+          .valueDepth = op.getValueDepth(),
+          .input = op.getInputType(),
+          .cache = getElementTypeOrSelf(op.getKey()),
+          .output = output,
+          .group = heads > 0 && keyHeads > 0 ? heads / keyHeads : 1,
+          .gathers = op.getKvOffsets() || op.getKvLengths(),
+          .ragged = !!op.getQOffsets(),
+          .triangular = mask.isTriangular(),
+          .banded = mask.isBanded(),
+          .listed =
+              !mask.isClosedForm() || mask.readsData() || op.getQLengths(),
+          .scored = !op.getScore().empty() || op.getDropout(),
+          .sizes = getSizes(op)};
+}
+
+Problem fa::getProblem(AttentionBackwardOp op, const MaskAnalysis &mask) {
+  return describe(op, mask, op.getGradType());
+}
+
+Problem fa::getProblem(const Target &target, AttentionOp op,
+                       const MaskAnalysis &mask) {
+  Problem problem = describe(op, mask, op.getOutputType());
+  problem.keyWords = countKeyWords(op);
+  problem.splits = static_cast<int64_t>(op.getSplits().value_or(0));
+  problem.batchInvariant = op.getBatchInvariant();
   // The error of such sums is far below that of rounding the weights to FP8,
   // but an LSE would show it.
   if (isFp8(problem.input) && op.getLse() && target.chip.sumsFp8Roughly)

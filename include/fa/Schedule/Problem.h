@@ -20,6 +20,8 @@ Formula getPagedCapacity();
 /// `target`.
 Problem getProblem(const Target &target, AttentionOp op,
                    const MaskAnalysis &mask);
+/// Returns the same for a backward pass, whose output is the gradients.
+Problem getProblem(AttentionBackwardOp op, const MaskAnalysis &mask);
 
 /// Reads the problem off the steps of a kernel, whoever wrote or edited them.
 Problem readProblem(const Target &target, Operation *kernel);
