@@ -1,4 +1,4 @@
-"""Runs clang-tidy on the built sources of lib/ and tools/, or on those that are named.
+"""Runs clang-tidy on the built sources of lib/, tools/ and unittests/, or on those that are named.
 
 A clean file is remembered under a hash of its command and of every project file that it includes,
 so only what has changed is checked again.
@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TIDY = "clang-tidy-22"
+FOLDERS = ("lib", "tools", "unittests")
 
 
 @functools.cache
@@ -44,7 +45,7 @@ def check(root: Path, only: Sequence[Path] = ()) -> bool:
         Path(entry["file"]): entry["command"]
         for entry in json.loads((root / "build/compile_commands.json").read_text())
     }
-    folders = [path.resolve() for path in only] or [root / "lib", root / "tools"]
+    folders = [path.resolve() for path in only] or [root / name for name in FOLDERS]
     sources = [source for source in commands if any(map(source.is_relative_to, folders))]
     if unbuilt := [str(source) for source in sources if source not in includes]:
         print(f"error: build these first: {' '.join(unbuilt)}")

@@ -32,12 +32,12 @@ struct Layout {
   }
   uint64_t describe(unsigned address) const {
     uint64_t mode = (4 - swizzleBits) % 4;
-    return address >> 4 | uint64_t(LBO / 8) << 16 | uint64_t(SBO / 8) << 32 |
+    return address >> 4 | uint64_t(lbo / 8) << 16 | uint64_t(sbo / 8) << 32 |
            mode << 62;
   }
 
   bool transposed;
-  unsigned swizzleBits, LBO, SBO;
+  unsigned swizzleBits, lbo, sbo;
   Digits rows, steps;
 };
 

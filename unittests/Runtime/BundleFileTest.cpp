@@ -106,51 +106,51 @@ TEST(BundleFile, RejectsEveryTruncationAndEveryFlippedByte) {
   std::string bytes = writeBundle(makeBundle());
   for (size_t i = 0; i < bytes.size(); ++i) {
     EXPECT_THAT(readBundle(bytes.substr(0, i)),
-                FailsWith(BadBundle, i < 8 ? "not a bundle" : "truncated"));
+                failsWith(BadBundle, i < 8 ? "not a bundle" : "truncated"));
     std::string flipped = bytes;
     flipped[i] ^= 0x10;
     EXPECT_THAT(readBundle(flipped),
-                FailsWith(BadBundle, i < 32 ? "bundle" : "checksum"));
+                failsWith(BadBundle, i < 32 ? "bundle" : "checksum"));
   }
-  EXPECT_THAT(readBundle(bytes + "x"), FailsWith(BadBundle, "too long"));
+  EXPECT_THAT(readBundle(bytes + "x"), failsWith(BadBundle, "too long"));
 }
 
 TEST(BundleFile, NamesANewerVersion) {
   std::string bytes = writeBundle(makeBundle());
   bytes[8] = 2;
   EXPECT_THAT(readBundle(bytes),
-              FailsWith(BadBundle, "version 2, but this runtime reads"));
+              failsWith(BadBundle, "version 2, but this runtime reads"));
 }
 
 TEST(BundleFile, LocatesErrorsInTheManifest) {
   EXPECT_THAT(readEdited("\"f32\"", "\"f8\""),
-              FailsWith(BadBundle, "manifest.entries[0].arguments[2].type has "
+              failsWith(BadBundle, "manifest.entries[0].arguments[2].type has "
                                    "the unknown value 'f8'"));
   EXPECT_THAT(readEdited("\"target\"", "\"t\""),
-              FailsWith(BadBundle, "entries[0] has no 'target'"));
+              failsWith(BadBundle, "entries[0] has no 'target'"));
   EXPECT_THAT(readEdited("65536", "-1"),
-              FailsWith(BadBundle, "shared_bytes is out of range"));
+              failsWith(BadBundle, "shared_bytes is out of range"));
   EXPECT_THAT(readEdited("[128,1,1]", "[128]"),
-              FailsWith(BadBundle, "block does not have 3 elements"));
+              failsWith(BadBundle, "block does not have 3 elements"));
   EXPECT_THAT(readEdited("\"scale\"", "7"),
-              FailsWith(BadBundle, "name is not a string"));
+              failsWith(BadBundle, "name is not a string"));
   EXPECT_THAT(readEdited("false", "0"),
-              FailsWith(BadBundle, "strided is not true or false"));
+              failsWith(BadBundle, "strided is not true or false"));
   EXPECT_THAT(readEdited("{\"integer\"", "{\"real\""),
-              FailsWith(BadBundle, "unknown value 'real'"));
+              failsWith(BadBundle, "unknown value 'real'"));
 }
 
 TEST(BundleFile, RejectsCodeOutOfPlace) {
   EXPECT_THAT(readEdited("\"bytes\":6", "\"bytes\":7"),
-              FailsWith(BadBundle, "lies outside"));
+              failsWith(BadBundle, "lies outside"));
   EXPECT_THAT(readEdited("\"offset\":3", "\"offset\":2"),
-              FailsWith(BadBundle, "overlaps"));
+              failsWith(BadBundle, "overlaps"));
 }
 
 TEST(BundleFile, RejectsMalformedJSON) {
   for (size_t size = 0; size < kManifest.size(); ++size)
     EXPECT_THAT(readBundle(pack(kManifest.substr(0, size), kCode)),
-                FailsWith(BadBundle, "malformed JSON"));
+                failsWith(BadBundle, "malformed JSON"));
   EXPECT_THAT(readBundle(pack(std::string(1 << 20, '['), "")),
-              FailsWith(BadBundle, "malformed JSON at byte 33"));
+              failsWith(BadBundle, "malformed JSON at byte 33"));
 }

@@ -123,8 +123,8 @@ TEST_F(CUDADriverTest, OutlivesTheContextInWhichItWasOpened) {
   std::unique_ptr<GPUDriver> gpu = open();
   std::unique_ptr<Kernel> kernel = load(*gpu);
   fakeCUDA.destroyedContexts = std::exchange(fakeCUDA.contexts, {});
-  EXPECT_THAT(launchOnce(*kernel), FailsWith(Device, "has been destroyed"));
-  EXPECT_THAT(gpu->synchronize(), FailsWith(Device, "has been destroyed"));
+  EXPECT_THAT(launchOnce(*kernel), failsWith(Device, "has been destroyed"));
+  EXPECT_THAT(gpu->synchronize(), failsWith(Device, "has been destroyed"));
   fakeCUDA.contexts = {0};
   EXPECT_TRUE(launchOnce(*kernel));
 }
@@ -158,7 +158,7 @@ TEST_F(CUDADriverTest, AsksOnceWhetherAClusterFits) {
   EXPECT_THAT(fakeCUDA.log, Contains("fit 16").Times(1));
   fakeCUDA.clusterSize = 8;
   EXPECT_THAT(launch(12),
-              FailsWith(Unsupported,
+              failsWith(Unsupported,
                         "cannot schedule kernel 'fast' in clusters of 12"));
 }
 
@@ -181,17 +181,17 @@ TEST_F(CUDADriverTest, AllocatesAnEmbeddedCallsWorkspace) {
 
 TEST_F(CUDADriverTest, NamesAWrongOrMissingGPU) {
   EXPECT_THAT((*GPUDriver::openCUDA(1))->checkTarget("sm_90a"),
-              FailsWith(Unsupported, "for sm_90a, but GPU 1 (A100) is sm_80"));
+              failsWith(Unsupported, "for sm_90a, but GPU 1 (A100) is sm_80"));
   EXPECT_THAT(
       GPUDriver::openCUDA(3),
-      FailsWith(Device, "cannot open GPU 3: it failed (CUDA_ERROR_FAKE)"));
+      failsWith(Device, "cannot open GPU 3: it failed (CUDA_ERROR_FAKE)"));
 }
 
 TEST_F(CUDADriverTest, RunsOnlyItsOwnTargetOnAB200) {
   std::unique_ptr<GPUDriver> gpu = std::move(*GPUDriver::openCUDA(2));
   EXPECT_TRUE(gpu->checkTarget("sm_100a"));
   EXPECT_THAT(gpu->checkTarget("sm_90a"),
-              FailsWith(Unsupported, "but GPU 2 (B200) is sm_100a"));
+              failsWith(Unsupported, "but GPU 2 (B200) is sm_100a"));
   EXPECT_EQ(gpu->getMaxClusterSize(), 16U);
 }
 
@@ -223,9 +223,9 @@ TEST_F(CUDADriverTest, TakesPTXWhenThereIsNoCubin) {
   ASSERT_TRUE(gpu->load(bundle.modules[1], launch));
   EXPECT_EQ(fakeCUDA.log.at(0), "load only ptx");
   EXPECT_THAT(gpu->load({{{Code::Format::PTX, "bad"}}}, launch),
-              FailsWith(Device, "line 1: syntax error"));
+              failsWith(Device, "line 1: syntax error"));
   EXPECT_THAT(gpu->load({{{Code::Format::HostObject, ""}}}, launch),
-              FailsWith(Unsupported, "no cubin and no PTX"));
+              failsWith(Unsupported, "no cubin and no PTX"));
 }
 
 TEST_F(CUDADriverTest, TakesPTXWhenTheDriverRefusesTheCubin) {
@@ -235,8 +235,8 @@ TEST_F(CUDADriverTest, TakesPTXWhenTheDriverRefusesTheCubin) {
   ASSERT_TRUE(gpu->load({{cubin, {Code::Format::PTX, "good"}}}, launch));
   EXPECT_EQ(fakeCUDA.log.at(0), "load good");
   auto neither = gpu->load({{cubin, {Code::Format::PTX, "bad"}}}, launch);
-  EXPECT_THAT(neither, FailsWith(Device, "from its cubin: it failed"));
-  EXPECT_THAT(neither, FailsWith(Device, "line 1: syntax error"));
+  EXPECT_THAT(neither, failsWith(Device, "from its cubin: it failed"));
+  EXPECT_THAT(neither, failsWith(Device, "line 1: syntax error"));
 }
 
 TEST_F(CUDADriverTest, EncodesEveryTypeAndSwizzle) {
@@ -259,7 +259,7 @@ TEST_F(CUDADriverTest, EncodesEveryTypeAndSwizzle) {
   }
   description.byteStrides[0] = 8;
   EXPECT_THAT(gpu->encode(description, map),
-              FailsWith(Device, "sizes [8, 2], byte strides [8]"));
+              failsWith(Device, "sizes [8, 2], byte strides [8]"));
 }
 
 TEST_F(CUDADriverTest, ManagesMemoryAndTimers) {

@@ -78,11 +78,11 @@ TEST_F(ExecutableTest, EvaluatesAndChecksTheCluster) {
   EXPECT_THAT(driver.launches.at(0).cluster, ElementsAre(4, 2, 1));
   EXPECT_THAT(
       launchWith({"8", "2", "1"}),
-      FailsWith(Unsupported,
+      failsWith(Unsupported,
                 "8x2x1 blocks, but the device runs clusters of 1 to 8"));
-  EXPECT_THAT(launchWith({"0", "1", "1"}), FailsWith(Unsupported, "0x1x1"));
+  EXPECT_THAT(launchWith({"0", "1", "1"}), failsWith(Unsupported, "0x1x1"));
   EXPECT_THAT(launchWith({"1", "4", "1"}),
-              FailsWith(Unsupported, "not a multiple of its cluster's 4"));
+              failsWith(Unsupported, "not a multiple of its cluster's 4"));
 }
 
 TEST_F(ExecutableTest, LetsATensorMapStartOutsideItsTensor) {
@@ -139,9 +139,9 @@ TEST_F(ExecutableTest, ChecksFloatsOnlyAtALaunch) {
                         {"alpha.positive", "not positive"}};
   ASSERT_TRUE(launch());
   arguments.alpha = 0;
-  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "not positive"));
+  EXPECT_THAT(launch(), failsWith(InvalidArgument, "not positive"));
   arguments.alpha = std::numeric_limits<float>::infinity();
-  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "not finite"));
+  EXPECT_THAT(launch(), failsWith(InvalidArgument, "not finite"));
   arguments.values[2].data = at(4);
   EXPECT_TRUE(executable->select(arguments.call));
 }
@@ -165,7 +165,7 @@ TEST_F(ExecutableTest, LaunchesAGridInPartsUnderALimit) {
   EXPECT_THAT(getParts(0), ElementsAre(0, 6));
   EXPECT_THAT(getParts(driver.getProcessorCount()), ElementsAre(0, 6));
   arguments.call.maxProcessors = 1;
-  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "raise max_sms"));
+  EXPECT_THAT(launch(), failsWith(InvalidArgument, "raise max_sms"));
 }
 
 TEST_F(ExecutableTest, LaunchesNothingForEmptyTensors) {
@@ -187,7 +187,7 @@ TEST_F(ExecutableTest, CoversNegativeStrides) {
   EXPECT_THAT(driver.launches[0].memory[1],
               FieldsAre(0x1002 - 144, 160, false));
   arguments.x.data = at(0x1000);
-  EXPECT_THAT(launch(), FailsWith(Unsupported, "negative size or stride"));
+  EXPECT_THAT(launch(), failsWith(Unsupported, "negative size or stride"));
 }
 
 TEST_F(ExecutableTest, WarnsOnTheFirstLaunchOnly) {
@@ -204,15 +204,15 @@ TEST_F(ExecutableTest, ChecksTheWorkspace) {
   EXPECT_THAT(driver.launches.at(1).parameters, ElementsAre(0x3000));
   EXPECT_THAT(driver.launches[1].memory[0], FieldsAre(0x3000, 160, true));
   arguments.call.workspace = at(0x3008);
-  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "not aligned to 16"));
+  EXPECT_THAT(launch(), failsWith(InvalidArgument, "not aligned to 16"));
   arguments.call.workspaceBytes = 159;
-  EXPECT_THAT(launch(), FailsWith(InvalidArgument, "159 bytes, but plan"));
+  EXPECT_THAT(launch(), failsWith(InvalidArgument, "159 bytes, but plan"));
   EXPECT_EQ(executable->select(arguments.call)->workspaceBytes, 160U);
 }
 
 TEST_F(ExecutableTest, LoadsEachKernelOnce) {
   driver.failLoads = true;
-  EXPECT_THAT(launch(), FailsWith(Device, "out of memory"));
+  EXPECT_THAT(launch(), failsWith(Device, "out of memory"));
   driver.failLoads = false;
   ASSERT_TRUE(launch() && launch());
   EXPECT_EQ(driver.loads, 1);
@@ -242,7 +242,7 @@ TEST_F(ExecutableTest, NamesTheWrongArgument) {
     Arguments wrong;
     edit(wrong);
     EXPECT_THAT((*create())->launch(wrong.call),
-                FailsWith(InvalidArgument, message));
+                failsWith(InvalidArgument, message));
   };
   expect("takes 3 arguments (x, y, alpha), but got 2",
          [](auto &a) { a.call.arguments = a.call.arguments.first(2); });
@@ -264,10 +264,10 @@ TEST_F(ExecutableTest, NamesTheWrongArgument) {
 TEST_F(ExecutableTest, RefusesWhatNoKernelCanTake) {
   arguments.x.sizes[0] = arguments.y.sizes[0] = int64_t(1) << 31;
   arguments.y.data = at(uintptr_t(1) << 40);
-  EXPECT_THAT(launch(), FailsWith(Unsupported, "signed 32-bit"));
+  EXPECT_THAT(launch(), failsWith(Unsupported, "signed 32-bit"));
   executable.reset();
   entry.plans.resize(1);
-  EXPECT_THAT(launch(), FailsWith(Unsupported, "'empty' needs x.size0 == 0"));
+  EXPECT_THAT(launch(), failsWith(Unsupported, "'empty' needs x.size0 == 0"));
 }
 
 TEST_F(ExecutableTest, RejectsAnInconsistentEntry) {
@@ -275,7 +275,7 @@ TEST_F(ExecutableTest, RejectsAnInconsistentEntry) {
                     const std::function<void(Entry &, Launch &)> &edit) {
     entry = makeBundle().entries[0];
     edit(entry, entry.plans[1].launches[0]);
-    EXPECT_THAT(create(), FailsWith(BadBundle, message));
+    EXPECT_THAT(create(), failsWith(BadBundle, message));
   };
   expect("module 5", [](auto &, auto &l) { l.module = 5; });
   expect("'z.size0' is unknown",
@@ -299,7 +299,7 @@ TEST_F(ExecutableTest, FindsEntries) {
   EXPECT_EQ(*findEntry(bundle, ""), bundle.entries.data());
   bundle.entries.push_back({"other"});
   EXPECT_EQ(*findEntry(bundle, "other"), &bundle.entries[2]);
-  EXPECT_THAT(findEntry(bundle, ""), FailsWith(InvalidArgument, "2 entries"));
+  EXPECT_THAT(findEntry(bundle, ""), failsWith(InvalidArgument, "2 entries"));
   EXPECT_THAT(findEntry(bundle, "z"),
-              FailsWith(InvalidArgument, "scale, other"));
+              failsWith(InvalidArgument, "scale, other"));
 }

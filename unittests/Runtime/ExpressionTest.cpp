@@ -9,7 +9,7 @@
 #include "Fixtures.h"
 
 using namespace fa_mlir::runtime;
-using test::FailsWith;
+using test::failsWith;
 using enum Error::Kind;
 
 static Result<int64_t> evaluate(std::string_view formula) {
@@ -64,11 +64,11 @@ TEST(Expression, ShortCircuits) {
 
 TEST(Expression, RejectsUndefinedArithmetic) {
   for (const char *formula : {"1 / zero", "1 % zero", "ceildiv(1, zero)"})
-    EXPECT_THAT(evaluate(formula), FailsWith(InvalidArgument, "by zero"));
+    EXPECT_THAT(evaluate(formula), failsWith(InvalidArgument, "by zero"));
   for (const char *formula :
        {"9223372036854775807 + 1", "-9223372036854775807 - 2",
         "4294967296 * 4294967296", "(-9223372036854775807 - 1) / -1"})
-    EXPECT_THAT(evaluate(formula), FailsWith(InvalidArgument, "overflows"));
+    EXPECT_THAT(evaluate(formula), failsWith(InvalidArgument, "overflows"));
 }
 
 TEST(Expression, RejectsBadSyntax) {
@@ -81,16 +81,16 @@ TEST(Expression, RejectsBadSyntax) {
         {"q.size9", "'q.size9' is unknown"},
         {"1.5", "not a 64-bit integer"},
         {"9223372036854775808", "not a 64-bit integer"}})
-    EXPECT_THAT(evaluate(formula), FailsWith(BadBundle, message));
+    EXPECT_THAT(evaluate(formula), failsWith(BadBundle, message));
 }
 
 TEST(Expression, LimitsLengthAndNesting) {
-  EXPECT_THAT(evaluate(std::string(100, '(')), FailsWith(BadBundle, "nested"));
+  EXPECT_THAT(evaluate(std::string(100, '(')), failsWith(BadBundle, "nested"));
   std::string sum = "1";
   while (sum.size() + 2 <= Expression::kMaxLength)
     sum += "+1";
   expectValues({{sum, Expression::kMaxLength / 2}});
-  EXPECT_THAT(evaluate(sum + "+1"), FailsWith(BadBundle, "limit is 4096"));
+  EXPECT_THAT(evaluate(sum + "+1"), failsWith(BadBundle, "limit is 4096"));
 }
 
 TEST(ExpressionList, GivesWhatEachFormulaDoes) {

@@ -18,7 +18,7 @@
 namespace fa_mlir::runtime::test {
 
 /// Matches a `Result` that is an error of `kind` whose message has `text`.
-MATCHER_P2(FailsWith, kind, text, "") {
+MATCHER_P2(failsWith, kind, text, "") {
   if (arg)
     return false;
   *result_listener << "whose message is: " << arg.error().message;

@@ -98,10 +98,10 @@ TEST_F(HIPDriverTest, NamesAWrongOrMissingGPU) {
   EXPECT_TRUE(open(0)->checkTarget("gfx942"));
   EXPECT_THAT(
       open(0)->checkTarget("gfx950"),
-      FailsWith(Unsupported, "for gfx950, but GPU 0 (MI300X) is gfx942"));
+      failsWith(Unsupported, "for gfx950, but GPU 0 (MI300X) is gfx942"));
   EXPECT_EQ(open(2)->getTarget(), "gfx90a");
   EXPECT_THAT(GPUDriver::openHIP(3),
-              FailsWith(Device, "cannot open GPU 3: it failed (hipErrorFake)"));
+              failsWith(Device, "cannot open GPU 3: it failed (hipErrorFake)"));
   EXPECT_EQ(fakeHIP.lastError, 0);
 }
 
@@ -111,22 +111,22 @@ TEST_F(HIPDriverTest, RefusesAKernelThatItCannotRun) {
     return kernel ? Status() : kernel.error();
   };
   EXPECT_THAT(load({{{Code::Format::Cubin, ""}}}),
-              FailsWith(Unsupported, "has no code object"));
+              failsWith(Unsupported, "has no code object"));
   EXPECT_THAT(load({{{Code::Format::CodeObject, "bad"}}}),
-              FailsWith(Device, "cannot load kernel 'fast'"));
+              failsWith(Device, "cannot load kernel 'fast'"));
   fakeHIP.maxThreads = 128;
   EXPECT_TRUE(load(bundle.modules[0]));
   fakeHIP.staticSharedBytes = 4;
   EXPECT_THAT(
       load(bundle.modules[0]),
-      FailsWith(Unsupported, "163844 bytes of LDS, but HIP allows 163840"));
+      failsWith(Unsupported, "163844 bytes of LDS, but HIP allows 163840"));
   fakeHIP.maxThreads = 64;
   EXPECT_THAT(load(bundle.modules[0]),
-              FailsWith(BadBundle, "128x1x1 threads, but was compiled for at "
+              failsWith(BadBundle, "128x1x1 threads, but was compiled for at "
                                    "most 64"));
   fast.parameters.emplace_back(TensorMapParameter());
   EXPECT_THAT(load(bundle.modules[0]),
-              FailsWith(Unsupported, "takes a tensor map"));
+              failsWith(Unsupported, "takes a tensor map"));
 }
 
 TEST_F(HIPDriverTest, LaunchesFewerThan2To32Threads) {
@@ -138,7 +138,7 @@ TEST_F(HIPDriverTest, LaunchesFewerThan2To32Threads) {
   };
   EXPECT_TRUE(launch((1 << 25) - 1));
   EXPECT_THAT(launch(1 << 25),
-              FailsWith(Unsupported, "33554432 blocks of 128 threads"));
+              failsWith(Unsupported, "33554432 blocks of 128 threads"));
 }
 
 TEST_F(HIPDriverTest, ManagesMemoryAndTimers) {
