@@ -264,6 +264,13 @@ void Instrumenter::guard(Instruction &instruction) {
                {getAddress(operation.get()), getAddress(nullptr)});
       info.operations.push_back(std::move(operation));
     }
+  } else if (isa<InsertElementInst>(instruction)) {
+    // LLVM 22's code for x86 may spread a poison lane that nothing reads. All
+    // ones are NaN, so one that is read still shows.
+    Type *type = instruction.getType();
+    if (isa<PoisonValue>(instruction.getOperand(0)) &&
+        !type->isPtrOrPtrVectorTy())
+      instruction.setOperand(0, Constant::getAllOnesValue(type));
   } else if (instruction.isIntDivRem()) {
     guardDivision(instruction);
   } else if (isa<UnreachableInst>(instruction) ||
