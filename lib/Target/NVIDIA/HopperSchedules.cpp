@@ -313,13 +313,13 @@ struct HopperRules final : ScheduleRules {
     given.queryStages = 2;
     given.lateRescale = given.lateWeights = true;
     // A third stage would take the room of the staging buffer.
-    if (problem.relays() || problem.delegates()) {
+    bool passesTiles = problem.relays() || problem.delegates();
+    if (passesTiles ||
+        (sumsDq(*problem.tiles) && given.keys * problem.depth > kMmaRows * 128))
       given.stages = 2;
+    if (passesTiles)
       given.turns = false;
-    }
-    if (sumsDq(*problem.tiles) && given.keys * problem.depth > kMmaRows * 128)
-      given.stages = 2;
-    // Then one buffer will do for each resident tile.
+    // A resident tile that moves to registers soon frees its buffer.
     if (problem.delegates() && given.overlap) {
       given.queryInRegisters = true;
       given.queryStages = 1;
