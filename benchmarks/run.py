@@ -22,7 +22,9 @@ from workloads import Workload
 
 SELECTION_HELP = """groups (prefill, decode, extend, ragged, variant, fp8, latent, mixed, serving,
 vision, types, tensor, sparse), depths of prefill, or globs such as 'd128-*-causal'"""
-RANDOM_HELP = "draw the shapes instead: dense ones, or after 'serving', skewed batches on pages"
+RANDOM_HELP = """draw the shapes instead: dense ones, or after 'serving' skewed batches on pages, or
+after 'field' other types, depths, masks and biases"""
+DRAWS = {"serving": workloads.draw_serving, "field": workloads.draw_field}
 EXTRAS_HELP = """extra contenders, as JSON: {"<group, depth or glob>": [contender]}, where each is
 a schedule or an object with any of "schedule", "splits" and "page_size" """
 
@@ -47,10 +49,11 @@ def parse_arguments() -> argparse.Namespace:
     try:
         if arguments.rounds < 1:
             raise ValueError("--rounds must be at least 1")
-        draw = workloads.draw_serving if arguments.workloads == ["serving"] else workloads.draw
-        arguments.workloads = workloads.load(arguments.workloads)
         if arguments.random:
+            draw = DRAWS.get(arguments.workloads[0], workloads.draw)
             arguments.workloads = draw(*arguments.random)
+        else:
+            arguments.workloads = workloads.load(arguments.workloads)
         arguments.extras = load_extras(arguments.schedules) if arguments.schedules else {}
         everywhere = arguments.extras.setdefault("*", [])
         everywhere += [Variant(schedule) for schedule in arguments.schedule]

@@ -3,6 +3,7 @@
 import dataclasses
 import fnmatch
 import functools
+import itertools
 import json
 import math
 import random
@@ -280,6 +281,67 @@ def draw_serving(count: int, seed: int) -> list[Workload]:
         return _parse({"name": name, "group": "serving", "dtype": "bf16", "mask": "causal"} | sizes)
 
     return [draw_one(index % 2 == 1) for index in range(count)]
+
+
+def _draw_lengths(dice: random.Random, total: int) -> list[int]:
+    """Returns those of documents that are packed into `total` tokens."""
+    median, lengths = _between(dice, 200, 3000), list[int]()
+    while sum(lengths) < total:
+        length = max(1, round(median * dice.lognormvariate(0, 0.7)))
+        lengths.append(min(length, total - sum(lengths)))
+    return lengths
+
+
+def _draw_kind(dice: random.Random, kind: str) -> dict[str, Any]:
+    """Returns the fields in which a call of that kind differs from an ordinary prefill."""
+    between, choice = functools.partial(_between, dice), dice.choice
+    short, long = between(16, 400), 128 * between(32, 128)
+    alone = {"batch": 1, "q_len": long, "kv_len": long}
+    match kind:
+        case "f32":
+            return {"group": "types", "dtype": "f32", "depth": choice([32, 64, 80, 96, 128])}
+        case "depth":
+            return {"group": "vision", "depth": choice([20, 36, 44, 52, 60, 76, 100, 126])}
+        case "short":
+            sizes = {"batch": between(30000, 100000) // short, "q_len": short, "kv_len": short}
+            return sizes | {"group": "vision", "mask": "none", "depth": choice([32, 64, 72, 80])}
+        case "bias":
+            return {"group": "tensor", "mask": "none", "bias": True, "depth": choice([32, 64, 128])}
+        case "dense":
+            return {"group": "tensor", "mask": "causal", "as_tensor": choice(["bool", "float"])}
+        case "documents":
+            documents = _draw_lengths(dice, long)
+            return alone | {"group": "sparse", "mask": "documents", "documents": documents}
+        case "blocks":
+            blocks = {"block": 128, "density": dice.uniform(0.1, 0.5)}
+            return alone | blocks | {"group": "sparse", "mask": "blocks"}
+        case "softcap":
+            cap = {"softcap": choice([20.0, 30.0, 50.0]), "depth": choice([128, 256])}
+            return cap | {"group": "variant", "mask": "causal"}
+        case "fp8":
+            return {"group": "fp8", "dtype": FP8}
+    return {"group": "prefill", "depth": choice([64, 96, 128, 192, 256])}
+
+
+def draw_field(count: int, seed: int) -> list[Workload]:
+    """Returns prefill calls of each kind that `FIELD` has, in turn."""
+    dice = random.Random(seed)
+    kinds = "f32 depth short bias dense documents blocks softcap fp8 plain"
+
+    def draw_one(kind: str) -> Workload:
+        length, heads = _between(dice, 500, 6000), dice.choice([8, 12, 16, 24, 32])
+        # PyTorch's kernels for the other kinds take no grouped heads.
+        group = dice.choice([1, 2, 4]) if kind in ("documents", "softcap", "fp8", "plain") else 1
+        row = {"batch": _between(dice, 4000, 24000) // length or 1, "dtype": "bf16"}
+        row |= {"q_len": length, "kv_len": length, "heads": heads, "kv_heads": heads // group}
+        row |= {"depth": dice.choice([64, 128, 128]), "mask": dice.choice(["none", "causal"])}
+        row |= _draw_kind(dice, kind)
+        if row.get("bias"):
+            row["bias"] = [1, dice.choice([1, heads])]
+        name = "{kind}-b{batch}-k{kv_len}-h{heads}x{kv_heads}-d{depth}-{mask}"
+        return _parse(row | {"name": name.format(kind=kind, **row)})
+
+    return [draw_one(kind) for kind in itertools.islice(itertools.cycle(kinds.split()), count)]
 
 
 def load(patterns: Sequence[str], files: Sequence[Path] = (TUNED, FIELD)) -> list[Workload]:

@@ -7,6 +7,7 @@
 #include "kernels.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 /// One sequence of one head, of depth 1.
 static FaArgument column(float *data, int64_t length) {
@@ -27,16 +28,21 @@ int main(void) {
   FaBundle *bundle = NULL;
   FaDevice *device = NULL;
   FaExecutable *executable = NULL;
+  FaPlanInfo plan = {0};
   int failed =
       faBundleCreate(kernels_bundle, sizeof kernels_bundle, &bundle) ||
       faDeviceCreateVulkan(0, &device) ||
       faExecutableCreate(bundle, kernels_causal, device, &executable) ||
-      faExecutableLaunch(executable, &call, NULL);
+      faExecutableSelectPlan(executable, &call, &plan);
+  call.workspaceBytes = plan.workspaceBytes;
+  call.workspace = malloc(plan.workspaceBytes);
+  failed = failed || faExecutableLaunch(executable, &call, NULL);
   if (failed)
     fprintf(stderr, "%s\n", faGetLastError());
   else
     printf("%.3f %.3f %.3f\n", out[0], out[1], out[2]);
 
+  free(call.workspace);
   faExecutableDestroy(executable);
   faDeviceDestroy(device);
   faBundleDestroy(bundle);

@@ -251,6 +251,24 @@ MaskAnalysis::MaskAnalysis(Region &mask, Axis axis) : mask(mask), axis(axis) {
   }
   condition = MaskReader(*this).read(mask.front().back().getOperand(0),
                                      /*negated=*/false);
+  if (condition.isClosedForm) {
+    solved = condition;
+    return;
+  }
+  // The reader has joined the operands of each `andi` in their order.
+  SmallVector<std::pair<Value, const Condition *>> left = {
+      {mask.front().back().getOperand(0), &condition}};
+  while (!left.empty()) {
+    auto [value, part] = left.pop_back_val();
+    auto both = value.getDefiningOp<AndIOp>();
+    if (part->isClosedForm)
+      solved.parts.push_back(*part);
+    else if (both && part->kind == Condition::All)
+      left.append(
+          {{both.getRhs(), &part->parts[1]}, {both.getLhs(), &part->parts[0]}});
+    else
+      unsolved.push_back(value);
+  }
 }
 
 MaskAnalysis::Facts MaskAnalysis::findFacts(Operation *op) const {
@@ -291,8 +309,8 @@ Interval MaskAnalysis::buildVisible(IRBuilder &b, const Place &place,
   if (mask.empty())
     return range;
   Interval wide = {range.first.resize(64), range.last.resize(64)};
-  Interval found =
-      MaskSolver(b, *this, place, certainty).narrow(condition, wide);
+  Interval found = MaskSolver(b, *this, place, certainty)
+                       .narrow(certainty == Surely ? solved : condition, wide);
   if (Value(found.first) != Value(wide.first))
     range.first = found.first.min(wide.last + 1).resize(32);
   range.last = found.last.min(wide.last).max(wide.first - 1).resize(32);

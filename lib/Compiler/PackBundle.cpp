@@ -83,9 +83,25 @@ static std::optional<runtime::Parameter> packParameter(Attribute source) {
   return std::nullopt;
 }
 
+/// Returns `sources` under the bindings of `op`, if it has any.
+static ArrayAttr applyBindings(ArrayAttr sources, fa::LaunchOp op) {
+  auto bindings = op->getAttrOfType<DictionaryAttr>(kBindingsAttrName);
+  if (!bindings)
+    return sources;
+  auto lookUp = [&](StringRef name) {
+    auto formula = bindings.getAs<StringAttr>(name);
+    return formula ? formula.getValue() : StringRef();
+  };
+  return cast<ArrayAttr>(
+      sources.replace([&](StringAttr text) -> std::pair<Attribute, WalkResult> {
+        return {StringAttr::get(substituteNames(text, lookUp), text.getType()),
+                WalkResult::skip()};
+      }));
+}
+
 static LogicalResult packParameters(ArrayAttr sources, fa::LaunchOp op,
                                     runtime::Launch &launch) {
-  for (Attribute source : sources) {
+  for (Attribute source : applyBindings(sources, op)) {
     std::optional<runtime::Parameter> parameter = packParameter(source);
     if (!parameter)
       return op.emitOpError("cannot supply the parameter ") << source;

@@ -31,6 +31,8 @@ fa_add_library(FAToLoop
   FAToLoop/Balance.cpp
   FAToLoop/Combine.cpp
   FAToLoop/CombineBackward.cpp
+  FAToLoop/Copies.cpp
+  FAToLoop/CopyKernel.cpp
   FAToLoop/FAToLoop.cpp
   FAToLoop/Forward.cpp
   FAToLoop/Kernel.cpp
@@ -38,6 +40,7 @@ fa_add_library(FAToLoop
   FAToLoop/Planner.cpp
   FAToLoop/QueryTile.cpp
   FAToLoop/ResidentKeys.cpp
+  FAToLoop/Sharing.cpp
   FAToLoop/Storage.cpp
   FAToLoop/TileLists.cpp
   USES MLIR LINK FASchedule FATransforms)
@@ -51,15 +54,18 @@ fa_add_library(FALoopToTile
   LoopToTile/LoopToTile.cpp
   LoopToTile/Math.cpp
   LoopToTile/Partials.cpp
+  LoopToTile/Pieces.cpp
   LoopToTile/Placement.cpp
   LoopToTile/Products.cpp
   LoopToTile/Relay.cpp
   LoopToTile/Seal.cpp
   LoopToTile/Softmax.cpp
+  LoopToTile/Tanh.cpp
   LoopToTile/WorkLoop.cpp
   USES MLIR LINK FAMerge FASchedule)
 
 fa_add_library(FATileToThreads
+  TileToThreads/CapturedTensor.cpp
   TileToThreads/Convert.cpp
   TileToThreads/CutWork.cpp
   TileToThreads/Dot.cpp
@@ -71,6 +77,7 @@ fa_add_library(FATileToThreads
   TileToThreads/Modify.cpp
   TileToThreads/Opaque.cpp
   TileToThreads/Prefetch.cpp
+  TileToThreads/ReadRanges.cpp
   TileToThreads/Reads.cpp
   TileToThreads/ReduceScatter.cpp
   TileToThreads/Relay.cpp

@@ -17,7 +17,7 @@ using namespace fa_mlir::runtime;
 /// As in PNG, the odd bytes expose a transfer that treated the file as text.
 static constexpr std::string_view kMagic = "\x89"
                                            "FAB\r\n\x1a\n";
-static constexpr uint64_t kMaxManifestBytes = uint64_t(64) << 20;
+static constexpr uint64_t kMaxManifestBytes = uint64_t(256) << 20;
 static constexpr uint64_t kMaxCodeBytes = uint64_t(2) << 30;
 
 namespace {

@@ -19,7 +19,8 @@ BackwardScheduler::BackwardScheduler(const Target &target,
                                      AttentionBackwardOp op,
                                      ArrayRef<Variable> variables)
     : target(target), op(op), mask(op.getMask()),
-      depths{op.getDepth(), op.getValueDepth()},
+      whole(fa::getProblem(target, op, mask)),
+      depths{whole.depth, whole.valueDepth},
       spreads(llvm::any_of(variables, [](const Variable &each) {
         return !each.uses.empty();
       })) {}
@@ -27,10 +28,6 @@ BackwardScheduler::BackwardScheduler(const Target &target,
 //===----------------------------------------------------------------------===//
 // Problems
 //===----------------------------------------------------------------------===//
-
-Problem BackwardScheduler::getProblem() const {
-  return fa::getProblem(op, mask);
-}
 
 /// Returns what `loop` holds, given the depths of its tiles.
 static LoopTiles getTiles(BackwardLoop loop, TileDepths depths, Type result) {
@@ -72,14 +69,15 @@ Problem BackwardScheduler::getProblem(BackwardLoop loop,
   }
   return {.depth = *llvm::max_element(exact.queries),
           .valueDepth = sums ? *llvm::max_element(exact.sums) : 0,
-          .input = op.getInputType(),
-          .cache = op.getInputType(),
+          .input = whole.input,
+          .cache = whole.cache,
           .output = sums ? op.getGradType() : Float32Type::get(op.getContext()),
           .group = 1,
           .gathers = sums && hasEnds,
           .banded = mask.isBanded(),
           .listed = !mask.isClosedForm(),
           .scored = !op.getScore().empty() || op.getDropout(),
+          .pieces = whole.pieces,
           .tiles = tiles};
 }
 
@@ -126,6 +124,8 @@ BackwardScheduler::listTiles(BackwardLoop loop) const {
   // In f16, each row of dK has a unit of its own, which dQ could not sum over.
   if (loop == Dqkv && op.getInputType().isF16())
     return {};
+  if (loop >= Apart && whole.isPrecise())
+    return {};
   ScheduleFields given = {.groups = 1, .order = chooseOrder(loop)};
   // The units of a sum in f16 seldom change.
   given.rescaleThreshold = 1;
@@ -144,7 +144,8 @@ BackwardScheduler::listTiles(BackwardLoop loop) const {
     for (TileRows rows : target.rules.listTiles(problem)) {
       given.queries = rows.resident;
       given.keys = rows.streamed;
-      given.overlap = rows.overlaps && !problem.tiles->sums.empty();
+      given.overlap =
+          rows.overlaps && !problem.tiles->sums.empty() && !problem.isPrecise();
       SmallVector<Proposal> forms =
           target.rules.complete(target, problem, given);
       if (llvm::all_of(forms, runs))
@@ -196,8 +197,9 @@ std::optional<std::string> BackwardScheduler::whyNotTiled() const {
   if (!propose().empty())
     return std::nullopt;
   return llvm::formatv(
-      "{0} has no room for tiled gradients at depths {1} and {2}",
-      target.chip.name, depths.keys, depths.values);
+      "{0} has no room for tiled gradients{1} at depths {2} and {3}",
+      target.chip.name, whole.isPrecise() ? " in f32" : "", op.getDepth(),
+      op.getValueDepth());
 }
 
 //===----------------------------------------------------------------------===//
@@ -257,6 +259,8 @@ LogicalResult BackwardScheduler::verify(const LoopSchedule &usual,
   if (schedule.getKeys() > kLongestStep)
     return emitError() << "schedule has " << schedule.getKeys()
                        << " keys, but the limit is " << kLongestStep;
+  if (schedule.getOrder() == WorkOrder::Drawn)
+    return emitError() << "order = drawn is for the forward pass";
   // Groups that make their own copies take turns only in attention's key loop.
   if (schedule.getTurns() && schedule.getGroups() > 1 &&
       !target.pipeline.getCopyEngine())

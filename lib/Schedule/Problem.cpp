@@ -10,6 +10,8 @@
 
 #include "mlir/Analysis/SliceAnalysis.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::fa;
 
@@ -52,14 +54,40 @@ static int64_t countKeyWords(AttentionOp op) {
       continue;
     SetVector<Operation *> byKey;
     getForwardSlice(region.getArguments().back(), &byKey);
-    for (ReadOp read : region.getOps<ReadOp>())
+    for (ReadOp read : region.getOps<ReadOp>()) {
+      int64_t bytes = getBytes(read.getType());
+      bool mayVaryByRow =
+          &region == &op.getScore() || read.getIndices().size() > 2;
       if (byKey.contains(read))
-        words += &region == &op.getScore() || read.getType().isInteger(64) ||
-                         read.getIndices().size() > 2
-                     ? 2
-                     : 1;
+        words += bytes > 4 || (bytes == 4 && mayVaryByRow) ? 2 : 1;
+    }
   }
   return words;
+}
+
+/// A divisor that is no constant is taken to be the usual one.
+static int64_t findMaskBlock(Region &mask) {
+  constexpr int64_t kUsualBlock = 128;
+  int64_t block = 0;
+  for (ReadOp read : mask.getOps<ReadOp>()) {
+    for (Value index : read.getIndices()) {
+      Operation *op = index.getDefiningOp();
+      bool shifts = isa_and_present<arith::ShRSIOp, arith::ShRUIOp>(op);
+      if (!shifts &&
+          !isa_and_present<arith::FloorDivSIOp, arith::DivSIOp, arith::DivUIOp>(
+              op))
+        continue;
+      if (op->getOperand(0) == mask.getArgument(kBatchArgument) ||
+          op->getOperand(0) == mask.getArgument(kHeadArgument))
+        continue;
+      int64_t size = kUsualBlock;
+      if (APInt known; matchPattern(op->getOperand(1), m_ConstantInt(&known)))
+        size = shifts ? int64_t{1} << known.getLimitedValue(30)
+                      : known.getSExtValue();
+      block = std::gcd(block, size);
+    }
+  }
+  return block;
 }
 
 /// Returns what both passes have of a problem.
@@ -81,17 +109,68 @@ static Problem describe(Op op, const MaskAnalysis &mask, Type output) {
           .banded = mask.isBanded(),
           .listed =
               !mask.isClosedForm() || mask.readsData() || op.getQLengths(),
+          .unsolved = !mask.isClosedForm(),
+          .masksByHead = mask.dependsOnHead(),
           .scored = !op.getScore().empty() || op.getDropout(),
           .sizes = getSizes(op)};
 }
 
-Problem fa::getProblem(AttentionBackwardOp op, const MaskAnalysis &mask) {
-  return describe(op, mask, op.getGradType());
+bool fa::canCopy(AttentionOpInterface op, Value tensor) {
+  if (op.getPageTable() && (tensor == op.getKey() || tensor == op.getValue()))
+    return false;
+  return llvm::none_of(tensor.getUsers(), [&](Operation *user) {
+    return op->isProperAncestor(user);
+  });
+}
+
+/// Pads the depths whose rows are no whole chunks, to whole sectors of memory.
+static Problem pad(Problem problem) {
+  int64_t chunk = SwizzledLayout::kChunkBytes / getBytes(problem.cache);
+  for (int64_t *depth : {&problem.depth, &problem.valueDepth})
+    if (*depth % chunk != 0)
+      *depth = roundUp(*depth, 2 * chunk);
+  return problem;
+}
+
+/// Returns the problem of the cheapest copies that tiled kernels can take,
+/// which are mostly none. If there are no such, it returns `given`.
+static Problem adapt(const Target &target, AttentionOpInterface op,
+                     Problem given) {
+  SmallVector<Problem, 0> forms = {given};
+  if (isFp8(op.getInputType()) && canCopy(op, op.getQuery())) {
+    forms.push_back(given);
+    forms.back().input = Float16Type::get(op.getContext());
+    forms.back().widensQueries = false;
+  }
+  SmallVector<NamedOperand> tensors = op.getNamedOperands();
+  if (llvm::all_of(tensors, [&](const NamedOperand &each) {
+        return !llvm::is_contained({"q", "k", "v", "out", "out_grad"},
+                                   each.name) ||
+               canCopy(op, each.value);
+      })) {
+    if (isFp8(given.cache)) {
+      forms.push_back(forms.back());
+      forms.back().cache = forms.back().input;
+    } else if (given.input.isF32() && !target.chip.multipliesF32) {
+      forms.back().splitFactors();
+    }
+    llvm::transform(forms, forms.begin(), pad);
+  }
+  auto *tiled = llvm::find_if(forms, [&](const Problem &form) {
+    return !target.unit.whyNotTiled(form);
+  });
+  return tiled == forms.end() ? given : *tiled;
+}
+
+Problem fa::getProblem(const Target &target, AttentionBackwardOp op,
+                       const MaskAnalysis &mask) {
+  return adapt(target, op, describe(op, mask, op.getGradType()));
 }
 
 Problem fa::getProblem(const Target &target, AttentionOp op,
                        const MaskAnalysis &mask) {
   Problem problem = describe(op, mask, op.getOutputType());
+  problem.maskBlock = findMaskBlock(op.getMask());
   problem.keyWords = countKeyWords(op);
   problem.splits = static_cast<int64_t>(op.getSplits().value_or(0));
   problem.batchInvariant = op.getBatchInvariant();
@@ -99,7 +178,7 @@ Problem fa::getProblem(const Target &target, AttentionOp op,
   // but an LSE would show it.
   if (isFp8(problem.input) && op.getLse() && target.chip.sumsFp8Roughly)
     problem.widenQueries();
-  return problem;
+  return adapt(target, op, problem);
 }
 
 //===----------------------------------------------------------------------===//
@@ -196,5 +275,9 @@ Problem fa::readProblem(const Target &target, Operation *kernel) {
   if (isFp8(problem.input) && weights && weights.isF16() &&
       target.chip.sumsFp8Roughly)
     problem.widenQueries();
+  // Only the plans of ops make the copies that hold the pieces.
+  if (problem.input.isF32() && !target.chip.multipliesF32 &&
+      !isa<KernelOp>(kernel))
+    problem.splitFactors();
   return problem;
 }

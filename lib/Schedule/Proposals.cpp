@@ -82,12 +82,44 @@ ScheduleAttr fa::fitWithSameTiles(const Target &target, const Problem &problem,
   return fields.get(context);
 }
 
+ScheduleAttr fa::fitPrecise(const Target &target, ScheduleFields fields,
+                            const Problem &problem) {
+  fields.overlap = fields.turns = false;
+  Problem unsplit = problem;
+  unsplit.splits = 0;
+  while (true) {
+    ScheduleAttr schedule = fields.get(problem.input.getContext());
+    if (canRun(target, {schedule}, unsplit))
+      return schedule;
+    if (fields.stages > 1) {
+      --fields.stages;
+    } else if (fields.queryStages > 1) {
+      fields.queryStages = 1;
+    } else if (fields.residents > 1) {
+      --fields.residents;
+    } else if (fields.keys > 2 * target.unit.getKeyStep(schedule, problem)) {
+      fields.keys /= 2;
+    } else if (fields.staging) {
+      fields.staging = 0;
+    } else if (fields.groups > fields.bands) {
+      fields.queries = fields.queries / fields.groups * (fields.groups - 1);
+      --fields.groups;
+      fields.heads = std::gcd(fields.heads, fields.queries);
+    } else {
+      fields.keys = target.unit.getKeyStep(schedule, problem);
+      return fields.get(problem.input.getContext());
+    }
+  }
+}
+
 void fa::chooseWorkItems(ScheduleFields &fields, const Problem &problem,
                          int64_t warpRows) {
   // Packed heads make tiles short, so that a batch's short sequences fill them.
   if (problem.ragged || problem.gathers || problem.banded)
     fields.heads = std::gcd(problem.group, warpRows);
-  if (problem.triangular && !problem.banded && !problem.ragged)
+  // A mask that is read from memory is often triangular too.
+  if ((problem.triangular || problem.listed) && !problem.banded &&
+      !problem.ragged)
     fields.order = WorkOrder::Folded;
   // A server's batch mixes short tiles with very long ones, which no fixed
   // order evens out.

@@ -75,7 +75,7 @@ public:
     constexpr int64_t kHandoverBytes = 256;
     if (target.unit.getTensorMemory())
       memory.addBytes(kHandoverBytes * std::max<int64_t>(1, tiles.scores));
-    if (problem.relays())
+    if (problem.relays() || schedule.getOrder() == WorkOrder::Drawn)
       memory.addBytes(WorkQueueOp::kSharedBytes);
     if (schedule.isBalanced())
       memory.addBytes(CutWorkOp::kSharedBytes,

@@ -317,8 +317,9 @@ std::string Tuning::print() const {
 
 json::Object Tuning::describe(Pass pass, const Problem &problem) {
   auto spell = [](Type type) { return llvm::formatv("{0}", type).str(); };
-  json::Object object{{"q", spell(problem.input)},
-                      {"kv", spell(problem.cache)},
+  bool isF32 = problem.isPrecise();
+  json::Object object{{"q", isF32 ? "f32" : spell(problem.input)},
+                      {"kv", isF32 ? "f32" : spell(problem.cache)},
                       {"out", spell(problem.output)},
                       {"depth", problem.depth},
                       {"value_depth", problem.valueDepth},

@@ -109,6 +109,12 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
   if (std::optional<std::string> reason = target.unit.whyNotTiled(problem))
     return emitError() << *reason << "; use "
                        << getNaiveSchedule(target, schedule.getContext());
+  if (problem.isPrecise() &&
+      (schedule.getOverlap() || schedule.getSlices() > 1 ||
+       schedule.getAbreast() || schedule.getFlush() ||
+       schedule.getSpeculate() || schedule.getPolynomial()))
+    return emitError() << "a schedule for f32 has overlap = false, and no "
+                          "slices, abreast, flush, speculate or polynomial";
   if ((problem.gathers || isFp8(problem.cache)) && !schedule.getProducer() &&
       target.pipeline.getCopyEngine())
     return emitError()
@@ -124,6 +130,13 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
     return emitError() << "correction and score_stages are for tensor memory, "
                           "which "
                        << target.chip.name << " does not have; leave them out";
+  if (schedule.getOrder() == WorkOrder::Drawn &&
+      (!target.pipeline.getSignals() ||
+       (target.pipeline.getCopyEngine() && !schedule.getProducer())))
+    return emitError() << "a schedule with order = drawn needs counters that "
+                          "blocks share, and beside a copy engine producer = "
+                          "true; on "
+                       << chip.name << " use another order";
   if (problem.delegates() &&
       !getRoles(target, schedule, problem).has(Role::Delegate))
     return emitError() << "schedule has no role on " << chip.name

@@ -6,6 +6,8 @@
 
 #include "fa/Support/Formula.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 using namespace llvm;
 using namespace mlir::fa;
 
@@ -39,4 +41,20 @@ Formula Formula::call(StringRef function, Ref lhs, Ref rhs) {
 
 Guard Formula::compare(Ref lhs, StringRef op, Ref rhs) {
   return {lhs, op, rhs, Comparison};
+}
+
+std::string
+mlir::fa::substituteNames(StringRef text,
+                          function_ref<StringRef(StringRef)> lookUp) {
+  auto isInName = [](char c) { return isAlnum(c) || c == '_' || c == '.'; };
+  std::string result;
+  while (!text.empty()) {
+    StringRef between = text.take_until(isInName),
+              name = text.drop_front(between.size()).take_while(isInName),
+              bound = lookUp(name);
+    result += between;
+    result += bound.empty() ? name.str() : Formula::stored(bound).str();
+    text = text.drop_front(between.size() + name.size());
+  }
+  return result;
 }

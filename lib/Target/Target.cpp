@@ -75,10 +75,8 @@ TileDepths fa::getTileDepths(const Target &target, ScheduleAttr schedule,
           llvm::divideCeilSigned(problem.valueDepth, lanes) * lanes};
 }
 
-LoopTiles fa::getLoopTiles(const Target &target, ScheduleAttr schedule,
-                           const Problem &problem) {
-  if (problem.tiles)
-    return *problem.tiles;
+static LoopTiles getForwardTiles(const Target &target, ScheduleAttr schedule,
+                                 const Problem &problem) {
   TileDepths depths = target.unit.getTileDepths(schedule, problem);
   return {.queries = {depths.keys},
           .keys = {depths.keys},
@@ -90,22 +88,42 @@ LoopTiles fa::getLoopTiles(const Target &target, ScheduleAttr schedule,
           .stores = {problem.output}};
 }
 
+LoopTiles fa::getLoopTiles(const Target &target, ScheduleAttr schedule,
+                           const Problem &problem) {
+  const LoopTiles whole = problem.tiles
+                              ? *problem.tiles
+                              : getForwardTiles(target, schedule, problem);
+  LoopTiles tiles = whole;
+  for (int64_t piece = 1; piece < problem.pieces; ++piece) {
+    tiles.queries.append(whole.queries);
+    tiles.keys.append(whole.keys);
+    tiles.reused.append(whole.reused);
+    tiles.values.append(whole.values);
+    tiles.weights += whole.weights;
+  }
+  return tiles;
+}
+
 std::optional<std::string>
 fa::whyNotInChunks(const Chip &chip, const Problem &problem, TileDepths most) {
-  if (problem.input.isF32())
-    return llvm::formatv("the tensor cores of {0} do not multiply in f32",
-                         chip.name);
+  if (problem.isPrecise())
+    most = {chip.maxF32Depth, chip.maxF32Depth};
+  if (problem.depth > most.keys || problem.valueDepth > most.values)
+    return llvm::formatv("{0} has tiled kernels{1} for depths up to {2} in K "
+                         "and {3} in V, but not {4} and {5}",
+                         chip.name, problem.isPrecise() ? " in f32" : "",
+                         most.keys, most.values, problem.depth,
+                         problem.valueDepth);
+  StringRef where = problem.isPaged() ? " on pages" : "";
+  if (problem.input.isF32() && !chip.multipliesF32)
+    return llvm::formatv("the tensor cores of {0} do not multiply in f32{1}",
+                         chip.name, where);
   for (int64_t depth : {problem.depth, problem.valueDepth})
     if (int64_t step = SwizzledLayout::kChunkBytes / getBytes(problem.cache);
         depth % step != 0)
-      return llvm::formatv("{0} has tiled kernels for depths that are a "
-                           "multiple of {1}, but not {2}",
-                           chip.name, step, depth);
-  if (problem.depth > most.keys || problem.valueDepth > most.values)
-    return llvm::formatv("{0} has tiled kernels for depths up to {1} in K and "
-                         "{2} in V, but not {3} and {4}",
-                         chip.name, most.keys, most.values, problem.depth,
-                         problem.valueDepth);
+      return llvm::formatv("{0} has tiled kernels{1} for depths that are a "
+                           "multiple of {2}, but not {3}",
+                           chip.name, where, step, depth);
   return std::nullopt;
 }
 

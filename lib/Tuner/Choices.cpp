@@ -70,6 +70,8 @@ static std::vector<ScheduleFields> listChanges(const ScheduleFields &old,
   vary(&Fields::staging, {0, 64, 128});
   vary(&Fields::order, {WorkOrder::Linear, WorkOrder::Folded,
                         WorkOrder::Hardware, WorkOrder::Balanced});
+  if (problem.unsolved)
+    vary(&Fields::order, {WorkOrder::Drawn});
   vary(&Fields::reduce,
        {Reduction::None, Reduction::Cluster, Reduction::Workspace});
   return changed;

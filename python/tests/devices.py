@@ -120,6 +120,13 @@ def normal(q_len, kv_len, depth=64, *, dtype=BF16, batch=1, heads=1, kv_heads=1,
     return [rng.standard_normal(shape, F32).astype(dtype) for shape in shapes]
 
 
+def misalign(x):
+    """Returns `x` in rows that start one element past a multiple of 16 bytes, among NaN."""
+    pool = np.full((*x.shape[:-1], x.shape[-1] + 3), np.nan, x.dtype)
+    pool[..., 1:-2] = x
+    return pool[..., 1:-2]
+
+
 def ramp(q_len, kv_len, depth=64, dtype=F16):
     """Returns inputs for which a row of the output is the mean of the visible `j + 1`."""
     q, k, v = normal(q_len, kv_len, depth, dtype=dtype)
@@ -264,7 +271,8 @@ class Device:
         most = 64 * 512 * max((x.size for x in further), default=0)
         lists = 2**19 if options.get("mask") is not None else 0
         sums = q.size // q.shape[-1] * 1024 + k.size // k.shape[-1] * 8 + 256
-        size = 4096 + 16 * lse.size + max(4 * min(most, 2**24), sums + 4 * lists)
+        copies = sum((x.size // x.shape[-1] + 16) * (x.shape[-1] + 16) * 16 for x in (q, k, v, out))
+        size = 4096 + 16 * lse.size + copies + max(4 * min(most, 2**24), sums + 4 * lists)
         options = _for_attention(options) | self.options(seed) | {"workspace": self.scratch(size)}
         with self.writing(*(frame.out for frame in frames), *further) as (dq, dk, dv, *d_wrt):
             arrays = self.upload_views(d_out, q, k, v, out, lse)

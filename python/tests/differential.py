@@ -41,7 +41,7 @@ _COUNTS = {
     "score_stages": (1, 2),
     "prefetch": (0, 1, 4),
     "staging": (0, 32, 64, 128),
-    "order": ("linear", "folded", "hardware", "balanced"),
+    "order": ("linear", "folded", "hardware", "balanced", "drawn"),
     "reduce": ("none", "cluster", "workspace"),
 }
 _SWITCHES = (
@@ -146,6 +146,8 @@ class Case:
     """Whether the lengths are those from before an append, if they can be."""
     dropout: float = 0
     stats: bool = False
+    misaligned: str = ""
+    """Those of Q, K and V whose rows are."""
     without: tuple = ()
     """The options of the seed's variant that are left out."""
     schedule: str | None = None
@@ -187,6 +189,7 @@ class Case:
             training = Draw([seed, 5])
             dropout, stats = training.one_of(0, 0, 0, 0.1, 0.6), training.chance(0.25)
             case = dataclasses.replace(case, dropout=dropout, stats=stats and case.with_lse)
+        case = case._with_copies(Draw([seed, 7]))
         if case.hardness == "faint tail":
             q_lens = (min(case.q_lens[0], 40),)
             case = dataclasses.replace(case, q_lens=q_lens, kv_lens=(16384,), kv_heads=1)
@@ -195,6 +198,15 @@ class Case:
         if device.target == "cpu" or draw.chance(0.15):
             return case
         return case._with_random_schedule(draw, device)
+
+    def _with_copies(self, draw):
+        """Returns the case, at times with tensors that tiled kernels cannot take as they are."""
+        changes = {"misaligned": draw.one_of(*[""] * 12, "q", "kv", "qkv")}
+        if draw.chance(0.15):
+            changes["depth"] = draw.one_of(1, 7, 20, 52, 72, 100)
+        if not self.in_fp8 and draw.chance(0.15):
+            changes["dtype"] = "float32"
+        return dataclasses.replace(self, **changes)
 
     def check(self, device):
         operands, options = self._arguments(device.upload)
@@ -228,6 +240,10 @@ class Case:
             _harden(self.hardness, *sequence)
         stored = store(batch, self.q_form, self.kv_form, page_size=self.page_size)
         operands, scales = quantise(self.in_fp8, *stored.operands)
+        operands = [
+            devices.misalign(x) if name in self.misaligned else x
+            for name, x in zip("qkv", operands, strict=True)
+        ]
         if self.depth == _LATENT:
             operands = *operands[:2], operands[1][..., :_LATENT_VALUES]
             scales |= {"v_scale": scales["k_scale"]} if scales else {}
@@ -433,6 +449,7 @@ _SIMPLEST = {
     "before_append": False,
     "dropout": 0,
     "stats": False,
+    "misaligned": "",
     "max_sms": None,
     "hardness": "",
     "in_fp8": "",

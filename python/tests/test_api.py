@@ -171,11 +171,15 @@ def test_plans_and_the_one_warning():
     kernel = fa_mlir.compile(q, k, v, target="sm_90a", emulator=fa_mlir.Emulator(seed=77))
     assert kernel.plan(q, k, v) in FAST_PLANS
     assert kernel.plan(*operands(batch=0)) == "empty"
-    assert kernel.plan(misaligned(q), k, v) == "naive"
+    assert kernel.plan(misaligned(q), k, v) in FAST_PLANS
+
+    pages = {"kv_lengths": np.array([7, 7], np.int32), "page_table": np.array([[0], [1]], np.int32)}
+    kernel = fa_mlir.compile(q, k, v, **pages, target="sm_90a", emulator=fa_mlir.Emulator(seed=77))
+    assert kernel.plan(q, misaligned(k), v, **pages) == "naive"
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(2):
-            testing.assert_accurate(kernel(misaligned(q), k, v), q, k, v)
+            testing.assert_accurate(kernel(q, misaligned(k), v, **pages), q, k, v)
     assert [(w.category, w.filename) for w in caught] == [(fa_mlir.PerformanceWarning, __file__)]
 
 

@@ -31,7 +31,7 @@ def test_tiled(metal, depth, dtype):
 
 
 def test_naive(metal):
-    metal.check(*normal(9, 300, 20, dtype=F32), mask=CAUSAL, plan="naive")
+    metal.check(*normal(9, 300, 20, dtype=F32), mask=CAUSAL, schedule=NAIVE, plan="naive")
 
 
 def test_split_keys_and_their_merge(metal):

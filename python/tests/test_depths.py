@@ -1,4 +1,4 @@
-"""Every depth whose row is a multiple of 16 bytes runs a fast plan, and so does latent decode."""
+"""Every depth whose row is a multiple of 16 bytes runs in place, and so does latent decode."""
 
 import math
 

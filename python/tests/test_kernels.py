@@ -13,6 +13,7 @@ from devices import (
     CAUSAL,
     F16,
     F32,
+    NAIVE,
     FAST_PLANS,
     VULKAN,
     Emulated,
@@ -140,20 +141,13 @@ def test_strides(device, kernel, layout):
     device.check(q, k, v, mask=CAUSAL, **kernel)
 
 
-@pytest.mark.filterwarnings("ignore:the slow naive kernel runs")
-def test_misaligned_inputs(device):
-    q, k, v = normal(9, 40, 65)
-    device.check(q[..., 1:], k[..., 1:], v[..., 1:], plan="naive")
-
-
-@pytest.mark.filterwarnings("ignore:.*the slow naive kernel runs")
 @pytest.mark.parametrize(
     ("dtype", "depth", "v_depth"),
     [(F32, 1, 1), (F32, 64, 64), (F32, 300, 33), (BF16, 7, 5), (F16, 84, 84), (BF16, 600, 512)],
 )
 def test_naive_takes_any_depth_and_f32(device, dtype, depth, v_depth):
     inputs = normal(9, 70, depth, dtype=dtype, v_depth=v_depth, batch=2, heads=2)
-    device.check(*inputs, mask=CAUSAL, plan="naive")
+    device.check(*inputs, mask=CAUSAL, schedule=NAIVE, plan="naive")
 
 
 @pytest.mark.parametrize(("depth", "v_depth"), [(192, 192), (192, 128), (64, 256)])
@@ -179,10 +173,10 @@ def test_bits_depend_on_neither_timing_nor_the_number_of_blocks(device, mask):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "plan"), [(BF16, FAST_PLANS), (F16, FAST_PLANS), (F32, "naive")])
-def test_128k_keys(device, dtype, plan):
+@pytest.mark.parametrize("dtype", [BF16, F16, F32])
+def test_128k_keys(device, dtype):
     with long_loops(device):
-        device.check(*normal(4, 128 * 1024, dtype=dtype), plan=plan)
+        device.check(*normal(4, 128 * 1024, dtype=dtype))
 
 
 @pytest.mark.gpu

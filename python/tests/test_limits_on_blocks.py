@@ -30,7 +30,7 @@ def test_splits_that_no_cluster_has_room_for(hopper):
 
 def test_the_naive_kernel_splits_its_keys(device):
     inputs = normal(5, 700, 24, dtype=F32, batch=2, heads=4, kv_heads=2)
-    device.check(*inputs, mask=CAUSAL, sinks=random(4), splits=7, plan="naive")
+    device.check(*inputs, mask=CAUSAL, sinks=random(4), splits=7, schedule=NAIVE, plan="naive")
 
 
 def test_a_forced_naive_schedule_takes_splits():

@@ -47,6 +47,7 @@ def test_roles_overlap_and_turns(hopper, producer, overlap, turns, stages):
         {"staging": 0},
         {"order": "folded"},
         {"order": "hardware"},
+        {"order": "drawn"},
         {"prefetch": 2},
         {"prefetch": 1, "order": "folded", "overlap": False},
     ],

@@ -174,3 +174,12 @@ def test_a_sink_counts_once_however_the_keys_are_split(device, options):
         )
         assert (out == F16((left + 1) / (left + 2))).all()
         np.testing.assert_allclose(lse, math.log(left + 2), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16])
+@pytest.mark.parametrize("cap", [50.0, 87.0, 88.0, 1000.0])
+def test_scores_on_either_side_of_half_the_cap(device, cap, dtype):
+    """Small caps, and small scores, each have a shorter way through `tanh`."""
+    q, k, v = normal(140, 300, dtype=dtype)
+    q[:, 70:] *= dtype(cap / 3)
+    device.check(q, k, v, softcap=cap)

@@ -17,7 +17,13 @@ import fa_mlir
 from devices import select_meaning
 from fa_mlir import _backward, _compiler
 
-_TYPES = {"bfloat16": "bf16", "float16": "f16"}
+_TYPES = {"bfloat16": "bf16", "float16": "f16", "float32": "f32"}
+
+
+def _pad(x):
+    """Returns the depth of the copy that tiled kernels take, on a target that splits f32."""
+    depth = x.shape[-1]
+    return depth if depth % 8 == 0 else -(-depth // 16) * 16
 
 
 class Backward:
@@ -32,8 +38,8 @@ class Backward:
         self.sizes = {"batch": batch, "heads": q.shape[-2], "queries": queries, "keys": keys}
         self._problem = dict.fromkeys(("q", "kv"), _TYPES[np.dtype(q.dtype).name]) | {
             "pass": "backward",
-            "depth": q.shape[-1],
-            "value_depth": v.shape[-1],
+            "depth": _pad(q),
+            "value_depth": _pad(v),
             "group": q.shape[-2] // k.shape[-2],
             "queries": "dense" if q.ndim == 4 else "ragged",
             "splits": 0,

@@ -18,7 +18,7 @@
 // SERIAL-NEXT:     product {{[0-9]+ [0-9]+}} 512 64{{$}}
 // SERIAL-NEXT:     wait for a product
 // SERIAL-NEXT:     the rest
-// SERIAL-NEXT: naive kernel
+// SERIAL-NEXT: tiled kernel {{.*}}_copy_in
 //  SERIAL-NOT:   estimate
 
 // Two groups that do not overlap: an H100 takes 3,037 cycles.

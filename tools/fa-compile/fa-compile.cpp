@@ -91,6 +91,18 @@ static void append(Compilation &all, Compilation more) {
   all.report += more.report;
 }
 
+/// The runtime would warn at the first call, but here the author can still act.
+static void warnOfSlowEntries(const runtime::Bundle &bundle) {
+  for (const runtime::Entry &entry : bundle.entries)
+    if (const std::string &warning = entry.plans.back().warning;
+        !warning.empty() &&
+        llvm::all_of(entry.plans, [](const runtime::Plan &plan) {
+          return llvm::is_contained({"empty", "zeros", "naive"}, plan.name);
+        }))
+      llvm::WithColor::warning(llvm::errs(), "fa-compile")
+          << "in '" << entry.name << "', " << warning << "\n";
+}
+
 static FailureOr<Compilation> compileForEach(ModuleOp module,
                                              CompileOptions options,
                                              ArrayRef<std::string> targets) {
@@ -103,6 +115,7 @@ static FailureOr<Compilation> compileForEach(ModuleOp module,
     FailureOr<Compilation> one = compile(*copy, options);
     if (failed(one))
       return failure();
+    warnOfSlowEntries(one->bundle);
     append(all, std::move(*one));
   }
   return all;

@@ -64,7 +64,7 @@ TEST_F(InstructionTest, Approximations) {
   expectFloat("call float @llvm.nvvm.rcp.approx.ftz.f(float 4.0)", 0.25);
   expectFloat("call float @llvm.nvvm.div.full(float 3.0, float 4.0)", 0.75);
   expectFloat(R"(call float asm "tanh.approx.f32 $0, 0f3F800000;", "=f"())",
-              std::tanh(1.0f));
+              0x1.85ef8p-1f); // The 17 bits of 0x1.85efacp-1.
   expectFloat("call float @llvm.nvvm.sin.approx.ftz.f(float 1.0)",
               std::sin(1.0f));
   expectFloat("call float @llvm.nvvm.cos.approx.f(float 1.0)", std::cos(1.0f));

@@ -15,13 +15,13 @@ namespace mlir::fa {
 
 /// Solves the comparisons of a mask region for the position on one axis, and
 /// builds the integer code that finds the visible positions. It errs on the
-/// safe side: a condition that it cannot solve may hold anywhere, and is sure
-/// to hold nowhere. `Intervals` classifies single tiles of such masks.
+/// safe side: a condition that it cannot solve may hold anywhere. `Intervals`
+/// classifies single tiles of such masks.
 class MaskAnalysis {
 public:
   enum Axis : uint8_t { Queries = kQueryArgument, Keys = kKeyArgument };
   /// Whether a position counts if any of a place's pairs with it may be
-  /// visible, or only if all are sure to be.
+  /// visible, or only if all are sure to be where `getUnsolved` hold.
   enum Certainty : uint8_t { Possibly, Surely };
 
   /// `mask` is the region of an `fa.attention`; an empty one hides nothing.
@@ -32,6 +32,9 @@ public:
   Interval buildVisible(IRBuilder &b, const Place &place,
                         Certainty certainty) const;
 
+  /// Returns the conditions without a closed form that the mask intersects with
+  /// the others.
+  ArrayRef<Value> getUnsolved() const { return unsolved; }
   /// Returns whether what is visible from one position of the other axis has
   /// no gaps, and `buildVisible` finds it exactly.
   bool isClosedForm() const;
@@ -96,7 +99,9 @@ private:
   Region &mask;
   Axis axis;
   DenseMap<Value, Facts> facts;
-  Condition condition = {Condition::All};
+  /// The whole mask, and all of it but `unsolved`.
+  Condition condition = {Condition::All}, solved = {Condition::All};
+  SmallVector<Value> unsolved;
 };
 
 } // namespace mlir::fa

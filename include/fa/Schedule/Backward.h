@@ -41,7 +41,7 @@ public:
                     ArrayRef<Variable> variables);
 
   /// Returns what tuning files know the op by. Its output is the gradients.
-  Problem getProblem() const;
+  const Problem &getProblem() const { return whole; }
   /// Returns what `readProblem` will find in the kernel of `loop`.
   Problem getProblem(BackwardLoop loop, TileDepths padded) const;
   /// Returns the loops that sum the gradients among the others that the op has.
@@ -77,6 +77,7 @@ private:
   const Target &target;
   mutable AttentionBackwardOp op;
   MaskAnalysis mask;
+  Problem whole;
   TileDepths depths;
   bool spreads;
 };

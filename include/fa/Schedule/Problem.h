@@ -16,12 +16,17 @@ CallSizes getCallSizes(AttentionOp op);
 /// Returns the keys that a row of an attention's page table spans.
 Formula getPagedCapacity();
 
+/// Returns whether kernels may work on a copy of one of the operands of `op`.
+/// A pool of pages is too large, and a region must read the tensor itself.
+bool canCopy(AttentionOpInterface op, Value tensor);
+
 /// Returns the problem that `op`, whose mask and scores are expanded, poses to
 /// `target`.
 Problem getProblem(const Target &target, AttentionOp op,
                    const MaskAnalysis &mask);
 /// Returns the same for a backward pass, whose output is the gradients.
-Problem getProblem(AttentionBackwardOp op, const MaskAnalysis &mask);
+Problem getProblem(const Target &target, AttentionBackwardOp op,
+                   const MaskAnalysis &mask);
 
 /// Reads the problem off the steps of a kernel, whoever wrote or edited them.
 Problem readProblem(const Target &target, Operation *kernel);

@@ -33,6 +33,11 @@ ScheduleAttr fitWithSameTiles(const Target &target, const Problem &problem,
                               const ScheduleFields &wanted,
                               std::optional<int64_t> bytes = {});
 
+/// Gives up buffers, then keys a step, and then groups, until a schedule for
+/// f32 can run.
+ScheduleAttr fitPrecise(const Target &target, ScheduleFields fields,
+                        const Problem &problem);
+
 /// Chooses the packed heads and the work order of a prefill kernel, whose warps
 /// each hold `warpRows` consecutive rows.
 void chooseWorkItems(ScheduleFields &fields, const Problem &problem,

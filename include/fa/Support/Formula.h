@@ -14,6 +14,7 @@
 #ifndef FA_SUPPORT_FORMULA_H
 #define FA_SUPPORT_FORMULA_H
 
+#include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/ADT/Twine.h"
 
 #include <concepts>
@@ -49,7 +50,9 @@ public:
   static Guard named(const llvm::Twine &name) { return {name.str(), Atom}; }
 
   /// Takes back the text of a guard that an attribute holds.
-  static Guard stored(llvm::StringRef text) { return named("(" + text + ")"); }
+  static Guard stored(llvm::StringRef text) {
+    return text == Guard().str() ? Guard() : named("(" + text + ")");
+  }
 
   bool isAlways() const { return str() == "1"; }
 
@@ -127,6 +130,12 @@ private:
   static Formula call(llvm::StringRef function, Ref lhs, Ref rhs);
   static Guard compare(Ref lhs, llvm::StringRef op, Ref rhs);
 };
+
+/// Returns the text of an expression, with `lookUp` of each name in its place
+/// unless that is empty.
+std::string
+substituteNames(llvm::StringRef text,
+                llvm::function_ref<llvm::StringRef(llvm::StringRef)> lookUp);
 
 } // namespace mlir::fa
 

@@ -111,6 +111,20 @@ inline scf::IfOp buildIf(IRBuilder &b, Value condition, ValueRange otherwise,
   return op;
 }
 
+/// Builds `condition ? ifTrue() : ifFalse()`.
+inline scf::IfOp buildIf(IRBuilder &b, Value condition,
+                         function_ref<SmallVector<Value>()> ifTrue,
+                         function_ref<SmallVector<Value>()> ifFalse) {
+  auto yield = [&](function_ref<SmallVector<Value>()> body) {
+    return [&b, body](OpBuilder &inner, Location) {
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPointToEnd(inner.getInsertionBlock());
+      scf::YieldOp::create(b, body());
+    };
+  };
+  return scf::IfOp::create(b, condition, yield(ifTrue), yield(ifFalse));
+}
+
 /// Builds a loop over [`begin`, `end`) whose body updates `state`.
 inline scf::ForOp
 buildFor(IRBuilder &b, Int begin, Value end, ValueRange state,

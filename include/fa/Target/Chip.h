@@ -35,6 +35,10 @@ struct SplitThresholds {
   int64_t stepKeys;
 };
 
+/// The greatest relative error of an H200's `tanh.approx.f32` over all floats.
+/// The manual promises only 2^-11.
+constexpr double kCoarseTanhError = 1.12e-5;
+
 struct Chip {
   StringRef name;
   /// Parts of other names by which users know it, in lower case.
@@ -62,8 +66,14 @@ struct Chip {
   bool knowsGrid = true;
   /// Whether `device.processors` is a count, or may be a guess.
   bool knowsProcessors = true;
+  /// Whether the matrix unit takes f32 whole, or else only in pieces.
+  bool multipliesF32 = false;
+  /// The greatest depth at which tiles of f32 fit a processor.
+  int64_t maxF32Depth = 256;
   /// Whether the matrix unit sums FP8 products with fewer bits than f32 has.
   bool sumsFp8Roughly = false;
+  /// Whether an instruction gives `tanh` to `kCoarseTanhError`.
+  bool hasTanh = false;
   /// Whether schedules may have their warps or groups abreast.
   bool goesAbreast = false;
 

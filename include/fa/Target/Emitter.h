@@ -63,6 +63,10 @@ public:
   virtual Value approximate(IRBuilder &b, Approximation function,
                             Value argument) const = 0;
 
+  /// Builds the instruction of a chip that `hasTanh`.
+  virtual Value tanhCoarsely(IRBuilder &b, Value argument) const {
+    llvm_unreachable("only a target with that instruction is asked");
+  }
   /// Builds the inverse of an `f32` that is near 1.
   virtual Value invertRoughly(IRBuilder &b, Value divisor) const {
     return arith::DivFOp::create(b, buildFloat(b, divisor.getType(), 1),

@@ -47,7 +47,17 @@ struct LoopTiles {
   bool delegates = false;
 };
 
-/// What a schedule is chosen for, and checked against.
+/// An f32 is the sum of this many bf16s, its pieces, of which the first is the
+/// largest.
+constexpr int64_t kF32Pieces = 3;
+/// Returns the name under which kernels find one piece of each element of a
+/// tensor.
+inline std::string getPieceName(StringRef tensor, int64_t piece) {
+  return (tensor + "_piece" + Twine(piece)).str();
+}
+
+/// What a schedule is chosen for, and checked against. Depths and types are
+/// those of the tensors that tiled kernels read, which may be copies.
 struct Problem {
   int64_t depth, valueDepth;
   /// The elements of Q as the products take it, of K and V, and of O.
@@ -63,6 +73,11 @@ struct Problem {
   bool banded = false;
   /// Whether a kernel must read memory to find the keys that the mask leaves.
   bool listed = false;
+  /// Whether it has no closed form, and whether it may differ between heads.
+  bool unsolved = false, masksByHead = false;
+  /// The side of the blocks of scores for which it reads one element each, or
+  /// 0.
+  int64_t maskBlock = 0;
   /// Whether a score function or dropout adds to the work on each score.
   bool scored = false;
   /// About how many registers a mask and a score function take for what they
@@ -74,6 +89,8 @@ struct Problem {
   CallSizes sizes = {};
   /// Whether Q is in FP8 too, and is widened to `input` as K and V are.
   bool widensQueries = false;
+  /// The pieces of each factor, which are of the type `input`.
+  int64_t pieces = 1;
   /// Of a kernel that exists. Those of an op follow from its schedule.
   std::optional<LoopTiles> tiles = {};
 
@@ -82,6 +99,14 @@ struct Problem {
     input = Float16Type::get(input.getContext());
     widensQueries = true;
   }
+  /// Makes this problem, which is in f32, one of products of its pieces.
+  void splitFactors() {
+    input = cache = BFloat16Type::get(input.getContext());
+    pieces = kF32Pieces;
+  }
+  /// Returns whether the factors are f32s, whole or in pieces. Each step's
+  /// product then starts from zero, and is added to its sum afterwards.
+  bool isPrecise() const { return pieces > 1 || input.isF32(); }
   /// Returns whether tiles of K and V are widened in shared memory.
   bool widens() const { return cache != input; }
   /// Returns whether blocks add to each other's sums.

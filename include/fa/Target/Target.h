@@ -88,7 +88,7 @@ TileDepths getTileDepths(const Target &target, ScheduleAttr schedule,
                          const Problem &problem);
 Roles getRoles(const Target &target, ScheduleAttr schedule,
                const Problem &problem);
-/// Returns what the loops of a tiled schedule hold.
+/// Returns what the loops of a tiled schedule hold, each piece by itself.
 LoopTiles getLoopTiles(const Target &target, ScheduleAttr schedule,
                        const Problem &problem);
 

@@ -23,6 +23,8 @@ struct Tiling {
   std::optional<Balance> balance = {};
   /// The elements of the weights.
   Type weights = {};
+  /// Whether a softcap may use the chip's instruction for `tanh`.
+  bool hasTanh = false;
   /// In a loop of the backward pass: whether it streams its queries' numbers,
   /// whether the first query of a step then has an origin if any does, and
   /// `ScheduleRules::runsAhead`.

@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "BackwardRelay.h"
-#include "Planner.h"
+#include "Copies.h"
 
 #include "fa/Dialect/FA/Transforms/Entry.h"
 #include "fa/Schedule/Backward.h"
@@ -42,26 +42,17 @@ public:
     addZerosPlan(sumsSinks ? hasNoRows : hasNoRows || hasNoKeys);
     if (sumsSinks)
       addNaivePlan("", hasNoKeys);
-    if (op.getInputType().isF32())
-      return addNaivePlan("");
     if (std::optional<std::string> why = scheduler.whyNotTiled())
       return addNaivePlan(*why + ", so the slow naive kernels run");
 
-    Guard copyable;
-    for (const NamedOperand &operand : operands)
-      if (llvm::is_contained(
-              {"q", "k", "v", "out", "out_grad", "q_grad", "k_grad", "v_grad"},
-              operand.name))
-        copyable &=
-            target.pipeline.getCopyGuard(operand.name, operand.getType());
-    for (const BackwardProposal &proposal : tuned)
-      addTiledPlan(proposal, copyable);
-    for (const BackwardProposal &proposal : scheduler.propose())
-      addTiledPlan(proposal, copyable);
-    addNaivePlan(
-        "the slow naive kernels run, because q, k, v, out or a gradient "
-        "has an address or a stride that is negative or not a "
-        "multiple of 16 bytes; pass a contiguous copy");
+    std::string why = addTiledPlans(site, op, scheduler.getProblem(), [&] {
+      BackwardPlanner padded(site, op, variables);
+      for (const BackwardProposal &proposal : tuned)
+        padded.addTiledPlan(proposal);
+      for (const BackwardProposal &proposal : scheduler.propose())
+        padded.addTiledPlan(proposal);
+    });
+    addNaivePlan("the slow naive kernels run, because " + why);
   }
 
 private:
@@ -271,7 +262,7 @@ private:
                                            ? MaskAnalysis::Keys
                                            : MaskAnalysis::Queries);
       if (loop != BackwardLoop::Stats && isTiled && !along.isClosedForm()) {
-        tiling.lists.emplace(op, tiling.schedule, along.dependsOnHead(),
+        tiling.lists.emplace(op, tiling.schedule, MaskVariety::of(op, along),
                              /*marks=*/false,
                              relay ? relay->sums.getEnd() : getColumnBytes(op),
                              getSide(loop));
@@ -302,8 +293,8 @@ private:
     addPlan("naive", guard, warning.str(), loops);
   }
 
-  void addTiledPlan(const BackwardProposal &proposal, Guard guard) {
-    guard &= proposal.guard;
+  void addTiledPlan(const BackwardProposal &proposal) {
+    Guard guard = proposal.guard;
     Loops loops;
     std::optional<RelayPlan> relay;
     for (auto [loop, schedule, depths] : proposal.loops) {
@@ -314,7 +305,7 @@ private:
       tiling.runsAhead = target.rules.runsAhead(schedule, problem);
       // A branch would keep a derivative's terms in registers.
       tiling.peeks =
-          tiling.streamsNumbers && !op.hasStats() &&
+          tiling.streamsNumbers && !op.hasStats() && !problem.isPrecise() &&
           op.getDerivative().empty() &&
           loops.front().second.schedule.getQueries() % schedule.getKeys() == 0;
       loops.emplace_back(loop, tiling);

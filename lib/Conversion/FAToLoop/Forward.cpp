@@ -6,6 +6,10 @@
 
 #include "Algorithm.h"
 
+#include "fa/Dialect/FA/Transforms/Regions.h"
+#include "fa/Target/Chip.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -86,7 +90,7 @@ private:
     // The score of a hidden key is replaced, but its value meets a weight of 0.
     // So V must not come from a page that has been given away.
     Value marks = tiling.lists && tiling.lists->marks
-                      ? Value(tiling.lists->find(storage, tile.item))
+                      ? Value(tiling.lists->find(b, storage, tile.item))
                       : Value();
     auto getKeys = [&](StringRef tensor, bool holdsValues) {
       Span span = tile.keys;
@@ -124,14 +128,17 @@ private:
     Value scores = ScoresOp::create(b, tiling.getTileType(slice, f32),
                                     factors.queries, keys);
     auto [adjusted, scale] = adjust(scores, factors.scale, tile, keyTile);
-    // Stats have the true maximum, not one that is near enough.
+    // Stats have the true maximum, not one that is near enough. In f32, that
+    // also keeps the exponents of the largest weights exact.
+    bool isF32 = op.getInputType().isF32() && !schedule.getNaive();
     auto softmax = SoftmaxWarpGroupOp::create(
         b, tiling.getTileType(slice, factors.dropout ? f32 : tiling.weights),
         partial.stats.getType(), tiling.getColumnType(), adjusted,
         partial.stats, scale,
-        /*unbounded=*/!op.getScore().empty() || schedule.getNaive(),
+        /*unbounded=*/(!op.getScore().empty() && !isOnlyCapped(op)) ||
+            schedule.getNaive() || isF32,
         schedule.getSpeculate(), schedule.getPolynomial(),
-        op.hasStats() ? Decimal(0) : schedule.getRescaleThreshold());
+        op.hasStats() || isF32 ? Decimal(0) : schedule.getRescaleThreshold());
     Value weights = softmax.getWeights();
     if (factors.dropout)
       weights = dropOut(weights, *factors.dropout, tile, keyTile);
@@ -161,6 +168,40 @@ private:
     return weights;
   }
 
+  Int isUsual(Value scale) {
+    Int isLarge(b, compare(b, arith::CmpFPredicate::OGE, scale, 0x1p-60));
+    return isLarge &
+           Value(compare(b, arith::CmpFPredicate::OLE, scale, 0x1p60));
+  }
+
+  /// Weights of f16 would show the error, and stats must fit the backward pass.
+  bool mayCapCoarsely(const QueryTile &tile) {
+    Type input = op.getInputType();
+    return tiling.hasTanh && isOnlyCapped(op) && !tile.scalesRows() &&
+           !op.hasStats() && (input.isBF16() || isFp8(input));
+  }
+
+  /// Returns the capped scores, and what is left to multiply them by. The
+  /// chip's `tanh` serves the caps under which it moves a weight by far less
+  /// than the rounding to bf16 does.
+  std::pair<Value, Value> cap(Value scores, Value scale, const QueryTile &tile,
+                              Int key) {
+    constexpr double kMostError = 0x1p-10;
+    Value limit = storage["softcap"];
+    Value factor = arith::DivFOp::create(b, scale, limit);
+    Int isCoarse = isUsual(factor);
+    isCoarse = isCoarse & Value(compare(b, arith::CmpFPredicate::OLE, limit,
+                                        kMostError / kCoarseTanhError));
+    auto coarsely = [&]() -> SmallVector<Value> {
+      auto tanh = math::TanhOp::create(b, multiply(scores, factor));
+      tanh->setAttr(kCoarseAttrName, b.getUnitAttr());
+      return {tanh};
+    };
+    auto finely = [&] { return SmallVector{tile.modify(scores, scale, key)}; };
+    return {buildIf(b, isCoarse, coarsely, finely).getResult(0),
+            isCoarse.select(limit, buildFloat(b, f32, 1))};
+  }
+
   /// Returns the scores as the softmax takes them, and the scale that is left
   /// to it. It folds a positive one of a usual size into its exponent. Any
   /// other would reorder the scores, overflow or turn `-inf` into NaN, so it is
@@ -168,16 +209,17 @@ private:
   std::pair<Value, Value> adjust(Value scores, Value scale,
                                  const QueryTile &tile, KeyTile keyTile) {
     Value one = buildFloat(b, f32, 1);
-    if (tile.needsModifying())
+    if (mayCapCoarsely(tile))
+      std::tie(scores, scale) = cap(scores, scale, tile, keyTile.key);
+    else if (tile.needsModifying())
       scores = tile.modify(scores, std::exchange(scale, one), keyTile.key);
-    Int folds(b, compare(b, arith::CmpFPredicate::OGE, scale, 0x1p-60));
-    folds = folds & Value(compare(b, arith::CmpFPredicate::OLE, scale, 0x1p60));
+    Int folds = isUsual(scale);
     auto applyScale = [&]() -> SmallVector<Value> {
       return {multiply(scores, scale)};
     };
     auto scaleAndHide = [&]() -> SmallVector<Value> {
       Value scaled = buildIf(b, ~folds, scores, applyScale).getResult(0);
-      return {tile.hide(scaled, keyTile.key)};
+      return {tile.hide(scaled, keyTile)};
     };
     return {buildIf(b, ~(keyTile.isFull & folds), scores, scaleAndHide)
                 .getResult(0),

@@ -316,6 +316,9 @@ FailureOr<ScheduleFields> fa::checkKernel(KernelOp op, const Target &target,
     given.reduce = Reduction::Cluster;
     given.staging = 0;
   }
+  if (forced && forced.getOrder() == WorkOrder::Drawn)
+    return op.emitOpError(
+        "has no lists of tiles, so it takes no order = drawn");
   if (forced && failed(checkForced(op, target, forced, given)))
     return failure();
   return given;

@@ -7,6 +7,7 @@
 #include "Planner.h"
 
 #include "Algorithm.h"
+#include "Copies.h"
 
 #include "fa/Dialect/FA/Transforms/Entry.h"
 #include "fa/Schedule/Proposals.h"
@@ -63,8 +64,8 @@ static KernelLaunch addCombineKernel(const PlanSite &site,
                                      const Formula &splits) {
   const Target &target = site.target;
   ScheduleAttr naive = getNaiveSchedule(target, op.getContext());
-  int64_t depth =
-      cast<ShapedType>(op->getResultTypes().front()).getShape().back();
+  Value output = cast<DestinationStyleOpInterface>(*op).getDpsInits().front();
+  int64_t depth = cast<ShapedType>(output.getType()).getShape().back();
   Tiling tiling = {naive, getTileDepths(target, naive, {depth, depth}), splits};
   return {addKernel(site, "combine", tiling.schedule,
                     [&](IRBuilder &b) { buildCombine(b, op, tiling); }),
@@ -87,8 +88,6 @@ public:
     ScheduleAttr naive = getNaiveSchedule(target, op.getContext());
     if (!proposals.empty() && proposals.back().schedule.getNaive())
       addPlan({proposals.back().schedule});
-    else if (problem.input.isF32())
-      addPlan({naive});
     else if (std::optional<std::string> why = target.unit.whyNotTiled(problem))
       addPlan({naive}, *why + ", so the slow naive kernel runs");
     else
@@ -97,7 +96,8 @@ public:
 
   void listTiles(int64_t queries, int64_t keys) {
     TileLists lists(op, ScheduleFields{queries, keys, 1}.get(op.getContext()),
-                    /*byHead=*/true, /*marks=*/false, /*offset=*/0);
+                    MaskVariety(), /*marks=*/false, /*offset=*/0);
+    lists.isExact = true;
     appendPlan(site.entry, "lists", {}, "",
                addListKernel(site, op, mask, lists))
         .setWorkspace(lists.getEnd().str());
@@ -105,29 +105,23 @@ public:
 
 private:
   void addTiledPlans(ArrayRef<Proposal> proposals, ScheduleAttr naive) {
-    Guard copyable = problem.sizes.keys > 0,
-          isView = Formula::address("v") == Formula::address("k");
-    SmallVector<NamedOperand> operands = op.getNamedOperands();
-    for (const NamedOperand &operand : ArrayRef(operands).take_front(4))
-      copyable &= target.pipeline.getCopyGuard(operand.name, operand.getType());
+    Guard isView = Formula::address("v") == Formula::address("k");
     for (int64_t dim : llvm::seq(op.getKey().getType().getRank() - 1))
       isView &= Formula::stride("v", dim) == Formula::stride("k", dim);
-
-    for (Proposal proposal : proposals) {
-      proposal.guard &= copyable;
-      if (proposal.schedule.getSharedValues())
-        proposal.guard &= isView;
-      addPlan(proposal);
-    }
+    std::string why = fa::addTiledPlans(site, op, problem, [&] {
+      for (Proposal proposal : proposals) {
+        proposal.guard &= problem.sizes.keys > 0;
+        if (proposal.schedule.getSharedValues())
+          proposal.guard &= isView;
+        addPlan(proposal);
+      }
+    });
     addPlan({naive, problem.sizes.keys == 0});
     if (proposals.back().schedule.getSharedValues())
-      addPlan({naive, copyable},
+      addPlan({naive, !isView},
               "the slow naive kernel runs, because the schedule has "
               "shared_values, but v is not a view of the first columns of k");
-    addPlan({naive},
-            "the slow naive kernel runs, because q, k, v or out has an address "
-            "or a stride that is negative or not a multiple of 16 bytes; "
-            "pass a contiguous copy");
+    addPlan({naive}, "the slow naive kernel runs, because " + why);
   }
 
   /// Adds the kernel that merges the tiles that `attention` cuts. A block takes
@@ -157,7 +151,7 @@ private:
   }
 
   Type getWeightsType(ScheduleAttr schedule) const {
-    if (schedule.getNaive())
+    if (schedule.getNaive() || problem.isPrecise())
       return Float32Type::get(schedule.getContext());
     // Warps that widen FP8 themselves take a quarter of the work to reach f16.
     if (schedule.getAbreast() && isFp8(problem.cache) &&
@@ -185,9 +179,14 @@ private:
                      : schedule.isBalanced()     ? "balanced"
                      : reduce != Reduction::None ? stringifyReduction(reduce)
                                                  : "tiled";
-    Tiling tiling = {schedule, getTileDepths(target, schedule, problem),
+    // The naive kernel takes the tensors as they are.
+    Problem own = schedule.getNaive()
+                      ? Problem{op.getDepth(), op.getValueDepth()}
+                      : problem;
+    Tiling tiling = {schedule, getTileDepths(target, schedule, own),
                      getSplits(target, schedule, narrow(problem, proposal))};
     tiling.weights = getWeightsType(schedule);
+    tiling.hasTanh = target.chip.hasTanh && !schedule.getNaive();
     Formula workspace = 0;
     if (schedule.isBalanced())
       workspace = tiling.balance.emplace(op, schedule, mask).end;
@@ -195,11 +194,12 @@ private:
       workspace = getWorkspaceBytes(op, tiling.splits);
     // A page that no query sees may hold NaN, so it must not be read.
     bool marks = op.getPageTable() && !mask.showsOneRun();
-    if (!schedule.getNaive() && (marks || !mask.isClosedForm()))
-      workspace =
-          tiling.lists
-              .emplace(op, schedule, mask.dependsOnHead(), marks, workspace)
-              .getEnd();
+    if (!schedule.getNaive() && (marks || !mask.isClosedForm() ||
+                                 schedule.getOrder() == WorkOrder::Drawn))
+      workspace = tiling.lists
+                      .emplace(op, schedule, MaskVariety::of(op, mask), marks,
+                               workspace)
+                      .getEnd();
     StringRef &kernel = kernels[{schedule, proposal.splits}];
     if (kernel.empty())
       kernel = addKernel(site, kind, schedule, [&](IRBuilder &b) {

@@ -172,7 +172,7 @@ static Int readList(IRBuilder &b, const Storage &storage, Value list,
 
 Route fa::getListedRoute(IRBuilder &b, const Storage &storage,
                          const WorkItem &item) {
-  Int list = storage.getLists()->find(storage, item);
+  Int list = storage.getLists()->find(b, storage, item);
   return {list.like(0), readList(b, storage, list, list.like(0)), list};
 }
 
@@ -184,23 +184,35 @@ std::pair<Int, Int> fa::getListedTile(IRBuilder &b, const Storage &storage,
 }
 
 Route QueryTile::getRoute() const {
-  if (storage.getLists())
-    return getListedRoute(b, storage, item);
+  if (storage.getLists()) {
+    Route route = getListedRoute(b, storage, item);
+    route.plain = getPlainKeys();
+    return route;
+  }
   auto [begin, end] = getKeyTiles(getVisibleKeys());
   return {begin, end, {}, getPlainKeys()};
 }
 
 KeyTile QueryTile::getKeyTile(const Route &route, Int index) const {
-  if (!route.plain) {
-    auto [key, isFull] =
-        getListedTile(b, storage, route, index, schedule.getKeys());
-    return {key, isFull};
+  auto isInBounds = [&](Int key) {
+    Int ends = key + (schedule.getKeys() - 1) <= route.plain->last;
+    if (matchPattern(Value(route.plain->first), m_Zero()))
+      return ends;
+    return ends & (key >= route.plain->first);
+  };
+  if (!route.list) {
+    Int key = index * schedule.getKeys();
+    if (mask.isClosedForm())
+      return {key, isInBounds(key)};
+    Int never = Int::constant(b, 0, 1);
+    return {key, never, isInBounds(key), never};
   }
-  Int key = index * schedule.getKeys();
-  Int isFull = key + (schedule.getKeys() - 1) <= route.plain->last;
-  if (!matchPattern(Value(route.plain->first), m_Zero()))
-    isFull = isFull & (key >= route.plain->first);
-  return {key, isFull};
+  auto [key, meets] =
+      getListedTile(b, storage, route, index, schedule.getKeys());
+  Int isInside = isInBounds(key);
+  if (mask.isClosedForm())
+    return {key, isInside};
+  return {key, isInside & meets, isInside, meets};
 }
 
 /// Padding rows are stored, so they must be hidden.
@@ -225,20 +237,36 @@ Interval QueryTile::classify(Int key) const {
     return {starts & (last <= plain.last), starts.like(1)};
   }
   Place place = getTilePlace({key, last.min(keys.length - 1)});
-  Interval visible = Intervals(b, op.getMask(), place).getResult();
+  Intervals values(b, op.getMask(), place);
+  Interval visible = values.getResult();
+  if (!storage.getLists()->isExact)
+    return {meetsRest(values).first, visible.last};
   Int isWhole = last < keys.length;
   return {visible.first & isWhole & hasNoPadding(), visible.last};
 }
 
-Value QueryTile::hide(Value scores, Int key) const {
+Interval QueryTile::meetsRest(const Intervals &values) const {
+  Interval all = values[mask.getUnsolved().front()];
+  for (Value condition : mask.getUnsolved().drop_front())
+    all = {all.first & values[condition].first,
+           all.last & values[condition].last};
+  return all;
+}
+
+Value QueryTile::hide(Value scores, Int key, Conditions conditions) const {
   auto isVisible = [&](Int tileRow, Int column) -> Value {
     Place element = getElementPlace(tileRow, column, key), line = element;
+    auto getRest = [&] {
+      return meetsRest(Intervals(b, op.getMask(), element)).first;
+    };
+    if (conditions == Rest)
+      return getRest();
     line.key = getAllKeys();
     // Bounds cost one comparison an element, however many conditions they
     // stand for.
-    Interval bounds = mask.isClosedForm()
-                          ? mask.buildVisible(b, line, MaskAnalysis::Possibly)
-                          : line.key;
+    Interval bounds = mask.buildVisible(
+        b, line,
+        mask.isClosedForm() ? MaskAnalysis::Possibly : MaskAnalysis::Surely);
     if (op.getQLengths()) {
       Int none = row.like(-1);
       bounds.last = (line.row.first <= lastRow).select(bounds.last, none);
@@ -247,11 +275,22 @@ Value QueryTile::hide(Value scores, Int key) const {
     Int visible = column <= bounds.last - first;
     if (Value(bounds.first) != Value(line.key.first))
       visible = visible & (column >= bounds.first - first);
-    if (!mask.isClosedForm())
-      visible = visible & Intervals(b, op.getMask(), element).getResult().first;
+    if (conditions == All && !mask.isClosedForm())
+      visible = visible & getRest();
     return visible;
   };
   return buildElementwise(b, MaskOp::create(b, scores), {}, isVisible);
+}
+
+Value QueryTile::hide(Value scores, const KeyTile &tile) const {
+  if (!tile.meetsRest)
+    return hide(scores, tile.key);
+  for (auto [isMet, conditions] :
+       {std::pair(tile.isInBounds, Bounds), std::pair(tile.meetsRest, Rest)})
+    scores = buildIf(b, ~Int(b, isMet), scores, [&] {
+               return SmallVector{hide(scores, tile.key, conditions)};
+             }).getResult(0);
+  return scores;
 }
 
 //===----------------------------------------------------------------------===//
@@ -279,12 +318,15 @@ bool QueryTile::needsModifying() const {
   return !op.getScore().empty() || scalesRows();
 }
 
-Value fa::buildScale(IRBuilder &b, AttentionOpInterface op,
-                     const Storage &storage) {
-  if (Value scale = storage["scale"])
-    return scale;
+Value fa::buildDefaultScale(IRBuilder &b, AttentionOpInterface op) {
   return buildFloat(b, b.getF32Type(),
                     1 / std::sqrt(static_cast<double>(op.getDepth())));
+}
+
+Value fa::buildScale(IRBuilder &b, AttentionOpInterface op,
+                     const Storage &storage) {
+  Value scale = storage["scale"];
+  return scale ? scale : buildDefaultScale(b, op);
 }
 
 Value QueryTile::getScale() const {

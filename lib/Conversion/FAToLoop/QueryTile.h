@@ -14,9 +14,13 @@
 
 namespace mlir::fa {
 
-/// The first key of a tile, and whether the tile needs no mask code.
 struct KeyTile {
-  Int key, isFull;
+  Int key;
+  /// Whether it needs no mask code.
+  Int isFull;
+  /// Whether the mask's bounds leave all of it, and whether the conditions that
+  /// are unsolved do. These are null if there are none of those.
+  Value isInBounds = {}, meetsRest = {};
 };
 
 /// The tiles that a block visits: number `begin` up to `end` of a list, or
@@ -24,7 +28,8 @@ struct KeyTile {
 struct Route {
   Int begin, end;
   Value list = {};
-  /// With no list, the positions that need no mask code.
+  /// The positions that the mask's bounds leave to all rows, unless the list
+  /// says so.
   std::optional<Interval> plain = {};
 };
 
@@ -69,6 +74,7 @@ inline Value drop(const Dropout &dropout, Value element, const Place &place) {
                        place.key.first);
 }
 
+Value buildDefaultScale(IRBuilder &b, AttentionOpInterface op);
 /// Returns the `scale` of `op`, or its default.
 Value buildScale(IRBuilder &b, AttentionOpInterface op, const Storage &storage);
 
@@ -108,15 +114,16 @@ public:
   Int sees(Int key) const;
   /// Returns the range of the tiles that hold `visible`.
   std::pair<Int, Int> getKeyTiles(Interval visible) const;
-  /// Returns keys that need no mask code.
+  /// Returns keys that the mask's bounds leave to all rows.
   Interval getPlainKeys() const;
-  /// Builds whether the key tile from `key` needs no mask code, and whether a
-  /// row may see any of it.
+  /// Builds whether the key tile from `key` is full, as the lists mean that,
+  /// and whether a row may see any of it.
   Interval classify(Int key) const;
 
   /// Returns whether `modify` must come before the softmax. If so it applies
   /// the scale, else that is left to the softmax.
   bool needsModifying() const;
+  bool scalesRows() const;
   /// Returns the scale of the scores, less what differs between rows.
   Value getScale() const;
   /// Returns what the scale of V and dropout multiply O by, or null.
@@ -129,14 +136,20 @@ public:
   /// Returns the place of one of those elements.
   Place getElementPlace(Int tileRow, Int column, Int key) const;
   /// Hides the keys that the mask rules out, and those past the end.
-  Value hide(Value scores, Int key) const;
+  Value hide(Value scores, Int key) const { return hide(scores, key, All); }
+  /// Does the same, but skips the kind of condition that `tile` meets.
+  Value hide(Value scores, const KeyTile &tile) const;
   /// Returns a column with each row's sink.
   Value getSinks(RankedTensorType type) const;
 
 private:
+  enum Conditions : uint8_t { Bounds = 1, Rest = 2, All = Bounds | Rest };
+  Value hide(Value scores, Int key, Conditions conditions) const;
+  /// Builds the interval of the conditions that are unsolved.
+  Interval meetsRest(const Intervals &values) const;
+
   Interval getAllKeys() const { return {row.like(0), keys.length - 1}; }
   Value readScale(StringRef name, Value head) const;
-  bool scalesRows() const;
 
   Place getPlace(Interval heads, Interval rows, Interval keys) const;
   Place getTilePlace(Interval keys) const;

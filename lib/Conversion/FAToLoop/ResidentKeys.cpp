@@ -83,6 +83,8 @@ Route ResidentKeys::getRoute() const {
   if (storage.getLists())
     return getListedRoute(b, storage, item);
   auto [begin, end] = getQueryTiles();
+  if (!mask.isClosedForm())
+    return {begin, end, {}, Interval{key.like(0), key.like(-1)}};
   return {begin, end, {}, getRows(ownHeads, ownKeys, MaskAnalysis::Surely)};
 }
 

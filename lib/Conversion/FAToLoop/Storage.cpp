@@ -54,42 +54,76 @@ static Formula getStreamedRows(AttentionOpInterface op, Side side) {
   return Formula::size(tensor.name, tensor.getDims().row);
 }
 
+/// Returns `count` where `varies` is 1, and else 1.
+static Formula countIf(const Formula &varies, const Formula &count) {
+  if (varies.isZero())
+    return 1;
+  return varies.str() == "1" ? count : max(varies * count, 1);
+}
+
 TileLists::TileLists(AttentionOpInterface op, ScheduleAttr schedule,
-                     bool byHead, bool marks, Formula offset, Side side)
-    : schedule(schedule), side(side), byHead(byHead), marks(marks),
+                     MaskVariety variety, bool marks, Formula offset, Side side)
+    : schedule(schedule), side(side), variety(std::move(variety)), marks(marks),
       offset(std::move(offset)),
-      count(byHead ? getWorkCount(op, schedule, side)
-                   : getTileCount(schedule, side,
-                                  side == Side::Queries ? !!op.getQOffsets()
-                                                        : !!op.getKvOffsets())),
-      tiles(ceilDiv(getStreamedRows(op, side), schedule.getKeys())) {}
+      tiles(ceilDiv(getStreamedRows(op, side), schedule.getKeys())) {
+  NamedOperand tensor = op.getNamedOperands()[side == Side::Keys];
+  Dims dims = tensor.getDims();
+  count = dims.batch ? countIf(this->variety.bySequence,
+                               Formula::size(tensor.name, kBatchDim)) *
+                           getTileCount(schedule, side)
+                     : getTileCount(schedule, side, /*isRagged=*/true);
+  if (!this->variety.byHead.isZero())
+    count = count * countIf(this->variety.byHead,
+                            Formula::size(tensor.name, dims.head) /
+                                schedule.getHeads());
+}
 
 /// Returns the `i32`s of a tile's marks.
 static int64_t countMarkWords(ScheduleAttr schedule) {
   return 1 + llvm::divideCeilSigned(schedule.getKeys(), 32);
 }
 
-Int TileLists::getHeads(const Storage &storage) const {
-  Int all = storage.getHeads(getTensor(side));
-  return byHead ? all : all.like(schedule.getHeads());
+/// Builds `ifSo` where `varies` is 1, and else `otherwise`.
+static Int choose(IRBuilder &b, const Formula &varies, Int ifSo,
+                  Int otherwise) {
+  if (varies.isZero())
+    return otherwise;
+  return varies.str() == "1"
+             ? ifSo
+             : (buildFormula(b, varies) == 1).select(ifSo, otherwise);
 }
 
-Int TileLists::find(const Storage &storage, const WorkItem &item) const {
-  if (!byHead)
-    return item.number;
-  Int packs = getHeads(storage) / schedule.getHeads();
-  return item.number * packs + item.head / schedule.getHeads();
+Int TileLists::getHeads(IRBuilder &b, const Storage &storage) const {
+  Int all = storage.getHeads(getTensor(side));
+  return choose(b, variety.byHead, all, all.like(schedule.getHeads()));
+}
+
+Int TileLists::isMadeFor(IRBuilder &b, const WorkItem &item) const {
+  return choose(b, variety.bySequence, Int::constant(b, 1, 1), item.batch == 0);
+}
+
+Int TileLists::find(IRBuilder &b, const Storage &storage,
+                    const WorkItem &item) const {
+  Int number = choose(b, variety.bySequence, item.number, item.tile);
+  Int packs = storage.getHeads(getTensor(side)) / schedule.getHeads();
+  return choose(b, variety.byHead,
+                number * packs + item.head / schedule.getHeads(), number);
 }
 
 Formula TileLists::getMarksOffset() const {
   return offset + count * (1 + tiles) * sizeof(int32_t);
 }
 
-Formula TileLists::getEnd() const {
+Formula TileLists::getCounterOffset() const {
   if (!marks)
     return getMarksOffset();
   return getMarksOffset() +
          count * tiles * (countMarkWords(schedule) * sizeof(int32_t));
+}
+
+Formula TileLists::getEnd() const {
+  return hasCounter() ? getCounterOffset() + sizeof(int32_t)
+                      : getCounterOffset();
 }
 
 Formula fa::getWorkspaceBytes(AttentionOp op, const Formula &splits) {
@@ -108,8 +142,10 @@ void fa::buildWorkLoop(IRBuilder &b, ValueRange bounds,
 }
 
 Storage::Storage(IRBuilder &b, DescriptionOpInterface op) : b(b) {
-  if (auto attention = dyn_cast<AttentionOpInterface>(*op))
+  if (auto attention = dyn_cast<AttentionOpInterface>(*op)) {
     isBeforeAppend = attention.getLengthsBeforeAppend();
+    sharesPairs = getSharesPairs(attention);
+  }
   for (const NamedOperand &operand : op.getNamedOperands()) {
     if (operand.isStats) {
       RankedTensorType stats = operand.getType();
@@ -182,6 +218,9 @@ void Storage::addLists(const TileLists &added) {
     addToWorkspace("marks", getDynamicType(3, b.getI32Type()),
                    added.getMarksOffset(),
                    {added.count, added.tiles, countMarkWords(added.schedule)});
+  if (added.hasCounter())
+    addToWorkspace("counter", getDynamicType(1, b.getI32Type()),
+                   added.getCounterOffset(), {1});
 }
 
 void Storage::addWorkspace(const Formula &splits) {
@@ -360,6 +399,25 @@ FoundTile Storage::findTile(ScheduleAttr schedule, Int number,
   return {batch, tile, number, hasStarted & (tile < tiles), rows};
 }
 
+/// Under most masks the last tiles have the most keys, so they come first.
+void Storage::buildQueue(ValueRange bounds, size_t tileBound,
+                         function_ref<void(ArrayRef<Int>)> body) const {
+  Int count = Int::constant(b, 1);
+  for (Value bound : bounds)
+    count = count * bound;
+  auto queue = WorkQueueOp::create(b, count, (*this)["counter"], count.like(0));
+  OpBuilder::InsertionGuard guard(b);
+  Int item(b, b.createBlock(&queue.getRegion(), {}, b.getI32Type(), b.getLoc())
+                  ->getArgument(0));
+  SmallVector<Int> position;
+  for (Value bound : llvm::reverse(bounds)) {
+    position.insert(position.begin(), item % bound);
+    item = item / bound;
+  }
+  position[tileBound] = Int(b, bounds[tileBound]) - 1 - position[tileBound];
+  body(position);
+}
+
 void Storage::forEachTile(
     ScheduleAttr schedule, Int heads, Value partitions,
     function_ref<void(const WorkItem &, const Span &)> body, Side side) const {
@@ -369,21 +427,33 @@ void Storage::forEachTile(
                    function_ref<void(ArrayRef<Int>, Int)> inner) {
     if (partitions)
       bounds.push_back(partitions);
-    buildWorkLoop(b, bounds, [&](ArrayRef<Int> at) {
+    auto each = [&](ArrayRef<Int> at) {
       inner(at, partitions ? at.back() : zero);
-    });
+    };
+    if (schedule.getOrder() == WorkOrder::Drawn)
+      buildQueue(bounds, (*this)[getOffsets(side)] ? 0 : 2, each);
+    else
+      buildWorkLoop(b, bounds, each);
   };
 
   // The tiles of a head are neighbours, so its K and V are read from memory
-  // once and then found in the cache.
+  // once and then found in the cache. The same goes for a shared bias, if the
+  // sequences of a head are neighbours.
   if (!(*this)[getOffsets(side)]) {
     Int tiles = buildFormula(b, getTileCount(schedule, side));
-    return build({batchSize, packs, tiles},
-                 [&](ArrayRef<Int> at, Int partition) {
-                   body({at[0], at[1] * schedule.getHeads(), at[2], partition,
-                         at[0] * tiles + at[2]},
-                        getAllRows(getTensor(side)));
-                 });
+    auto inOrder = [&](Int outer, Int inner) -> std::pair<Int, Int> {
+      if (!sharesPairs)
+        return {outer, inner};
+      Int swaps = buildFormula(b, Formula(*sharesPairs)) == 1;
+      return {swaps.select(inner, outer), swaps.select(outer, inner)};
+    };
+    auto [outer, inner] = inOrder(batchSize, packs);
+    return build({outer, inner, tiles}, [&](ArrayRef<Int> at, Int partition) {
+      auto [batch, pack] = inOrder(at[0], at[1]);
+      body({batch, pack * schedule.getHeads(), at[2], partition,
+            batch * tiles + at[2]},
+           getAllRows(getTensor(side)));
+    });
   }
 
   // Ragged tiles differ in work, but the heads of one do not. With those as

@@ -7,6 +7,8 @@
 #ifndef FA_CONVERSION_FATOLOOP_STORAGE_H
 #define FA_CONVERSION_FATOLOOP_STORAGE_H
 
+#include "Sharing.h"
+
 #include "fa/Dialect/FA/IR/Parameters.h"
 #include "fa/Schedule/Problem.h"
 
@@ -42,24 +44,32 @@ class Storage;
 
 /// The tiles that stream past each tile of one `side`, in the workspace.
 struct TileLists {
-  TileLists(AttentionOpInterface op, ScheduleAttr schedule, bool byHead,
+  TileLists(AttentionOpInterface op, ScheduleAttr schedule, MaskVariety variety,
             bool marks, Formula offset, Side side = Side::Queries);
 
   /// Returns how many heads have lists of their own.
-  Int getHeads(const Storage &storage) const;
+  Int getHeads(IRBuilder &b, const Storage &storage) const;
+  /// Builds whether the sequence of `item` has too.
+  Int isMadeFor(IRBuilder &b, const WorkItem &item) const;
   /// Returns the list of `item`.
-  Int find(const Storage &storage, const WorkItem &item) const;
-  /// Return where the marks start, and where all ends.
+  Int find(IRBuilder &b, const Storage &storage, const WorkItem &item) const;
+  /// Returns whether there is a counter from which blocks draw their tiles.
+  bool hasCounter() const { return schedule.getOrder() == WorkOrder::Drawn; }
+  /// Return where the marks start, where that counter is, and where all ends.
   Formula getMarksOffset() const;
+  Formula getCounterOffset() const;
   Formula getEnd() const;
 
   ScheduleAttr schedule;
   Side side;
-  bool byHead;
+  MaskVariety variety;
   /// Whether the keys that are seen are marked in each tile.
   bool marks;
+  /// Whether a tile counts as full only if the mask's bounds leave all of it
+  /// too. Kernels find those by themselves.
+  bool isExact = marks;
   /// Their start in bytes, their number, and the tiles of each.
-  Formula offset, count, tiles;
+  Formula offset, count = 0, tiles;
 };
 
 /// A kernel's arguments. Everything that depends on whether they are dense,
@@ -79,7 +89,7 @@ public:
   /// end.
   Formula addToWorkspace(StringRef name, RankedTensorType type,
                          const Formula &offset, ArrayRef<Formula> sizes);
-  /// Adds `lists`, and their `marks` if they have any.
+  /// Adds `lists`, and their `marks` and `counter` if they have those.
   void addLists(const TileLists &lists);
   const std::optional<TileLists> &getLists() const { return lists; }
   /// Adds a table of `i32`s at `offset` in the workspace.
@@ -131,12 +141,14 @@ public:
   FoundTile findFirstTile(ScheduleAttr schedule, Int batch) const;
 
   /// Builds the work loop, and `body` for each tile of the first `heads` that
-  /// has rows.
+  /// has rows. With `order = drawn` the loop is a queue.
   void forEachTile(ScheduleAttr schedule, Int heads, Value partitions,
                    function_ref<void(const WorkItem &, const Span &)> body,
                    Side side = Side::Queries) const;
 
 private:
+  void buildQueue(ValueRange bounds, size_t tileBound,
+                  function_ref<void(ArrayRef<Int>)> body) const;
   Int lookUp(StringRef tensor, Value index, Value limit) const;
   Span getSpan(StringRef offsets, StringRef tensor, Int first, Int count) const;
   Int getFirstTile(ScheduleAttr schedule, Int batch, Side side) const;
@@ -147,6 +159,8 @@ private:
   IRMapping captures;
   /// Whether `kv_lengths` leaves out one key for each query.
   bool isBeforeAppend = false;
+  /// See `getSharesPairs`.
+  std::optional<Guard> sharesPairs;
 };
 
 /// Builds an `fa.work_loop` around `body`.

@@ -7,6 +7,8 @@
 #include "Planner.h"
 #include "ResidentKeys.h"
 
+#include "mlir/Analysis/SliceAnalysis.h"
+
 using namespace mlir;
 using namespace mlir::fa;
 
@@ -16,10 +18,13 @@ static ListTilesOp buildList(IRBuilder &b, const Storage &storage,
                              const Tile &tile, std::pair<Int, Int> range) {
   const TileLists &lists = *storage.getLists();
   int64_t step = lists.schedule.getKeys();
-  auto listing = ListTilesOp::create(
-      b, range.first, range.second, storage["lists"],
-      lists.find(storage, tile.item), storage["marks"], lists.marks ? step : 1);
   OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPoint(
+      scf::IfOp::create(b, lists.isMadeFor(b, tile.item)).thenYield());
+  auto listing =
+      ListTilesOp::create(b, range.first, range.second, storage["lists"],
+                          lists.find(b, storage, tile.item), storage["marks"],
+                          lists.marks ? step : 1);
   Block *body =
       b.createBlock(&listing.getRegion(), {}, b.getI32Type(), b.getLoc());
   Interval visible = tile.classify(Int(b, body->getArgument(0)) * step);
@@ -37,7 +42,13 @@ static void buildLists(IRBuilder &b, AttentionOpInterface op,
                        const MaskAnalysis &mask, const TileLists &lists) {
   Storage storage(b, cast<DescriptionOpInterface>(*op));
   storage.addLists(lists);
-  Int heads = lists.getHeads(storage);
+  Int heads = lists.getHeads(b, storage);
+  if (lists.hasCounter()) {
+    storage.addTable("reset", lists.getCounterOffset(), 1, 1);
+    buildWorkLoop(b, Value(heads.like(1)), [&](ArrayRef<Int> at) {
+      RecordOp::create(b, Value(heads.like(0)), storage["reset"], at[0]);
+    });
+  }
   if (lists.side == Side::Keys)
     return ResidentKeys::forEach(b, op, mask, storage, lists.schedule, heads,
                                  [&](const ResidentKeys &tile) {
@@ -55,15 +66,38 @@ static void buildLists(IRBuilder &b, AttentionOpInterface op,
         b.createBlock(&listing.getSeen(), {}, b.getI32Type(), b.getLoc());
     fa::YieldOp::create(b, tile.sees({b, seen->getArgument(0)}));
   };
-  storage.forEachTile(lists.schedule, heads, Value(), list);
+  ScheduleFields tiles = ScheduleFields::of(lists.schedule);
+  if (lists.hasCounter())
+    tiles.order = WorkOrder::Linear;
+  storage.forEachTile(tiles.get(op.getContext()), heads, Value(), list);
+}
+
+/// Returns whether the mask may read an element of its own for each pair.
+static bool readsPairs(AttentionOpInterface op) {
+  if (op.getMask().empty())
+    return false;
+  auto isFine = [&](ReadOp read, Value position) {
+    SetVector<Operation *> users;
+    getForwardSlice(position, &users, {[](Operation *user) {
+                      return !isDivision(user) &&
+                             !isa<arith::ShRSIOp, arith::ShRUIOp>(user);
+                    }});
+    return users.contains(read);
+  };
+  return llvm::any_of(op.getMask().getOps<ReadOp>(), [&](ReadOp read) {
+    return read.getIndices().size() > 1 &&
+           isFine(read, op.getMask().getArgument(kKeyArgument)) &&
+           read.getIndices().drop_back().back() !=
+               op.getMask().getArgument(kBatchArgument);
+  });
 }
 
 KernelLaunch fa::addListKernel(const PlanSite &site, AttentionOpInterface op,
                                const MaskAnalysis &mask,
                                const TileLists &lists) {
-  // A warp bounds what the mask reads in a tile, or marks its keys. Without
-  // that, a lane will do.
-  int64_t warps = mask.readsData() || lists.marks ? 16 : 4;
+  // A warp scans a tile's pairs, or marks its keys. Without that, a lane will
+  // do.
+  int64_t warps = readsPairs(op) || lists.marks ? 16 : 4;
   ScheduleAttr schedule = ScheduleFields{.queries = warps,
                                          .keys = site.target.chip.lanes,
                                          .groups = warps,

@@ -96,6 +96,24 @@ static void placeWeights(scf::ForOp loop, const Placement &placement) {
       placement.place(Step::Weigh, op);
 }
 
+/// A read for each pair, such as that of a bias, starts before the products,
+/// which hide its delay. There are registers for only one.
+static void placeReads(scf::ForOp loop, const Placement &placement) {
+  if (!placement.orders(Step::ReadNumbers) || placement.schedule.getNaive() ||
+      placement.problem.tiles->scores > 1)
+    return;
+  Point pairs = {placement.schedule.getStackedRows(),
+                 placement.schedule.getKeys() / placement.schedule.getSlices()};
+  for (auto read : loop.getOps<tile::GatherOp>()) {
+    if (tile::getLayout(read.getType()).getShape() == pairs) {
+      placement.place(Step::ReadNumbers, read);
+      for (Operation *user : read->getUsers())
+        placement.place(Step::AwaitScores, user);
+      return;
+    }
+  }
+}
+
 /// Only the loops that tiles stream through are reordered. Elsewhere each role
 /// runs its steps as they are written.
 static void settlePlaces(tile::RolesOp roles, ArrayRef<scf::ForOp> workLoops,
@@ -104,8 +122,10 @@ static void settlePlaces(tile::RolesOp roles, ArrayRef<scf::ForOp> workLoops,
   llvm::erase_if(loops, [&](scf::ForOp loop) {
     return llvm::is_contained(workLoops, loop);
   });
-  for (scf::ForOp loop : loops)
+  for (scf::ForOp loop : loops) {
+    placeReads(loop, placement);
     placement.followDependences(loop);
+  }
   roles.walk([&](Operation *op) {
     if (!llvm::is_contained(loops, op->getParentOp()))
       tile::runAsWritten(op);
@@ -181,7 +201,8 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
           .wasInterrupted())
     return failure();
 
-  expandMath(kernel, /*isRough=*/!schedule.getNaive());
+  expandMath(kernel, target.chip,
+             /*isRough=*/!schedule.getNaive() && !problem.isPrecise());
   tile::RolesOp roles = wrapInRoles(kernel, placement);
   placeRelay(roles, placement);
   for (scf::ForOp loop : findStreamingLoops(roles)) {
@@ -214,6 +235,8 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
                                                        legal);
   if (failed(applyPartialConversion(kernel, legal, std::move(patterns))))
     return failure();
+  // A loop of the backward pass needs the exponential for the slope anyway.
+  branchOnTanh(kernel, /*pays=*/problem.tiles->scores == 1);
   if (schedule.getAbreast())
     exchangeAbreast(roles, placement);
   settlePlaces(roles, workLoops, placement);

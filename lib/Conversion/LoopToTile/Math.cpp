@@ -15,7 +15,7 @@
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/IR/Matchers.h"
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <numbers>
@@ -290,7 +290,7 @@ static Value buildRoot(MathBuilder &b, Value x, bool isDecisive) {
 }
 
 /// Shares its exponential and its quotient with `buildTanhSlope`. Its relative
-/// error, up to 5e-6, is too large for scores in f32.
+/// error, up to 2e-6, is too large for scores in f32.
 static void expandQuickTanh(math::TanhOp op) {
   MathBuilder b(op);
   Value x = op.getOperand(), size = math::AbsFOp::create(b, x);
@@ -300,9 +300,13 @@ static void expandQuickTanh(math::TanhOp op) {
   Int sign = b.with<AndIOp>(b.bitsOf(x), INT32_MIN);
   Value far = BitcastOp::create(b, b.f32,
                                 b.bitsOf(b.polynomial(share, {2, -1})) | sign);
-  Value near = b.multiply(x, b.polynomial(b.multiply(x, x), {-1 / 3., 1}));
-  op.replaceAllUsesWith(
-      b.select(compare(b, CmpFPredicate::OLT, size, 1 / 16.), near, far));
+  // These have the least relative error below `kNearTanh`, which is 7e-7.
+  constexpr double kNear[] = {-0.04475062, 0.13205358, -0.33328161, 1};
+  Value near = b.multiply(x, b.polynomial(b.multiply(x, x), kNear));
+  auto result = SelectOp::create(
+      b, compare(b, CmpFPredicate::OLT, size, kNearTanh), near, far);
+  result->setAttr(kQuickTanhAttrName, b.getUnitAttr());
+  op.replaceAllUsesWith(result.getResult());
 }
 
 static void expand(Operation *op, const DenseSet<Value> &decisive) {
@@ -326,12 +330,15 @@ static void expand(Operation *op, const DenseSet<Value> &decisive) {
   op->getResult(0).replaceAllUsesWith(expanded);
 }
 
-void fa::expandMath(gpu::GPUFuncOp kernel, bool isRough) {
+void fa::expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough) {
   DenseSet<Value> decisive = findDecisive(kernel);
   // They are erased last, so that no new value takes the place of one of those.
   SmallVector<Operation *> functions;
   kernel.walk([&](math::TanhOp op) {
-    if (isRough && getElementTypeOrSelf(op.getType()).isF32())
+    if (!chip.hasTanh)
+      op->removeAttr(kCoarseAttrName);
+    if (isRough && getElementTypeOrSelf(op.getType()).isF32() &&
+        !op->hasAttr(kCoarseAttrName))
       functions.push_back(op);
   });
   size_t quick = functions.size();
@@ -358,7 +365,17 @@ void fa::expandMath(gpu::GPUFuncOp kernel, bool isRough) {
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
     return name == "math.tanh" || name == "math.erf";
   });
-  walkAndApplyPatterns(kernel, std::move(patterns));
+  SmallVector<Operation *> rest;
+  kernel.walk([&](Operation *op) {
+    if (isa<math::TanhOp, math::ErfOp>(op) && !op->hasAttr(kCoarseAttrName))
+      rest.push_back(op);
+  });
+  FrozenRewritePatternSet approximations(std::move(patterns));
+  (void)applyOpPatternsGreedily(
+      rest, approximations,
+      GreedyRewriteConfig()
+          .setStrictness(GreedyRewriteStrictness::ExistingOps)
+          .enableFolding(false));
   // Their divisors are near 1.
   kernel.walk([&](DivFOp op) {
     op.setFastmath(inverses.contains(op) ? kApproximate | FastMathFlags::arcp

@@ -21,9 +21,16 @@ scf::ForOp lowerWorkLoop(WorkLoopOp op, ScheduleAttr schedule);
 void populatePartialPatterns(RewritePatternSet &patterns,
                              const Placement &placement);
 
-/// Writes the math functions of `kernel` in terms that every target has. It
+/// Writes the math functions of `kernel` in terms that `chip` has. It
 /// `isRough` if its weights are rounded to 16 bits or fewer.
-void expandMath(gpu::GPUFuncOp kernel, bool isRough);
+void expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough);
+/// A rough `tanh` ends in an `arith.select` with this mark, which takes a short
+/// polynomial where the argument's size is below `kNearTanh`.
+constexpr StringLiteral kQuickTanhAttrName = "fa.quick_tanh";
+constexpr double kNearTanh = 0.5;
+/// Takes those marks away. Where that `pays`, a warp whose arguments are all so
+/// small then computes only the polynomial.
+void branchOnTanh(gpu::GPUFuncOp kernel, bool pays);
 
 /// Masks and score functions.
 void populateFunctionPatterns(RewritePatternSet &patterns,

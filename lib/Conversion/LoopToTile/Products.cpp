@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Patterns.h"
+#include "Pieces.h"
 
 using namespace mlir;
 using namespace mlir::fa;
@@ -35,27 +36,29 @@ static Value convert(IRBuilder &b, const Placement &placement, LoadOp op,
                 b, placement.target.unit.getBufferType(type), buffer, slots));
 }
 
+/// `source` is the sequence of `op`, or that of one of its pieces.
 static Value fetch(IRBuilder &b, const Placement &placement, LoadOp op,
-                   Step step, int64_t slots) {
+                   SequenceOp source, Step step, int64_t slots) {
+  tile::BufferType type = placement.target.unit.getBufferType(
+      op.getType().clone(source.getElementType()));
   return placement.place(
-      step, tile::FetchOp::create(
-                b, placement.target.unit.getBufferType(op.getType()),
-                op.getSequence(), op.getRow(), slots));
+      step, tile::FetchOp::create(b, type, source, op.getRow(), slots));
 }
 
-static Value loadQueries(IRBuilder &b, const Placement &placement, LoadOp op) {
+static Value loadQueries(IRBuilder &b, const Placement &placement, LoadOp op,
+                         SequenceOp source) {
   ScheduleAttr schedule = placement.schedule;
   if (placement.target.pipeline.getBlockCopies()) {
-    Type element = op.getType().getElementType();
+    Type element = source.getElementType();
     Layout layout = placement.target.unit.getQueryLayout(
         schedule, op.getType().getDimSize(kColumnAxis), element);
     return tile::LoadOp::create(b, tile::getFragmentType(layout, element),
-                                op.getSequence(), op.getRow());
+                                source, op.getRow());
   }
   bool widens = placement.problem.widensQueries;
   int64_t slots = schedule.getQueryStages();
   Value buffer =
-      fetch(b, placement, op, Step::FetchQueries, widens ? 1 : slots);
+      fetch(b, placement, op, source, Step::FetchQueries, widens ? 1 : slots);
   if (widens)
     buffer = convert(b, placement, op, buffer, Step::ConvertQueries, slots);
   if (!schedule.getQueryInRegisters())
@@ -67,23 +70,15 @@ static Value loadQueries(IRBuilder &b, const Placement &placement, LoadOp op) {
       buffer);
 }
 
-static Value lowerLoad(IRBuilder &b, const Placement &placement, LoadOp op,
-                       Operands<LoadOp>) {
+static Value loadFactor(IRBuilder &b, const Placement &placement, LoadOp op,
+                        SequenceOp source) {
   ScheduleAttr schedule = placement.schedule;
-  if (llvm::none_of(op->getUses(), isFactor))
-    return tile::LoadOp::create(b, placement.getFragmentType(op.getType()),
-                                op.getSequence(), op.getRow());
-  if (schedule.getNaive())
-    return tile::ViewOp::create(
-        b, tile::ViewType::get(b.getContext(), op.getType()), op.getSequence(),
-        op.getRow());
-
   Step step = getFetchStep(op);
   if (step == Step::FetchQueries)
-    return loadQueries(b, placement, op);
+    return loadQueries(b, placement, op, source);
   bool isKeys = step == Step::FetchKeys;
   Value buffer =
-      fetch(b, placement, op, step,
+      fetch(b, placement, op, source, step,
             isKeys ? schedule.getStages() + (schedule.getOverlap() &&
                                              isUsedAs(op, TileUse::Values))
                    : placement.target.pipeline.getValueStages(schedule));
@@ -96,6 +91,24 @@ static Value lowerLoad(IRBuilder &b, const Placement &placement, LoadOp op,
   return convert(b, placement, op, buffer,
                  isKeys ? Step::ConvertKeys : Step::ConvertValues,
                  schedule.getConvertedStages());
+}
+
+static Replacement lowerLoad(IRBuilder &b, const Placement &placement,
+                             LoadOp op, Operands<LoadOp>) {
+  auto whole = op.getSequence().getDefiningOp<SequenceOp>();
+  if (llvm::none_of(op->getUses(), isFactor))
+    return {{tile::LoadOp::create(b, placement.getFragmentType(op.getType()),
+                                  whole, op.getRow())}};
+  if (placement.schedule.getNaive())
+    return {{tile::ViewOp::create(
+        b, tile::ViewType::get(b.getContext(), op.getType()), whole,
+        op.getRow())}};
+  if (placement.problem.pieces == 1 || isUsedAs(op, TileUse::Numbers))
+    return {{loadFactor(b, placement, op, whole)}};
+  SmallVector<Value> pieces;
+  for (int64_t piece : llvm::seq(placement.problem.pieces))
+    pieces.push_back(loadFactor(b, placement, op, buildPiece(b, whole, piece)));
+  return {pieces};
 }
 
 /// Builds `lhs * rhs + addend`, of which the last may be null.
@@ -114,18 +127,59 @@ static Value multiply(IRBuilder &b, const Placement &placement,
   return placement.place(await, tile::AwaitOp::create(b, pending));
 }
 
+/// Returns `sum`, which is null or that of the terms before, as an addend.
+static Value chain(IRBuilder &b, Value sum) {
+  if (auto await = sum ? sum.getDefiningOp<tile::AwaitOp>() : nullptr)
+    await->setAttr(tile::kChainedAttrName, b.getUnitAttr());
+  return sum;
+}
+
+static StringRef getTensorName(Value tile) {
+  auto source =
+      tile.getDefiningOp<LoadOp>().getSequence().getDefiningOp<SequenceOp>();
+  return source.getTensor().getDefiningOp<ArgumentOp>().getName();
+}
+
 static Value lowerScores(IRBuilder &b, const Placement &placement, ScoresOp op,
                          Operands<ScoresOp> operands) {
-  return multiply(b, placement, op.getType(), only(operands.getQueries()),
-                  only(operands.getKeys()),
-                  /*transposed=*/true, {},
-                  op->hasAttr(kAsWrittenAttrName) ? Step::AwaitScores
-                                                  : Step::StartScores,
-                  Step::AwaitScores);
+  // The terms have one order whichever tensor is on the left, so that all
+  // kernels agree on a score to the last bit.
+  bool isMirrored =
+      getTensorName(op.getQueries()) < getTensorName(op.getKeys());
+  Value sum;
+  for (auto [lhs, rhs] : getTerms(operands.getKeys().size()))
+    sum = multiply(b, placement, op.getType(),
+                   operands.getQueries()[isMirrored ? rhs : lhs],
+                   operands.getKeys()[isMirrored ? lhs : rhs],
+                   /*transposed=*/true, chain(b, sum),
+                   op->hasAttr(kAsWrittenAttrName) ? Step::AwaitScores
+                                                   : Step::StartScores,
+                   Step::AwaitScores);
+  return sum;
+}
+
+/// Tensor cores round their sums towards zero, and that would add up over a
+/// long row. So the product of f32s starts from zero, and joins `partial`
+/// after.
+static Value accumulatePrecisely(IRBuilder &b, const Placement &placement,
+                                 AccumulateOp op,
+                                 Operands<AccumulateOp> operands) {
+  SmallVector<Value> weights = operands.getWeights();
+  if (placement.problem.pieces > 1)
+    weights = splitIntoPieces(b, weights.front());
+  Value sum;
+  for (auto [lhs, rhs] : getTerms(weights.size()))
+    sum = multiply(b, placement, op.getType(), weights[lhs],
+                   operands.getValues()[rhs], /*transposed=*/false,
+                   chain(b, sum), Step::StartOutput, Step::AwaitOutput);
+  return arith::AddFOp::create(b, only(operands.getPartial()), sum,
+                               arith::FastMathFlags::contract);
 }
 
 static Value lowerAccumulate(IRBuilder &b, const Placement &placement,
                              AccumulateOp op, Operands<AccumulateOp> operands) {
+  if (placement.problem.isPrecise() && !placement.schedule.getNaive())
+    return accumulatePrecisely(b, placement, op, operands);
   // Weights that are changed after the softmax are narrowed when its own are.
   if (auto narrow =
           only(operands.getWeights()).getDefiningOp<arith::TruncFOp>();

@@ -215,6 +215,12 @@ static Value lowerConstant(IRBuilder &b, const Thread &, arith::ConstantOp op,
 static Value lowerMma(IRBuilder &b, const Thread &thread, MmaOp op,
                       Operands<MmaOp> operands) {
   SmallVector<Value> values = llvm::map_to_vector(operands.getOperands(), only);
+  // Pieces take fewer registers once narrowed, so a chain starts only then.
+  if (auto await =
+          op->hasOneUse() ? dyn_cast<AwaitOp>(*op->user_begin()) : nullptr;
+      await && getNextProduct(await) && !op.getAddend() &&
+      isFragment(op.getLhs().getType()) && thread.products->isAsynchronous(op))
+    thread.emitter.keepOrder(b, values.front());
   return thread.products->mma(b, op, MmaOp::Adaptor(values, op), thread.warp);
 }
 
@@ -228,7 +234,8 @@ struct LowerAwait : OpConversionPattern<AwaitOp> {
   matchAndRewrite(AwaitOp op, OpAdaptor operands,
                   ConversionPatternRewriter &rewriter) const override {
     if (auto product = op.getPending().getDefiningOp<MmaOp>();
-        product && !thread.products->isAsynchronous(product)) {
+        product &&
+        (getNextProduct(op) || !thread.products->isAsynchronous(product))) {
       rewriter.replaceOp(op, operands.getPending());
       return success();
     }
@@ -297,6 +304,11 @@ struct LowerElementwise : OpTraitConversionPattern<OpTrait::Elementwise> {
         matchPattern(division.getLhs(), m_OneFloat()))
       return mapElements(b, inputs[1], [&](Value element) {
         return thread.emitter.invertRoughly(b, element);
+      });
+    if (isa<math::TanhOp>(op) && op->hasAttr(kCoarseAttrName) &&
+        thread.chip.hasTanh)
+      return mapElements(b, inputs.front(), [&](Value element) {
+        return thread.emitter.tanhCoarsely(b, element);
       });
     VectorType type = getElementsType(op->getResultTypes().front());
     if (!isa<math::Exp2Op, math::Log2Op>(op) || !type.getElementType().isF32())

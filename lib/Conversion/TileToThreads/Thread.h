@@ -16,6 +16,7 @@ namespace mlir::fa {
 
 /// The thread's place in its block, and where things are in shared memory.
 struct Thread {
+  const Chip &chip;
   const Emitter &emitter;
   /// One of these fills the buffers.
   const CopyEngine *engine;
@@ -121,6 +122,8 @@ LogicalResult lowerWorkQueue(tile::RolesOp roles, const Thread &thread);
 void populateRelayPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateConvertPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateReadPatterns(RewritePatternSet &patterns, const Thread &thread);
+void populateReadRangePatterns(RewritePatternSet &patterns,
+                               const Thread &thread);
 void populateRunPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateModifyPatterns(RewritePatternSet &patterns, const Thread &thread);
 void populateMergePartsPatterns(RewritePatternSet &patterns,

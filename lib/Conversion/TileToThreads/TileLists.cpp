@@ -7,6 +7,7 @@
 // The block first writes each tile's visibility into the list. Its first warp
 // then closes the gaps, in place.
 
+#include "CapturedTensor.h"
 #include "Rows.h"
 
 using namespace mlir;
@@ -51,10 +52,10 @@ static Int markKeys(IRBuilder &b, const Thread &thread, ListTilesOp op,
   return reduce(own, [](Int lhs, Int rhs) { return lhs.min(rhs); });
 }
 
-/// Writes the marks of the tiles that a warp's first `holders` lanes have
-/// classified, and returns what is then known of their `visibility`.
+/// Writes the marks of the tiles that a warp's lanes have classified, and
+/// returns what is then known of their `visibility`.
 static Int markTiles(IRBuilder &b, const Thread &thread, ListTilesOp op,
-                     Int tile, Int visibility, int64_t holders) {
+                     Int tile, Int visibility) {
   constexpr auto kEmpty = static_cast<int64_t>(Visibility::Empty),
                  kPartial = static_cast<int64_t>(Visibility::Partial);
   Int lane(b, thread.lane), whole = lane.like(TileMarks::kWhole);
@@ -67,10 +68,10 @@ static Int markTiles(IRBuilder &b, const Thread &thread, ListTilesOp op,
     return buildIf(b, isPartial, first, mark).getResults();
   };
   Int needsMarks(b, thread.emitter.any(b, visibility == kPartial));
-  Int trips = needsMarks.select(lane.like(holders), lane.like(0));
+  Int trips = needsMarks.select(lane.like(thread.lanes), lane.like(0));
   Int first(b,
             buildFor(b, lane.like(0), trips, Value(whole), serve).getResult(0));
-  buildIf(b, (visibility > kEmpty) & Value(lane < holders), [&] {
+  buildIf(b, visibility > kEmpty, [&] {
     TileMarks(b, thread.emitter, op.getMarks(), {b, op.getList()}, tile)
         .storeFirst(first);
   });
@@ -89,20 +90,21 @@ void fa::lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps) {
   Int begin(b, op.getBegin()), lane(b, thread.lane), warp(b, thread.warp);
   Int count = Int(b, op.getEnd()) - begin, zero = count.like(0);
 
-  // Bounding a read takes a whole warp. Neighbours go to different warps, since
-  // a warp marks one tile at a time.
-  int64_t perWarp =
-      op.getRegion().getOps<ReadRangeOp>().empty() ? thread.lanes : 1;
-  int64_t workers = warps * perWarp;
-  Int worker = lane % perWarp * warps + warp;
+  for (ReadRangeOp range : op.getRegion().getOps<ReadRangeOp>())
+    range->setAttr(kByLaneAttrName, b.getUnitAttr());
+  // Each lane has a tile. Neighbours go to different warps, since a warp marks
+  // or scans one tile at a time.
+  int64_t workers = warps * thread.lanes;
+  Int worker = lane * warps + warp;
   auto classify = [&](Int trip, ValueRange) {
     Int index = trip * workers + worker, exists = index < count;
-    Int tile = begin + index.min(count - 1);
+    // A lane with none repeats the warp's last, which costs no second scan.
+    Int tile = begin + index.min((count - 1 - warp) / warps * warps + warp);
     Int visibility = evaluate(b, op.getRegion(), tile);
     if (op.getMarks())
-      visibility = markTiles(b, thread, op, tile,
-                             exists.select(visibility, zero), perWarp);
-    buildIf(b, exists & Value(lane < perWarp), [&] {
+      visibility =
+          markTiles(b, thread, op, tile, exists.select(visibility, zero));
+    buildIf(b, exists, [&] {
       emitter.store(b, Space::Global, getEntry(index), visibility);
     });
     return SmallVector<Value>();

@@ -203,7 +203,8 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   Int id(b,
          arith::IndexCastUIOp::create(
              b, b.getI32Type(), gpu::ThreadIdOp::create(b, gpu::Dimension::x)));
-  Thread thread = {emitter,
+  Thread thread = {chip,
+                   emitter,
                    target.pipeline.getCopyEngine(),
                    target.pipeline.getBlockCopies(),
                    target.unit.getRegisterProducts(),
@@ -284,6 +285,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   populateMemoryPatterns(patterns, thread);
   populateMergePartsPatterns(patterns, thread);
   populateReadPatterns(patterns, thread);
+  populateReadRangePatterns(patterns, thread);
   populateRelayPatterns(patterns, thread);
   populateRunPatterns(patterns, thread);
   populateModifyPatterns(patterns, thread);

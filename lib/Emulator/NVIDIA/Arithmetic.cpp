@@ -227,6 +227,11 @@ Action nvidia::decodePermute(Statement &s) {
 }
 
 /// The host's functions are well within the errors that PTX ISA 9.7.3 allows.
+/// Keeps 17 bits of the fraction, which errs by about as much as an H200.
+static float tanhCoarsely(float x) {
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(std::tanh(x)) & ~63U);
+}
+
 Action nvidia::decodeApproximation(Statement &s) {
   using Function = float (*)(float);
   bool flushes = s.take("ftz");
@@ -238,7 +243,7 @@ Action nvidia::decodeApproximation(Statement &s) {
       StringSwitch<Function>(s.opcode)
           .Case("ex2", [](float x) { return std::exp2(x); })
           .Case("lg2", [](float x) { return std::log2(x); })
-          .Case("tanh", [](float x) { return std::tanh(x); })
+          .Case("tanh", tanhCoarsely)
           .Case("sin", [](float x) { return std::sin(x); })
           .Case("cos", [](float x) { return std::cos(x); })
           .Case("sqrt", [](float x) { return std::sqrt(x); })

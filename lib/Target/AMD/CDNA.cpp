@@ -137,7 +137,8 @@ private:
     int64_t keys = schedule.getKeys() / schedule.getSlices(),
             bytes = getBytes(getOperandType(problem.input));
     int64_t bytesPerRow =
-        4 * (llvm::sum_of(tiles.sums) + keys * tiles.scores) +
+        4 * ((problem.isPrecise() ? 2 : 1) * llvm::sum_of(tiles.sums) +
+             keys * tiles.scores) +
         bytes * (llvm::sum_of(tiles.queries) + llvm::sum_of(tiles.parts)) +
         (schedule.getOverlap() ? 2 : 1) * bytes * keys * tiles.weights;
     // Operands on their way from LDS, maxima, sums and addresses.

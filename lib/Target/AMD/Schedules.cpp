@@ -36,6 +36,11 @@ struct CdnaRules final : ScheduleRules {
                                 const Problem &problem) const override {
     Proposer proposer = {target, problem, Lockstep::fit};
     Type operand = target.unit.getOperandType(problem.input);
+    if (problem.isPrecise()) {
+      proposer.fit = fitPrecise;
+      return proposer.proposeOneTile(
+          getTile(1, getDepth(problem) > 128 ? kNarrow : kWide, operand));
+    }
     // Only with few rows does a wave have the registers for a deeper O.
     if (getDepth(problem) > 256)
       return proposer.proposeLatent(getTile(1, kNarrow, operand));
@@ -76,6 +81,8 @@ struct CdnaRules final : ScheduleRules {
   }
 
   SmallVector<TileRows> listTiles(const Problem &problem) const override {
+    if (problem.isPrecise())
+      return {{kGroupWaves * kNarrow, kWide}, {kGroupWaves * kNarrow, kNarrow}};
     return {{kGroupWaves * kWide, kWide, getDepth(problem) <= 128}};
   }
 

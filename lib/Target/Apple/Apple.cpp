@@ -25,10 +25,6 @@ struct SimdgroupMatrices final : MatrixUnit {
 
   std::optional<std::string>
   whyNotTiled(const Problem &problem) const override {
-    if (problem.input.isF32())
-      return (chip.name +
-              " has tiled kernels for bf16, f16 and FP8, but not for f32")
-          .str();
     constexpr TileDepths kDepths = {256, 256};
     return whyNotInChunks(chip, problem, kDepths);
   }
@@ -161,6 +157,8 @@ struct Gpu {
 
 static AppleChip getChip(StringRef name, SmallVector<StringRef> aliases,
                          AirVersion version, int64_t block) {
+  // The M5's larger product keeps only the top 19 bits of an f32.
+  bool multipliesF32 = block == 8;
   return {{.name = name,
            .aliases = std::move(aliases),
            .lanes = kLanes,
@@ -168,7 +166,9 @@ static AppleChip getChip(StringRef name, SmallVector<StringRef> aliases,
            .maxThreads = 1024,
            .sharedBytes = 32768,
            .thresholds = kUsualThresholds,
-           .knowsProcessors = false},
+           .knowsProcessors = false,
+           .multipliesF32 = multipliesF32,
+           .maxF32Depth = multipliesF32 ? 256 : 128},
           version,
           block};
 }

@@ -18,7 +18,8 @@ using Code = ::fa_mlir::runtime::Code;
 
 bool apple::isBuffer(Attribute parameter) {
   auto formula = dyn_cast<StringAttr>(parameter);
-  return formula && formula.getValue().contains(".address");
+  return formula && formula.getType().isInteger(64) &&
+         formula.getValue().contains(".address");
 }
 
 /// Returns a vector of `size` that starts as `vector` does, and then has zeros.

@@ -97,6 +97,9 @@ static ScheduleFields getTile(const Problem &problem, int64_t queries,
 
 static Proposal getPrefill(const Target &target, const Problem &problem) {
   int64_t groups = getGroups(problem);
+  // A tile that straddles blocks of the mask has the keys of all of them.
+  if (problem.maskBlock % (groups * kTensorRows) != 0)
+    groups = 1;
   ScheduleFields fields = getTile(problem, groups * kTensorRows, groups);
   fields.queryStages = getDepth(problem) > 128 ? 1 : 2;
   fields.staging = kSwizzleBytes / getBytes(problem.output);
@@ -104,8 +107,22 @@ static Proposal getPrefill(const Target &target, const Problem &problem) {
   return {fit(target, fields, problem)};
 }
 
+/// A thread holds its row of O twice, which leaves room for 64 columns.
+static SmallVector<Proposal> proposePrecise(const Target &target,
+                                            const Problem &problem) {
+  int64_t bands = problem.valueDepth > 64 ? 2 : 1;
+  return Proposer{target, problem, fitPrecise}.proposeOneTile(
+      {.queries = kTensorRows / bands,
+       .keys = 32,
+       .groups = 1,
+       .bands = bands,
+       .staging = 0});
+}
+
 static SmallVector<Proposal> proposeAll(const Target &target,
                                         const Problem &problem) {
+  if (problem.isPrecise())
+    return proposePrecise(target, problem);
   Proposer proposer = {target, problem, fit};
   if (getDepth(problem) > kMaxMmaColumns) {
     ScheduleFields fields = getTile(problem, kTensorRows, 1);
@@ -155,6 +172,9 @@ struct BlackwellRules final : ScheduleRules {
   }
 
   SmallVector<TileRows> listTiles(const Problem &problem) const override {
+    if (problem.isPrecise())
+      return SmallVector<TileRows>(llvm::sum_of(problem.tiles->sums) <= 64,
+                                   {kTensorRows, 16});
     // A relay has one part on its way at a time, so its steps are as long as
     // the registers and the tensor memory allow.
     if (problem.relays() && !problem.scored && !problem.listed) {

@@ -40,6 +40,7 @@ static NvidiaChip getSm90a() {
            .clusterPercent = 85,
            .thresholds = kThresholds,
            .sumsFp8Roughly = true,
+           .hasTanh = true,
            .goesAbreast = true},
           /*features=*/"+ptx86"};
 }
@@ -56,7 +57,8 @@ static NvidiaChip getSm100a() {
            .maxCluster = 16,
            .usualCluster = 8,
            .clusterPercent = 75,
-           .thresholds = kThresholds},
+           .thresholds = kThresholds,
+           .maxF32Depth = 128},
           /*features=*/"+ptx86",
           /*hasPairs=*/true};
 }

@@ -46,7 +46,8 @@ static int64_t countRegisters(const Target &target, ScheduleAttr schedule,
   int64_t scores = 4 * keys * tiles.scores,
           weights = getBytes(problem.input) * keys * tiles.weights,
           output = 4 * llvm::sum_of(tiles.sums);
-  int64_t product = weights + (schedule.getFlush() ? output : 0);
+  int64_t product =
+      weights + (schedule.getFlush() || problem.isPrecise() ? output : 0);
   int64_t bytesPerRow =
       output + (schedule.getOverlap()
                     ? scores + product

@@ -111,6 +111,74 @@ static SmallVector<Proposal> proposeByRounds(const Target &target,
           {four}};
 }
 
+/// Returns whether the tensor cores and little else bound a loop at a depth
+/// that leaves registers to spare.
+static bool isLean(const Problem &problem) {
+  return getDepth(problem) > 64 && getDepth(problem) <= 128 &&
+         !problem.scored && !problem.gathers && !isFp8(problem.cache) &&
+         problem.keyWords <= 1;
+}
+
+/// A third group shares each tile of keys, and makes up for shorter steps.
+static void addThirdGroup(ScheduleFields &fields) {
+  fields.groups = 3;
+  fields.queries = 3 * kMmaRows;
+  fields.keys = 64;
+  fields.stages = 4;
+}
+
+/// Long rows run at the power limit, so they gain from whatever moves fewer
+/// bytes: Q in registers, or more rows for each load of K and V.
+static SmallVector<Proposal> proposeLean(const Target &target,
+                                         ScheduleFields fields,
+                                         const Problem &problem) {
+  ScheduleFields many = fields;
+  addThirdGroup(many);
+  fields.queryInRegisters = true;
+  fields.queryStages = 1;
+  ScheduleAttr two = fit(target, fields, problem);
+  if (problem.triangular) {
+    // Only with packed heads do tall tiles waste little on the diagonal.
+    many.heads = std::gcd(problem.group, kWarpRows);
+    many.order = WorkOrder::Drawn;
+  }
+  if (problem.batchInvariant || (problem.triangular && many.heads < 4))
+    return {{two}};
+  ScheduleAttr three = fit(target, many, problem);
+  const CallSizes &sizes = problem.sizes;
+  auto getRounds = [&](ScheduleAttr schedule) {
+    return ceilDiv(sizes.getTiles(schedule), Formula::processors());
+  };
+  Guard gains =
+      problem.triangular
+          ? sizes.keys >= 8192 && getRounds(three) >= 8
+          : sizes.keys >= 4096 && 144 * getRounds(three) < 100 * getRounds(two);
+  return {{three, gains}, {two}};
+}
+
+/// Makes the tiles of a mask that has no closed form lie along its edges.
+static void followMask(ScheduleFields &fields, const Problem &problem) {
+  // No fixed order evens out tiles whose work depends on data.
+  fields.order = WorkOrder::Drawn;
+  // With packed heads a tile has fewer positions.
+  if (!problem.masksByHead)
+    fields.heads = std::gcd(problem.group, kWarpRows);
+  if (isFp8(problem.cache))
+    return;
+  if (problem.maskBlock) {
+    // A tile that straddles blocks has the keys of all of them, and masks most.
+    if (fields.keys > problem.maskBlock || problem.maskBlock % fields.keys != 0)
+      fields.keys = 64;
+    if (problem.maskBlock % (fields.queries / fields.heads) != 0) {
+      fields.queries = kMmaRows;
+      fields.groups = 1;
+      fields.residents = 2;
+    }
+  } else if (!problem.masksByHead && isLean(problem)) {
+    addThirdGroup(fields);
+  }
+}
+
 static SmallVector<Proposal> proposePrefill(const Target &target,
                                             const Problem &problem) {
   ScheduleFields fields = getWide(problem);
@@ -119,7 +187,15 @@ static SmallVector<Proposal> proposePrefill(const Target &target,
   int64_t panel = problem.output.isF32() ? 32 : 64;
   fields.staging = problem.valueDepth % (2 * panel) == 0 ? 2 * panel : panel;
   chooseWorkItems(fields, problem, kWarpRows);
-  if (getDepth(problem) > 64 || problem.batchInvariant ||
+  if (problem.unsolved && !problem.isPaged())
+    followMask(fields, problem);
+  else if (isLean(problem) && !problem.ragged && !problem.banded &&
+           !problem.listed)
+    return proposeLean(target, fields, problem);
+  // Products this deep outlast a softmax that comes early.
+  if (problem.valueDepth > 128 && !isFp8(problem.input))
+    fields.lateRescale = fields.lateWeights = false;
+  if (getDepth(problem) > 64 || problem.maskBlock || problem.batchInvariant ||
       isFp8(problem.cache) || problem.keyWords > 1)
     return {{fit(target, fields, problem)}};
 
@@ -141,6 +217,33 @@ static SmallVector<Proposal> proposePrefill(const Target &target,
   many.residents = many.stages = 3;
   return {{fit(target, many, problem), problem.sizes.keys <= 512},
           {fit(target, fields, problem)}};
+}
+
+/// Many short sequences would leave most of a prefill tile empty, and are
+/// mostly start and end. Several small blocks on a processor cover those for
+/// each other.
+static SmallVector<Proposal> proposeShortSequences(const Target &target,
+                                                   const Problem &problem) {
+  if (getDepth(problem) > 128 || isFp8(problem.cache) || problem.isPaged() ||
+      problem.splits > 1 || problem.batchInvariant)
+    return {};
+  ScheduleFields fields = {.queries = kMmaRows,
+                           .keys = 32,
+                           .groups = 1,
+                           .heads = std::gcd(problem.group, kWarpRows),
+                           .residents = getDepth(problem) > 64 ? 2 : 4,
+                           .queryStages = 2,
+                           .overlap = false,
+                           .rescaleThreshold = 8};
+  const CallSizes &sizes = problem.sizes;
+  ScheduleAttr tiny = fit(target, fields, problem);
+  fields.keys = 64;
+  fields.residents = getDepth(problem) > 64 ? 2 : 3;
+  ScheduleAttr small = fit(target, fields, problem);
+  Guard serves = sizes.queries <= kMmaRows &&
+                 sizes.getTiles(small) >= 2 * Formula::processors();
+  return {{tiny, serves && sizes.keys <= 32},
+          {small, serves && sizes.keys <= 192}};
 }
 
 /// One group, for calls that memory bounds. Two such blocks on a processor
@@ -267,8 +370,35 @@ static SmallVector<Proposal> proposeDeep(const Proposer &proposer) {
   return proposals;
 }
 
+/// Pieces leave no registers for overlap, so two groups or two blocks keep the
+/// tensor cores busy.
+static SmallVector<Proposal> proposePrecise(const Target &target,
+                                            const Problem &problem) {
+  Proposer proposer = {target, problem, fitPrecise};
+  ScheduleFields one = {.queries = kMmaRows, .keys = 64, .groups = 1};
+  if (problem.valueDepth > 128) {
+    one.groups = one.bands = 2;
+    one.staging = 0;
+    return proposer.proposeOneTile(one);
+  }
+  ScheduleFields prefill = one;
+  if (getDepth(problem) > 64) {
+    prefill.groups = 2;
+    prefill.queries *= 2;
+  } else {
+    prefill.residents = prefill.queryStages = 2;
+  }
+  prefill.staging = kSwizzleBytes / getBytes(problem.output);
+  chooseWorkItems(prefill, problem, kWarpRows);
+  one.staging = 0;
+  return proposer.proposeWithoutClusters(one,
+                                         fitPrecise(target, prefill, problem));
+}
+
 static SmallVector<Proposal> proposeAll(const Target &target,
                                         const Problem &problem) {
+  if (problem.isPrecise())
+    return proposePrecise(target, problem);
   Proposer proposer = {target, problem, fit};
   if (needsBands(problem))
     return proposeDeep(proposer);
@@ -278,14 +408,16 @@ static SmallVector<Proposal> proposeAll(const Target &target,
   if (problem.group <= kWarpRows && !isFp8(problem.input))
     decodes.insert(decodes.begin(), getDecode(problem, kWarpRows));
   SmallVector<Proposal> prefill = proposePrefill(target, problem);
-  SmallVector<Proposal> proposals;
+  SmallVector<Proposal> proposals = proposeShortSequences(target, problem),
+                        balanced;
   if (problem.gathers || problem.batchInvariant)
-    proposals = proposer.proposeBalanced(
+    balanced = proposer.proposeBalanced(
         decodes,
         forBalance(ScheduleFields::of(prefill.back().schedule), problem),
         /*inClusters=*/true,
         [&](ScheduleFields &tile) { goAbreast(tile, problem); });
-  if (problem.gathers && !proposals.empty()) {
+  proposals.append(balanced);
+  if (problem.gathers && !balanced.empty()) {
     proposals.append(prefill);
     return proposals;
   }
@@ -317,7 +449,7 @@ struct HopperRules final : ScheduleRules {
     if (passesTiles ||
         (sumsDq(*problem.tiles) && given.keys * problem.depth > kMmaRows * 128))
       given.stages = 2;
-    if (passesTiles)
+    if (passesTiles || problem.isPrecise())
       given.turns = false;
     // A resident tile that moves to registers soon frees its buffer.
     if (problem.delegates() && given.overlap) {
@@ -330,6 +462,8 @@ struct HopperRules final : ScheduleRules {
   bool streamsNumbers() const override { return true; }
 
   bool runsAhead(ScheduleAttr schedule, const Problem &problem) const override {
+    if (problem.isPrecise())
+      return false;
     if (problem.tiles->numbers.empty())
       return true;
     if (problem.scored || !(problem.relays() || problem.delegates()))
@@ -351,11 +485,24 @@ struct HopperRules final : ScheduleRules {
     return tiles;
   }
 
+  /// Each sum is held twice, and each tile of weights as three pieces.
+  static SmallVector<TileRows> listPreciseTiles(const LoopTiles &held) {
+    int64_t sums = llvm::sum_of(held.sums);
+    SmallVector<TileRows> tiles;
+    if (sums <= 64 && held.weights <= 1)
+      tiles.push_back({2 * kMmaRows, 64});
+    if (sums <= 128)
+      tiles.append({{2 * kMmaRows, 32}, {kMmaRows, 32}, {kMmaRows, 16}});
+    return tiles;
+  }
+
   /// A loop that runs out of registers has its products serialised.
   SmallVector<TileRows> listTiles(const Problem &problem) const override {
     const LoopTiles &held = *problem.tiles;
     if (problem.relays())
       return listRelayTiles(problem);
+    if (problem.isPrecise())
+      return listPreciseTiles(held);
     int64_t sums = llvm::sum_of(held.sums);
     bool isPlain = !problem.scored && !problem.listed;
     if (problem.delegates())

@@ -154,6 +154,14 @@ struct PtxEmitter final : LLVMEmitter, CopyEngine {
     return callIntrinsic(b, name, argument.getType(), argument);
   }
 
+  Value tanhCoarsely(IRBuilder &b, Value argument) const override {
+    InlinePtx ptx(b);
+    ptx.writes(argument.getType());
+    ptx.reads(argument);
+    return ptx.build("tanh.approx.f32 $0, $1;", /*hasSideEffects=*/false)
+        .front();
+  }
+
   /// Without `ftz`, ptxas scales the divisor in five more instructions.
   Value invertRoughly(IRBuilder &b, Value divisor) const override {
     return callIntrinsic(b, "llvm.nvvm.rcp.approx.ftz.f", divisor.getType(),

@@ -109,9 +109,10 @@ struct VulkanUnit final : MatrixUnit {
     if (failed(verifyGroupsAreAlike(chip, schedule, emitError)))
       return failure();
     int64_t size = schedule.getMmaRows(), lanes = chip.lanes;
-    if (size && isFp8(problem.cache))
-      return emitError() << "cooperative matrices do not load FP8; leave out "
-                            "mma_rows";
+    if (size && getBytes(problem.cache) != 2)
+      return emitError() << "cooperative matrices do not load "
+                         << (isFp8(problem.cache) ? "FP8" : "f32")
+                         << "; leave out mma_rows";
     if (size && (lanes < size || lanes > 4 * size))
       return needs(chip, emitError) << "subgroups of 1 to 4 times its mma_rows";
     if (int64_t rows = countWarps(schedule) * getSubgroupRows(chip, size);
@@ -132,7 +133,7 @@ struct VulkanRules final : ScheduleRules {
   SmallVector<Proposal> propose(const Target &target,
                                 const Problem &problem) const override {
     SmallVector<Proposal> proposals;
-    if (matrices && matrices->suits(problem) && !isFp8(problem.cache))
+    if (matrices && matrices->suits(problem) && getBytes(problem.cache) == 2)
       proposals = proposeForm(target, problem, *matrices);
     for (Proposal &each : proposals)
       each.guard = hasMatrices(target, each.schedule, problem) && each.guard;
@@ -244,7 +245,9 @@ struct Variant {
                .mmaRows = {8, 16},
                .thresholds = kUsualThresholds,
                .knowsGrid = false,
-               .knowsProcessors = false};
+               .knowsProcessors = false,
+               .multipliesF32 = true,
+               .maxF32Depth = 128};
   VulkanUnit unit{chip};
   Lockstep pipeline{getBlockCopies()};
   SpirvBackend backend{chip};

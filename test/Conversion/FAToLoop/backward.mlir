@@ -19,7 +19,11 @@
 //  CHECK-NEXT:   fa.launch @fa_dense_restats
 //  CHECK-NEXT:   fa.launch @fa_dense_redo
 //  CHECK-NEXT: } {workspace = "(out.size0 * out.size1 * out.size2 + 256) * 16"}
-//  CHECK-NEXT: fa.plan "naive" {{.*}}pass a contiguous copy
+//  CHECK-NEXT: fa.plan "relay"
+//  CHECK-NEXT:   fa.launch @fa_dense_copy_in
+//       CHECK:   fa.launch @fa_dense_redo {{.*}} {fa.bindings =
+//  CHECK-NEXT:   fa.launch @fa_dense_copy_out
+//       CHECK: fa.plan "naive"
 
 // Under a causal mask, tiles of keys have unequal work too.
 //       CHECK: gpu.func @fa_dense_dkv(){{.*}}order = folded

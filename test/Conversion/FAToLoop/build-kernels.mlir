@@ -6,9 +6,9 @@
 
 // CHECK-LABEL: fa.entry @fa_causal "causal" for "sm_90a"
 //       CHECK:   fa.plan "empty"
-//       CHECK:   fa.plan "tiled" if "k.size1 > 0 && q.address % 16 == 0
+//       CHECK:   fa.plan "tiled" if "(k.size1 > 0) && q.address % 16 == 0
 //       CHECK:   fa.plan "naive" if "1" warn "the slow naive kernel runs
-//       CHECK: gpu.func @fa_causal_tiled(){{.*}} order = folded
+//       CHECK: gpu.func @fa_causal_tiled_{{.*}} order = folded
 //       CHECK:   scf.for
 //       CHECK:     %[[SCORES:.*]] = fa.scores
 //       CHECK:     %[[MASKED:.*]] = scf.if
@@ -31,8 +31,8 @@ func.func @causal(%x: !t) -> !t {
 
 // CHECK-LABEL: fa.entry @fa_a_b__c "a b\22;c"
 //   CHECK-NOT:   "tiled"
-//       CHECK:   fa.plan "naive" if "1" warn "{{.*}} but not 20, so the slow naive kernel runs"
-!t = tensor<?x?x4x20xf16>
+//       CHECK:   fa.plan "naive" if "1" warn "{{.*}} but not 600 and 600, so the slow naive kernel runs"
+!t = tensor<?x?x4x600xf16>
 func.func @"a b\";c"(%x: !t) -> !t {
   %o = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
   return %o : !t

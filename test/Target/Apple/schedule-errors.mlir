@@ -51,9 +51,9 @@ func.func @f(%x: !t) {
 
 // -----
 
-!t = tensor<?x?x4x64xf32>
+!t = tensor<?x?x4x160xf32>
 func.func @f(%x: !t) {
-  // expected-error @below {{apple-m5 has tiled kernels for bf16, f16 and FP8, but not for f32; use #fa.schedule}}
+  // expected-error @below {{apple-m5 has tiled kernels in f32 for depths up to 128 in K and 128 in V, but not 160 and 160; use #fa.schedule}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
       schedule(#fa.schedule<queries = 64, keys = 32, groups = 4, turns = false, producer = false, staging = 0>)
   return

@@ -104,6 +104,8 @@ LogicalResult FADialect::verifyOperationAttribute(Operation *op,
     return expect(isa<ScheduleAttr>(value), "an #fa.schedule");
   if (name == kParametersAttrName)
     return expect(isa<ArrayAttr>(value), "an array");
+  if (name == kBindingsAttrName)
+    return expect(isa<DictionaryAttr>(value), "a dictionary");
   auto count = dyn_cast<IntegerAttr>(value);
   if (name == kComponentAttrName)
     return expect(count && count.getType().isSignlessInteger(32) &&
@@ -236,13 +238,17 @@ LogicalResult ScheduleAttr::verify(
   if (naive && reduce == Reduction::Cluster)
     return emitError()
            << "a naive schedule has no clusters; use reduce = workspace";
+  if (order == WorkOrder::Drawn && (naive || prefetch || slices > 1))
+    return emitError() << "a schedule with order = drawn is tiled, and has no "
+                          "slices or prefetch";
   if (order == WorkOrder::Balanced) {
     if (naive || prefetch || reduce != Reduction::Workspace)
       return emitError() << "a schedule with order = balanced is tiled, and "
                             "has reduce = workspace and no prefetch";
     return success();
   }
-  if (reduce != Reduction::None && (staging != 0 || order == WorkOrder::Folded))
+  if (reduce != Reduction::None &&
+      (staging != 0 || order == WorkOrder::Folded || order == WorkOrder::Drawn))
     return emitError() << "a schedule that splits the keys has "
                           "order = balanced, or else staging = 0 and "
                           "order = linear or hardware";

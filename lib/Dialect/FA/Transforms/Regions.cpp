@@ -242,6 +242,19 @@ void fa::expandScores(AttentionOpInterface op) {
     expandDerivative(b, backward);
 }
 
+bool fa::isOnlyCapped(AttentionOpInterface op) {
+  if (!op.getSoftcap())
+    return false;
+  // Whatever else there is comes after the cap, and takes its result.
+  Block &body = op.getScore().front();
+  return matchPattern(
+      body.back().getOperand(0),
+      m_Op<arith::MulFOp>(
+          m_Op<math::TanhOp>(m_Op<arith::MulFOp>(
+              matchers::m_Val(body.getArgument(0)), matchers::m_Any())),
+          matchers::m_Any()));
+}
+
 void fa::expandMask(AttentionOpInterface op) {
   MaskAttrInterface mask = op.getNamedMaskAttr();
   if (!mask)

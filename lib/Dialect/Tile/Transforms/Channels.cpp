@@ -15,7 +15,7 @@ using namespace mlir::fa;
 using namespace mlir::fa::tile;
 
 /// Returns the ops of `block` that hold a use of `buffer`, in order. A product
-/// uses its operands until it is awaited.
+/// uses its operands until it is awaited, or the last of its chain.
 static SmallVector<Operation *> getUsersIn(Block &block, Value buffer,
                                            std::optional<int64_t> role = {}) {
   SmallVector<Operation *> users;
@@ -27,8 +27,15 @@ static SmallVector<Operation *> getUsersIn(Block &block, Value buffer,
     if (role && getRole(user) != role)
       continue;
     add(user);
-    if (isa<MmaOp>(user))
-      llvm::for_each(user->getUsers(), add);
+    for (auto product = dyn_cast<MmaOp>(user); product;) {
+      MmaOp next;
+      for (Operation *each : product->getUsers()) {
+        add(each);
+        if (auto await = dyn_cast<AwaitOp>(each))
+          next = getNextProduct(await);
+      }
+      product = next;
+    }
   }
   llvm::sort(users, [](Operation *lhs, Operation *rhs) {
     return lhs != rhs && lhs->isBeforeInBlock(rhs);

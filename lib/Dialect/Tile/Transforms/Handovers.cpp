@@ -106,7 +106,13 @@ LogicalResult tile::makeHandovers(RolesOp roles) {
   if (!products.empty()) {
     if (failed(verifyRoles(roles, products)))
       return failure();
-    if (auto [product, why] = keepSumsInPlace(roles, products); product) {
+    // Only products of pieces add to scores, and their sums are in registers.
+    if (llvm::any_of(products, [](MmaOp op) {
+          return op.getAddend() && !isFragment(op.getLhs().getType());
+        })) {
+      makeRoundTrips(roles, products);
+    } else if (auto [product, why] = keepSumsInPlace(roles, products);
+               product) {
       if (roles.walk([](UnstackOp) { return WalkResult::interrupt(); })
               .wasInterrupted())
         return product->emitError("a schedule with slices keeps each sum in "

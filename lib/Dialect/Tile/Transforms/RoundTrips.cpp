@@ -51,11 +51,15 @@ private:
   void move(MmaOp product) {
     Value lhs = product.getLhs();
     bool isInRegisters = isFragment(lhs.getType());
+    // What only passes from one product to the next stays where it is.
+    Value addend = product.getAddend();
+    bool isThere = addend && addend == latest && addend.hasOneUse() &&
+                   addend.getParentBlock() == product->getBlock();
     b.setInsertionPoint(product);
     buildAt(asWritten(0), [&] {
       if (isInRegisters)
         send(lhs, left);
-      send(product.getAddend(), there);
+      send(isThere ? Value() : addend, there);
     });
     buildAt(asWritten(issuer), [&] {
       if (isInRegisters)
@@ -65,15 +69,19 @@ private:
     });
     AwaitOp await = getAwait(product);
     buildAt(asWritten(0), [&] {
-      await.replaceAllUsesWith(
-          ReadSlabOp::create(b, await.getType(), ReceiveOp::create(b, back))
-              .getResult());
+      latest =
+          ReadSlabOp::create(b, await.getType(), ReceiveOp::create(b, back));
     });
+    await.replaceAllUsesWith(latest);
     await.erase();
     product.erase();
+    if (isThere)
+      addend.getDefiningOp()->erase();
   }
 
   Value left, there, back;
+  /// The result of the last product that was moved.
+  Value latest;
 };
 } // namespace
 

@@ -22,7 +22,7 @@ func.func @f(%x: !t) {
 
 !t = tensor<?x?x4x64xf32>
 func.func @f(%x: !t) {
-  // expected-error @below {{the tensor cores of sm_90a do not multiply in f32; use #fa.schedule<queries = 4, keys = 256, groups = 4, naive = true>}}
+  // expected-error @below {{a schedule for f32 has overlap = false, and no slices, abreast, flush, speculate or polynomial}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1>)
   return
@@ -30,9 +30,9 @@ func.func @f(%x: !t) {
 
 // -----
 
-!t = tensor<?x?x4x20xf16>
+!t = tensor<?x?x4x300xf32>
 func.func @f(%x: !t) {
-  // expected-error @below {{sm_90a has tiled kernels for depths that are a multiple of 8, but not 20}}
+  // expected-error @below {{sm_90a has tiled kernels in f32 for depths up to 256 in K and 256 in V, but not 300 and 300; use #fa.schedule<queries = 4, keys = 256, groups = 4, naive = true>}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1>)
   return
@@ -186,9 +186,10 @@ func.func @f(%x: !t) {
 
 !t = tensor<?x?x4x72xf16>
 !f8 = tensor<?x?x4x72xf8E4M3FN>
-func.func @f(%x: !t, %y: !f8) {
-  // expected-error @below {{sm_90a has tiled kernels for depths that are a multiple of 16, but not 72}}
+func.func @f(%x: !t, %y: !f8, %lengths: tensor<?xi32>, %table: tensor<?x?xi32>) {
+  // expected-error @below {{sm_90a has tiled kernels on pages for depths that are a multiple of 16, but not 72}}
   %r = fa.attention ins(%y, %y, %y : !f8, !f8, !f8) outs(%x : !t)
+      kv_lengths(%lengths : tensor<?xi32>) page_table(%table : tensor<?x?xi32>)
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1>)
   return
 }

@@ -67,8 +67,13 @@ constexpr StringLiteral kSharedBytesAttrName = "fa.shared_bytes";
 /// On an `fa.attention`, the queries and keys of a tile. Its entry then only
 /// lists the tiles that kernels would visit, in the workspace. Internal.
 constexpr StringLiteral kListTilesAttrName = "fa.list_tiles";
+/// On a `math.tanh` of a tile that may be left to the chip's instruction.
+constexpr StringLiteral kCoarseAttrName = "fa.coarse";
 /// See `fa.argument`.
 constexpr StringLiteral kComponentAttrName = "fa.component";
+/// On an `fa.launch`, the formulas that stand for names such as `q.address` in
+/// its kernel's parameters.
+constexpr StringLiteral kBindingsAttrName = "fa.bindings";
 /// On a kernel that records a timeline, the formula for that record's address.
 constexpr StringLiteral kTimelineAttrName = "fa.timeline";
 

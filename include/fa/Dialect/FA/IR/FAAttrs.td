@@ -33,7 +33,8 @@ def FA_WorkOrder : I32Enum<"WorkOrder", "the order of the query tiles", [
     I32EnumCase<"Linear", 0, "linear">,
     I32EnumCase<"Folded", 1, "folded">,
     I32EnumCase<"Hardware", 2, "hardware">,
-    I32EnumCase<"Balanced", 3, "balanced">]> {
+    I32EnumCase<"Balanced", 3, "balanced">,
+    I32EnumCase<"Drawn", 4, "drawn">]> {
   let cppNamespace = "::mlir::fa";
 }
 
@@ -242,7 +243,8 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
       "which evens out a triangular mask; `hardware` gives each tile a block, "
       "which starts when a processor is free; `balanced` gives each block an "
       "equal run of the steps that the real lengths and the mask leave, with "
-      "`reduce = workspace` (default `linear`)">:$order,
+      "`reduce = workspace`; `drawn` lists each tile's keys first, and gives "
+      "it to the first block that is free (default `linear`)">:$order,
     DefaultValuedParameter<"Reduction", "Reduction::None",
       "split the keys among blocks, and merge them within a `cluster` or "
       "through the `workspace` (default `none`)">:$reduce

@@ -49,6 +49,8 @@ LogicalResult differentiate(Block &body, Value variable);
 /// of a derivative, which stays empty where it is 1. They stay operands, so
 /// call this once, just before `op` is lowered.
 void expandScores(AttentionOpInterface op);
+/// Returns whether that region has a softcap and nothing else.
+bool isOnlyCapped(AttentionOpInterface op);
 
 } // namespace mlir::fa
 

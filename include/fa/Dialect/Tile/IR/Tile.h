@@ -18,6 +18,9 @@ namespace mlir::fa::tile {
 constexpr StringLiteral kPlaceAttrName = "fa_tile.place";
 /// On a fetch, the place of the wait for it, if that is not its first use's.
 constexpr StringLiteral kWaitPlaceAttrName = "fa_tile.wait_place";
+/// On an `fa_tile.await` whose result is only the addend of the next product.
+/// The matrix unit keeps those in order, so the last await stands for all.
+constexpr StringLiteral kChainedAttrName = "fa_tile.chained";
 
 /// Leaves `op` its role, but gives it the same stage and order as all others
 /// that are so treated.
@@ -52,5 +55,15 @@ RankedTensorType getTileType(Type type);
 #include "fa/Dialect/Tile/IR/TileTypes.h.inc"
 #define GET_OP_CLASSES
 #include "fa/Dialect/Tile/IR/TileOps.h.inc"
+
+namespace mlir::fa::tile {
+/// Returns the product that `op` is chained to, or null.
+inline MmaOp getNextProduct(AwaitOp op) {
+  if (!op->hasAttr(kChainedAttrName) || !op->hasOneUse())
+    return {};
+  auto next = dyn_cast<MmaOp>(*op->user_begin());
+  return next && next.getAddend() == op.getResult() ? next : nullptr;
+}
+} // namespace mlir::fa::tile
 
 #endif // FA_DIALECT_TILE_IR_TILE_H

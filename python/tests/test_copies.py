@@ -1,0 +1,108 @@
+"""Tensors that tiled kernels cannot take as they are get there by way of copies."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import fa_mlir
+from batches import quantise, sequences, store
+from devices import (
+    BF16,
+    CAUSAL,
+    F16,
+    F32,
+    HOPPER,
+    PORTABLE,
+    misalign,
+    normal,
+    random,
+    slow_unless,
+)
+from fa_mlir._compiler import compile_text
+
+
+@pytest.mark.parametrize(
+    ("dtype", "depth", "v_depth"),
+    [(BF16, 52, 52), (F16, 7, 64), (BF16, 64, 1), slow_unless(False, F16, 250, 130)],
+)
+def test_any_depth(device, dtype, depth, v_depth):
+    for lengths in ((70, 150), (1, 600)):
+        inputs = normal(*lengths, depth, dtype=dtype, v_depth=v_depth, batch=2, heads=2)
+        device.check(*inputs, mask=CAUSAL)
+
+
+@pytest.mark.parametrize("names", ["q", "v"])
+def test_any_alignment(device, names):
+    inputs = zip("qkv", normal(9, 40, heads=2), strict=True)
+    device.check(*(misalign(x) if name in names else x for name, x in inputs))
+
+
+def test_negative_strides_and_a_misaligned_output():
+    q, k, v = normal(9, 40, heads=2)
+    expected = fa_mlir.attention(q, k[:, ::-1].copy(), v[:, ::-1].copy(), target=HOPPER)
+    out = misalign(q)
+    fa_mlir.attention(q, k[:, ::-1], v[:, ::-1], out=out, target=HOPPER)
+    np.testing.assert_array_equal(out, expected)
+    assert np.isnan(out.base[..., [0, -2, -1]].astype(F32)).all()
+
+
+@pytest.mark.parametrize(
+    ("q_form", "kv_form"),
+    [("ragged", "ragged"), ("padded", "left-padded"), slow_unless(False, "ragged", "padded")],
+)
+def test_rows_that_no_sequence_owns(device, q_form, kv_form):
+    stored = store(sequences([70, 0, 1, 5], [150, 9, 260, 0], depth=20), q_form, kv_form)
+    out, _ = stored.check(device, mask=CAUSAL)
+    if q_form == "ragged":
+        assert (out[:2] == out[-1]).all()
+        assert len(np.unique(out[-3:])) == 1
+
+
+def test_only_queries_are_copied_beside_pages(device):
+    stored = store(sequences([1, 3], [150, 9]), "ragged", "paged")
+    q, k, v = stored.operands
+    stored._replace(operands=(misalign(q), k, v)).check(device)
+
+
+@pytest.mark.parametrize(
+    ("names", "depth"), [("qkv", 40), ("kv", 72), slow_unless(False, "qkv", 512)]
+)
+def test_fp8(device, names, depth):
+    if depth > 256 and device.target in PORTABLE:
+        depth = 250
+    operands, scales = quantise(names, *normal(70, 150, depth, heads=2))
+    device.check(*operands, **scales, mask=CAUSAL)
+
+
+@pytest.mark.parametrize("form", ["dense", slow_unless(False, "ragged")])
+def test_gradients(device, form):
+    stored = store(sequences([70, 70], [100, 100], depth=20, dtype=BF16), form, form)
+    q, k, v = stored.operands
+    d_out = misalign(random(*q.shape, dtype=BF16))
+    with warnings.catch_warnings(action="error", category=fa_mlir.PerformanceWarning):
+        device.check_backward(d_out, q, k, v, mask=CAUSAL, **stored.indices)
+
+
+def test_a_pool_of_pages_is_not_copied(hopper):
+    stored = store(sequences([1], [50], depth=20), "dense", "paged")
+    with pytest.warns(fa_mlir.PerformanceWarning, match="on pages .* multiple of 8, but not 20"):
+        stored.check(hopper, plan="naive", seed=31)
+
+
+def test_nor_is_a_tensor_that_a_region_reads():
+    source = """
+    !t = tensor<?x?x1x20xf16>
+    func.func @f(%x: !t, %o: !t) -> !t {
+      %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%o : !t) score {
+      ^bb0(%s: f32, %b: i32, %h: i32, %i: i32, %j: i32):
+        %narrow = fa.read %x[%b, %j, %h, %h] : !t
+        %term = arith.extf %narrow : f16 to f32
+        %sum = arith.addf %s, %term : f32
+        fa.yield %sum : f32
+      }
+      return %r : !t
+    }"""
+    text = compile_text(source, HOPPER, None, "algorithm").output
+    assert b"slow naive kernel runs" in text
+    assert b"fa.bindings" not in text
