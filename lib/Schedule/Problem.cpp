@@ -9,6 +9,7 @@
 #include "fa/Analysis/Loops.h"
 
 #include "mlir/Analysis/SliceAnalysis.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 #include <numeric>
 
@@ -172,6 +173,8 @@ Problem fa::getProblem(const Target &target, AttentionOp op,
   Problem problem = describe(op, mask, op.getOutputType());
   problem.maskBlock = findMaskBlock(op.getMask());
   problem.keyWords = countKeyWords(op);
+  problem.capped =
+      !op.getScore().empty() && !op.getScore().getOps<math::TanhOp>().empty();
   problem.splits = static_cast<int64_t>(op.getSplits().value_or(0));
   problem.batchInvariant = op.getBatchInvariant();
   // The error of such sums is far below that of rounding the weights to FP8,

@@ -34,15 +34,15 @@ def test_depths_past_the_limit_are_told(hopper):
 
 
 def test_one_key_gives_its_value_to_the_last_bit(device):
-    q, k, v = normal(1, 1, dtype=F32, batch=2)
+    q, k, v = normal(9, 1, dtype=F32, batch=2)
     v *= np.exp2(np.linspace(-90, 120, 64)).astype(F32)
     v[0, ..., :4] = np.finfo(F32).max, np.finfo(F32).min, math.inf, -math.inf
     out, _ = device.run(q, k, v)
-    np.testing.assert_array_equal(out, v)
+    np.testing.assert_array_equal(out, v.repeat(9, 1))
 
 
 def test_an_infinite_key_with_a_negative_query_is_hidden(device):
-    q, k, v = normal(8, 40, dtype=F32)
+    q, k, v = normal(9, 40, dtype=F32)
     q[..., 0], k[:, 5, :, 0] = -1, math.inf
     out, _ = device.run(q, k, v)
     rest = (np.delete(x, 5, 1) for x in (k, v))
@@ -66,6 +66,18 @@ def test_other_features(device):
 def test_gradients(device, depth):
     q, k, v = normal(70, 100, depth, dtype=F32, heads=2)
     device.check_backward(random(*q.shape), q, k, v, mask=CAUSAL)
+
+
+@pytest.mark.parametrize(("depth", "kv_len"), [(128, 64), slow_unless(False, 256, 9)])
+def test_few_queries_round_as_well_as_a_dot_product(hopper, depth, kv_len):
+    """On tensor cores the scores of these had twice the error of the yardstick's."""
+    q, k, v = normal(1, kv_len, depth, dtype=F32, batch=16, heads=4, kv_heads=2)
+    hopper.check(q, k, v, plan="naive")
+
+
+def test_gradients_of_few_queries(hopper):
+    q, k, v = normal(1, 64, 128, dtype=F32, batch=16, heads=4, kv_heads=2)
+    hopper.check_backward(random(*q.shape), q, k, v)
 
 
 def test_both_passes_agree_on_huge_scores(hopper):

@@ -68,6 +68,29 @@ def test_no_spills_in_variants(name, target):
     check_no_spills(inputs, target=target, **{"mask": CAUSAL} | options)
 
 
+SWEPT_MASKS = {
+    "full": None,
+    "causal": CAUSAL,
+    "window": masks.window(1023, 0),
+    "documents": VARIANTS["documents"][-1]["mask"],
+    "dense": masks.dense(np.zeros((1, 1, 0, 0), bool)),
+}
+SWEPT_SCORES = {"plain": {}} | {name: VARIANTS[name][-1] for name in ("softcap", "bias", "alibi")}
+STILL_SPILL = set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", [HOPPER, BLACKWELL, AMD[0]])
+@pytest.mark.parametrize("depth", [64, 128, 256])
+@pytest.mark.parametrize("mask", SWEPT_MASKS)
+@pytest.mark.parametrize("score", SWEPT_SCORES)
+def test_no_spills_under_a_mask_with_a_score_function(score, mask, depth, target, request):
+    if (target, depth, mask, score) in STILL_SPILL:
+        request.applymarker(pytest.mark.xfail(reason="it spills", strict=True, raises=UserWarning))
+    inputs = normal(0, 0, depth, heads=32, kv_heads=8, dtype=BF16)
+    check_no_spills(inputs, target=target, mask=SWEPT_MASKS[mask], **SWEPT_SCORES[score])
+
+
 GRADIENTS = {
     "full": {},
     "window": {"mask": masks.window(100, 0)},

@@ -22,6 +22,15 @@ def check(hopper, text, depth=64, **options):
         hopper.check(*inputs, mask=CAUSAL, schedule=text, max_sms=2, seed=seed, **options)
 
 
+@pytest.mark.parametrize("blocks", [2, 3, 5])
+def test_folding_deals_every_tile(hopper, blocks):
+    """The sizes give hands alone, a tail alone, and tails that cut a line either way."""
+    text = schedule(queries=64, groups=1, order="folded")
+    for batch, tiles in itertools.product([1, 2, 3, 5], [1, 3, 4, 7]):
+        inputs = normal(64 * tiles, 20, batch=batch, heads=1)
+        hopper.check(*inputs, schedule=text, max_sms=blocks)
+
+
 @pytest.mark.parametrize("stages", [1, 2, 3])
 @pytest.mark.parametrize(
     ("producer", "overlap", "turns"), list(itertools.product([True, False], repeat=3))

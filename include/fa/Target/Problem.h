@@ -80,6 +80,8 @@ struct Problem {
   int64_t maskBlock = 0;
   /// Whether a score function or dropout adds to the work on each score.
   bool scored = false;
+  /// Whether the score function has a tanh, as a softcap does.
+  bool capped = false;
   /// About how many registers a mask and a score function take for what they
   /// read of each key.
   int64_t keyWords = 0;
@@ -93,6 +95,11 @@ struct Problem {
   int64_t pieces = 1;
   /// Of a kernel that exists. Those of an op follow from its schedule.
   std::optional<LoopTiles> tiles = {};
+
+  /// Returns when a call has so few queries that pieces do not pay. A sum of
+  /// f32 by FMA also rounds better than a matrix unit's, and few results do not
+  /// average that out.
+  Guard hasFewQueries() const { return sizes.queries <= 8; }
 
   /// Makes this problem, which is all in FP8, one of products in f16.
   void widenQueries() {

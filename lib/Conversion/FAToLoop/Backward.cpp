@@ -86,26 +86,35 @@ std::pair<Value, Value> BackwardBuilder::getWeights(const Pairs &pairs,
     scores = arith::SelectOp::create(
         b, compare(b, arith::CmpFPredicate::OGT, scores, 0), number(scores, 0),
         scores);
-  Value logs = arith::NegFOp::create(b, pairs.ofQuery(kLogs));
-  Value exponents = math::FmaOp::create(
-      b, scores, tensor::SplatOp::create(b, factor, scores.getType()), logs);
+  auto exp2 = [&](Value exponents) -> Value {
+    return math::Exp2Op::create(b, exponents, arith::FastMathFlags::afn);
+  };
+  Value logs = pairs.ofQuery(kLogs);
+  if (!hasFactors())
+    logs = arith::NegFOp::create(b, logs);
+  factor = tensor::SplatOp::create(b, factor, scores.getType());
+  // The weights, or their exponents.
+  Value unmasked = hasFactors() ? times(exp2(times(scores, factor)), logs)
+                                : math::FmaOp::create(b, scores, factor, logs);
 
   // The derivative passes through the branch, or LLVM would sink it below, and
   // keep all that it shares with the score in registers.
-  SmallVector<Value> tiles = {exponents};
+  SmallVector<Value> tiles = {unmasked};
   if (!partial.empty())
     tiles.push_back(evaluate(pairs, partial));
   auto hide = [&] {
-    SmallVector<Value> hidden = {pairs.hide(exponents)};
+    SmallVector<Value> hidden = {pairs.hide(unmasked)};
     if (!partial.empty())
       hidden.push_back(zeroWhere(b, hidden[0], kMinusInfinity, tiles[1]));
+    if (hasFactors())
+      hidden[0] = zeroWhere(b, hidden[0], kMinusInfinity, hidden[0]);
     return hidden;
   };
   ValueRange seen = buildIf(b, ~pairs.isFull, tiles, hide).getResults();
   // Asked for here, the means arrive beside the exponentials.
   if (tiling.runsAhead)
     pairs.ofQuery(kMeans);
-  Value weights = math::Exp2Op::create(b, seen[0], arith::FastMathFlags::afn);
+  Value weights = hasFactors() ? seen[0] : exp2(seen[0]);
   if (partial.empty())
     return {weights, weights};
   return {weights, zeroWhere(b, weights, 0, times(weights, seen[1]))};

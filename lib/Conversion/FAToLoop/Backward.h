@@ -81,6 +81,10 @@ struct BackwardBuilder {
   /// faint ones of a long row within f16's range.
   int getLift() const { return tiling.weights.isF16() ? 14 : 0; }
 
+  /// The log of a sum, and an exponent that has it, round by more than f32
+  /// inputs allow. For those, `kLogs` holds `exp2(-log)`, to multiply by.
+  bool hasFactors() const { return op.getInputType().isF32(); }
+
   Value getRows(StringRef tensor, const QueryTile &tile) const {
     return storage.getSequence(tensor, tile.item.batch, tile.item.head,
                                tile.queries);

@@ -45,6 +45,8 @@ public:
     if (std::optional<std::string> why = scheduler.whyNotTiled())
       return addNaivePlan(*why + ", so the slow naive kernels run");
 
+    if (const Problem &problem = scheduler.getProblem(); problem.pieces > 1)
+      addNaivePlan("", problem.hasFewQueries());
     std::string why = addTiledPlans(site, op, scheduler.getProblem(), [&] {
       BackwardPlanner padded(site, op, variables);
       for (const BackwardProposal &proposal : tuned)

@@ -114,8 +114,10 @@ struct RowKernels : BackwardBuilder {
   Value getLogs(const QueryTile &tile, Value lse) const {
     Value lowered = number(lse, -getLift());
     if (!op.hasStats())
-      return lowered;
+      return hasFactors() ? number(lse, 1) : lowered;
     Value logs = zeroWhere(b, lse, kMinusInfinity, loadColumn("lse_log", tile));
+    if (hasFactors())
+      return math::ExpOp::create(b, arith::NegFOp::create(b, logs));
     return math::FmaOp::create(b, logs, number(logs, log2e), lowered);
   }
 
@@ -219,7 +221,8 @@ struct RowKernels : BackwardBuilder {
     Value origins = isOwn.select(own[0], getOrigins(lse));
     Int isZero(b, compare(b, CmpFPredicate::OEQ, origins, 0));
     store(kOrigins, tile, isZero.select(number(lse, 0x1p-100), origins));
-    log = minus(log, number(log, getLift()));
+    log = hasFactors() ? arith::DivFOp::create(b, number(log, 1), own[1])
+                       : minus(log, number(log, getLift()));
     store(kLogs, tile, isOwn.select(log, getLogs(tile, lse)));
   }
 };
@@ -233,7 +236,7 @@ void fa::buildRows(const BackwardBuilder &builder) {
     Value one = kernel.number(lse, 1), zero = kernel.number(lse, 0);
     Value origins = kernel.getOrigins(lse), logs = kernel.getLogs(tile, lse);
     // An LSE that is not coarse loses little in the log.
-    if (!kernel.op.hasStats()) {
+    if (!kernel.op.hasStats() && !kernel.hasFactors()) {
       logs = math::FmaOp::create(kernel.b, origins, kernel.number(lse, log2e),
                                  logs);
       origins = zero;

@@ -308,7 +308,9 @@ struct Spreader : BackwardBuilder {
         b.getF32Type());
     Value exponent = minus(sink, read(kOrigins));
     exponent = times(exponent, number(sink, std::numbers::log2e));
-    Value weight = math::Exp2Op::create(b, minus(exponent, read(kLogs)));
+    Value weight = hasFactors()
+                       ? times(math::Exp2Op::create(b, exponent), read(kLogs))
+                       : math::Exp2Op::create(b, minus(exponent, read(kLogs)));
     Value mean = read(kMeans), zero = number(sink, 0);
     if (op.getQLengths()) {
       Int isReal = row < storage.getQueryLength(batch, queries);

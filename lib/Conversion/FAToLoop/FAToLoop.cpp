@@ -11,6 +11,7 @@
 #include "fa/Passes.h"
 #include "fa/Schedule/Backward.h"
 #include "fa/Schedule/Problem.h"
+#include "fa/Schedule/Proposals.h"
 #include "fa/Schedule/Tuning.h"
 #include "fa/Schedule/Verifier.h"
 
@@ -168,6 +169,12 @@ static EntryOp plan(AttentionOp op, const Target &target, SymbolTable &symbols,
              wishes.tuning.find(target, Tuning::Pass::Forward, problem)))
       if (failed(addTuned(offers, op, problem, *tuned)))
         return {};
+  // On a long row the naive kernel would be too slow.
+  if (!forced && problem.pieces > 1 && !problem.batchInvariant)
+    for (auto &[variant, proposals] : offers)
+      proposals.insert(proposals.begin(),
+                       {getNaiveSchedule(*variant, op.getContext()),
+                        problem.hasFewQueries() && problem.sizes.keys <= 512});
 
   EntryOp entry = createEntry(op, target.chip.name, symbols);
   if (!op.getMask().empty()) {

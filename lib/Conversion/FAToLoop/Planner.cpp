@@ -108,6 +108,9 @@ private:
     Guard isView = Formula::address("v") == Formula::address("k");
     for (int64_t dim : llvm::seq(op.getKey().getType().getRank() - 1))
       isView &= Formula::stride("v", dim) == Formula::stride("k", dim);
+    // It needs no copies.
+    if (proposals.front().schedule.getNaive())
+      addPlan(proposals.consume_front());
     std::string why = fa::addTiledPlans(site, op, problem, [&] {
       for (Proposal proposal : proposals) {
         proposal.guard &= problem.sizes.keys > 0;

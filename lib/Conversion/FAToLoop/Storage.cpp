@@ -441,6 +441,26 @@ void Storage::forEachTile(
   // sequences of a head are neighbours.
   if (!(*this)[getOffsets(side)]) {
     Int tiles = buildFormula(b, getTileCount(schedule, side));
+    // But then the last head's long tiles are drawn last, which a short call
+    // would feel. So there the heads of a tile are neighbours, if they see the
+    // same keys.
+    if (schedule.getOrder() == WorkOrder::Drawn && !sharesPairs) {
+      constexpr int64_t kFewRounds = 12;
+      Formula items = getTileCount(schedule, side, /*isRagged=*/false) *
+                      Formula::size(getTensor(side), kHeadDim) /
+                      schedule.getHeads();
+      Guard isShort = items <= kFewRounds * Formula::processors() &&
+                      getLists()->variety.byHead == 0;
+      Int goTogether = buildFormula(b, Formula(isShort)) == 1,
+          one = zero.like(1);
+      return build({batchSize, goTogether.select(one, packs), tiles,
+                    goTogether.select(packs, one)},
+                   [&](ArrayRef<Int> at, Int partition) {
+                     body({at[0], (at[1] + at[3]) * schedule.getHeads(), at[2],
+                           partition, at[0] * tiles + at[2]},
+                          getAllRows(getTensor(side)));
+                   });
+    }
     auto inOrder = [&](Int outer, Int inner) -> std::pair<Int, Int> {
       if (!sharesPairs)
         return {outer, inner};
@@ -450,8 +470,13 @@ void Storage::forEachTile(
     auto [outer, inner] = inOrder(batchSize, packs);
     return build({outer, inner, tiles}, [&](ArrayRef<Int> at, Int partition) {
       auto [batch, pack] = inOrder(at[0], at[1]);
-      body({batch, pack * schedule.getHeads(), at[2], partition,
-            batch * tiles + at[2]},
+      // Folding takes the last tiles for the longest, but of keys the first
+      // are.
+      bool flips =
+          side == Side::Keys && schedule.getOrder() == WorkOrder::Folded;
+      Int tile = flips ? tiles - 1 - at[2] : at[2];
+      body({batch, pack * schedule.getHeads(), tile, partition,
+            batch * tiles + tile},
            getAllRows(getTensor(side)));
     });
   }

@@ -83,7 +83,8 @@ static ScheduleFields getTile(const Problem &problem, int64_t queries,
            (getDepth(problem) <= 64 || isFp8(problem.input)))
     fields.keys = problem.valueDepth <= 64 ? 96 : 64;
   // A thread reads for each of its keys, beside their scores.
-  if (int64_t words = problem.keyWords)
+  // A tanh takes as many registers.
+  if (int64_t words = std::max<int64_t>(problem.keyWords, problem.capped))
     fields.keys =
         std::min(fields.keys,
                  fields.slices * (words > 2 || fields.slices > 1 ? 32 : 64));

@@ -60,6 +60,11 @@ static bool needsBands(const Problem &problem) {
          problem.depth > kMaxMmaColumns;
 }
 
+/// Returns whether a mask and a score function leave few registers.
+static bool isCrowded(const Problem &problem) {
+  return problem.keyWords > 1 || (problem.scored && problem.unsolved);
+}
+
 /// Two groups in turns, for calls that the tensor cores bound.
 static ScheduleFields getWide(const Problem &problem) {
   ScheduleFields fields = {.queries = 128,
@@ -75,7 +80,7 @@ static ScheduleFields getWide(const Problem &problem) {
     fields.flush = true;
   }
   // Gathered tiles are copied whole only in multiples of 64 keys.
-  if (problem.keyWords > 1)
+  if (isCrowded(problem))
     fields.keys = std::min<int64_t>(fields.keys, problem.gathers ? 64 : 96);
   if (needsBands(problem)) {
     fields.queries = kMmaRows;
@@ -96,6 +101,9 @@ static SmallVector<Proposal> proposeByRounds(const Target &target,
     return fit(target, fields, problem);
   };
   ScheduleAttr two = withGroups(2), three = withGroups(3), four = withGroups(4);
+  // Four have no registers for both a score function and a mask.
+  if (problem.scored && (problem.banded || problem.triangular))
+    four = three;
   if (problem.banded)
     return {{four}};
   // A round of folded tiles takes a pair, and is as long as the longest.
@@ -106,6 +114,8 @@ static SmallVector<Proposal> proposeByRounds(const Target &target,
            ceilDiv(problem.sizes.getTiles(schedule),
                    tilesEach * Formula::processors());
   };
+  if (four == three)
+    return {{two, getTime(two) < getTime(three)}, {three}};
   return {{two, getTime(two) < min(getTime(three), getTime(four))},
           {three, getTime(three) < getTime(four)},
           {four}};
@@ -116,7 +126,7 @@ static SmallVector<Proposal> proposeByRounds(const Target &target,
 static bool isLean(const Problem &problem) {
   return getDepth(problem) > 64 && getDepth(problem) <= 128 &&
          !problem.scored && !problem.gathers && !isFp8(problem.cache) &&
-         problem.keyWords <= 1;
+         !isCrowded(problem);
 }
 
 /// A third group shares each tile of keys, and makes up for shorter steps.
@@ -196,7 +206,7 @@ static SmallVector<Proposal> proposePrefill(const Target &target,
   if (problem.valueDepth > 128 && !isFp8(problem.input))
     fields.lateRescale = fields.lateWeights = false;
   if (getDepth(problem) > 64 || problem.maskBlock || problem.batchInvariant ||
-      isFp8(problem.cache) || problem.keyWords > 1)
+      isFp8(problem.cache) || isCrowded(problem))
     return {{fit(target, fields, problem)}};
 
   // At depth 64 the softmax takes longer than the products. It takes more
@@ -209,8 +219,22 @@ static SmallVector<Proposal> proposePrefill(const Target &target,
   }
   ScheduleFields many = fields;
   many.keys = 64;
-  if (!problem.ragged && !problem.gathers)
-    return proposeByRounds(target, many, problem);
+  if (!problem.ragged && !problem.gathers) {
+    SmallVector<Proposal> proposals = proposeByRounds(target, many, problem);
+    if (!problem.unsolved || many.heads > 1)
+      return proposals;
+    // A few tall tiles straddle documents, and are too uneven to share out.
+    many.queries = kMmaRows;
+    many.groups = 1;
+    many.residents = 2;
+    many.speculate = false;
+    many.lateRescale = many.lateWeights = true;
+    many.rescaleThreshold = 8;
+    Formula tall = problem.sizes.getTiles(proposals.back().schedule);
+    proposals.insert(proposals.begin(), {fit(target, many, problem),
+                                         tall <= 6 * Formula::processors()});
+    return proposals;
+  }
   // Short sequences are mostly start and end, which other blocks cover.
   many.queries = kMmaRows;
   many.groups = 1;
