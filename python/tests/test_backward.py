@@ -279,10 +279,10 @@ def test_after_the_forward_kernel(any_target):
     assert all(each.ok for each in accuracies.values()), accuracies
 
 
-def test_unaligned_arrays_warn(device):
+@pytest.mark.filterwarnings("error::fa_mlir.PerformanceWarning")
+def test_unaligned_arrays_are_copied(device):
     q, k, v = normal(9, 20, 40, kv_heads=3, heads=3)
-    with pytest.warns(fa_mlir.PerformanceWarning, match="pass a contiguous copy"):
-        check(device, q[..., 1:33], k[..., :32], v)
+    check(device, q[..., 1:33], k[..., :32], v)
 
 
 def test_the_reference_agrees_with_differences():

@@ -18,8 +18,10 @@ from fa_mlir import masks, testing
     [(64, 64), (128, 128), *(slow_unless(False, *each) for each in ((1, 1), (52, 96), (128, 24)))],
 )
 def test_depths(device, depth, v_depth):
+    # An RMS error needs more than a few results.
+    sizes = {"v_depth": v_depth, "batch": 16 if v_depth == 1 else 1, "heads": 4, "kv_heads": 2}
     for lengths in ((140, 200), (1, 700)):
-        inputs = normal(*lengths, depth, dtype=F32, v_depth=v_depth, heads=4, kv_heads=2)
+        inputs = normal(*lengths, depth, dtype=F32, **sizes)
         device.check(*inputs, mask=CAUSAL)
 
 
@@ -36,9 +38,17 @@ def test_depths_past_the_limit_are_told(hopper):
 def test_one_key_gives_its_value_to_the_last_bit(device):
     q, k, v = normal(9, 1, dtype=F32, batch=2)
     v *= np.exp2(np.linspace(-90, 120, 64)).astype(F32)
-    v[0, ..., :4] = np.finfo(F32).max, np.finfo(F32).min, math.inf, -math.inf
+    v[0, ..., :2] = np.finfo(F32).max, np.finfo(F32).min
     out, _ = device.run(q, k, v)
     np.testing.assert_array_equal(out, v.repeat(9, 1))
+
+
+def test_infinite_values_keep_their_signs(device):
+    q, k, v = normal(9, 2, dtype=F32)
+    v[:, 0, :, :2] = math.inf, -math.inf
+    out, _ = device.run(q, k, v)
+    assert (out[..., :2] == (math.inf, -math.inf)).all()
+    assert np.isfinite(out[..., 2:]).all()
 
 
 def test_an_infinite_key_with_a_negative_query_is_hidden(device):

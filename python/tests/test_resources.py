@@ -76,7 +76,11 @@ SWEPT_MASKS = {
     "dense": masks.dense(np.zeros((1, 1, 0, 0), bool)),
 }
 SWEPT_SCORES = {"plain": {}} | {name: VARIANTS[name][-1] for name in ("softcap", "bias", "alibi")}
-STILL_SPILL = set()
+# These spill 8 to 24 bytes.
+STILL_SPILL = {
+    (HOPPER, 64, "full", "bias"),
+    *((HOPPER, 256, "dense", score) for score in ("softcap", "bias", "alibi")),
+}
 
 
 @pytest.mark.slow

@@ -111,7 +111,8 @@ def compile_modules(folder, *inputs, **options):
 def test_the_validator_accepts_the_modules_of_every_subgroup_size(tmp_path):
     text = portable(queries=16, keys=16, groups=1, reduce="workspace")
     modules = compile_modules(tmp_path, *normal(1, 1, 16), mask=CAUSAL, schedule=text)
-    assert len(modules) == 5 * 3
+    # Attention, the merge, the naive kernel, and the copies in and out.
+    assert len(modules) == 5 * 5
     for module in modules:
         validate(module)
 
