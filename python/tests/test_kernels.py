@@ -14,7 +14,6 @@ from devices import (
     F16,
     F32,
     NAIVE,
-    FAST_PLANS,
     VULKAN,
     Emulated,
     Hardware,
