@@ -100,8 +100,9 @@ def test_guards_see_where_a_tensor_starts(torch):
     inputs = normal(5, 20, 32, dtype=F16)
     q, k, v = on_mps(torch, *inputs)
     shifted = torch.cat([q.new_zeros(1), q.flatten()])[1:].view(q.shape)
-    with pytest.warns(fa_mlir.PerformanceWarning):
-        testing.assert_accurate(fa_mlir.attention(shifted, k, v).numpy(), *inputs)
+    kernel = fa_mlir.compile(q, k, v)
+    assert kernel.workspace_size(shifted, k, v) > kernel.workspace_size(q, k, v)
+    testing.assert_accurate(fa_mlir.attention(shifted, k, v).numpy(), *inputs)
 
 
 def test_lse_combine(torch):
