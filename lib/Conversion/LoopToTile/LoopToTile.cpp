@@ -202,7 +202,8 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
     return failure();
 
   expandMath(kernel, target.chip,
-             /*isRough=*/!schedule.getNaive() && !problem.isPrecise());
+             /*isRough=*/!schedule.getNaive() && !problem.isPrecise(),
+             /*needsSlopes=*/problem.tiles->scores > 1);
   tile::RolesOp roles = wrapInRoles(kernel, placement);
   placeRelay(roles, placement);
   for (scf::ForOp loop : findStreamingLoops(roles)) {
@@ -235,8 +236,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
                                                        legal);
   if (failed(applyPartialConversion(kernel, legal, std::move(patterns))))
     return failure();
-  // A loop of the backward pass needs the exponential for the slope anyway.
-  branchOnTanh(kernel, /*pays=*/problem.tiles->scores == 1);
+  branchOnTanh(kernel);
   if (schedule.getAbreast())
     exchangeAbreast(roles, placement);
   settlePlaces(roles, workLoops, placement);

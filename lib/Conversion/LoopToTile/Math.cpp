@@ -290,8 +290,8 @@ static Value buildRoot(MathBuilder &b, Value x, bool isDecisive) {
 }
 
 /// Shares its exponential and its quotient with `buildTanhSlope`. Its relative
-/// error, up to 2e-6, is too large for scores in f32.
-static void expandQuickTanh(math::TanhOp op) {
+/// error, up to 5e-6, is too large for scores in f32.
+static void expandQuickTanh(math::TanhOp op, bool needsSlope) {
   MathBuilder b(op);
   Value x = op.getOperand(), size = math::AbsFOp::create(b, x);
   Value decay = math::ExpOp::create(b, times(b, size, -2));
@@ -300,12 +300,17 @@ static void expandQuickTanh(math::TanhOp op) {
   Int sign = b.with<AndIOp>(b.bitsOf(x), INT32_MIN);
   Value far = BitcastOp::create(b, b.f32,
                                 b.bitsOf(b.polynomial(share, {2, -1})) | sign);
+  auto below = [&](double bound, ArrayRef<double> terms) {
+    Value near = b.multiply(x, b.polynomial(b.multiply(x, x), terms));
+    return SelectOp::create(b, compare(b, CmpFPredicate::OLT, size, bound),
+                            near, far);
+  };
   // These have the least relative error below `kNearTanh`, which is 7e-7.
   constexpr double kNear[] = {-0.04475062, 0.13205358, -0.33328161, 1};
-  Value near = b.multiply(x, b.polynomial(b.multiply(x, x), kNear));
-  auto result = SelectOp::create(
-      b, compare(b, CmpFPredicate::OLT, size, kNearTanh), near, far);
-  result->setAttr(kQuickTanhAttrName, b.getUnitAttr());
+  SelectOp result =
+      needsSlope ? below(1 / 16., {-1 / 3., 1}) : below(kNearTanh, kNear);
+  if (!needsSlope)
+    result->setAttr(kQuickTanhAttrName, b.getUnitAttr());
   op.replaceAllUsesWith(result.getResult());
 }
 
@@ -330,7 +335,8 @@ static void expand(Operation *op, const DenseSet<Value> &decisive) {
   op->getResult(0).replaceAllUsesWith(expanded);
 }
 
-void fa::expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough) {
+void fa::expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough,
+                    bool needsSlopes) {
   DenseSet<Value> decisive = findDecisive(kernel);
   // They are erased last, so that no new value takes the place of one of those.
   SmallVector<Operation *> functions;
@@ -343,7 +349,7 @@ void fa::expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough) {
   });
   size_t quick = functions.size();
   for (Operation *op : functions)
-    expandQuickTanh(cast<math::TanhOp>(op));
+    expandQuickTanh(cast<math::TanhOp>(op), needsSlopes);
 
   DenseSet<Operation *> inverses;
   kernel.walk([&](Operation *op) {

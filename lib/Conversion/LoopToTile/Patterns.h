@@ -22,15 +22,17 @@ void populatePartialPatterns(RewritePatternSet &patterns,
                              const Placement &placement);
 
 /// Writes the math functions of `kernel` in terms that `chip` has. It
-/// `isRough` if its weights are rounded to 16 bits or fewer.
-void expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough);
-/// A rough `tanh` ends in an `arith.select` with this mark, which takes a short
-/// polynomial where the argument's size is below `kNearTanh`.
+/// `isRough` if its weights are rounded to 16 bits or fewer. One that
+/// `needsSlopes` computes the exponential of each `tanh` anyway.
+void expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough,
+                bool needsSlopes);
+/// A rough `tanh` that needs no slope ends in an `arith.select` with this mark,
+/// which takes a polynomial where the argument's size is below `kNearTanh`.
 constexpr StringLiteral kQuickTanhAttrName = "fa.quick_tanh";
 constexpr double kNearTanh = 0.5;
-/// Takes those marks away. Where that `pays`, a warp whose arguments are all so
-/// small then computes only the polynomial.
-void branchOnTanh(gpu::GPUFuncOp kernel, bool pays);
+/// Takes those marks away. A warp whose arguments are all so small then
+/// computes only the polynomial.
+void branchOnTanh(gpu::GPUFuncOp kernel);
 
 /// Masks and score functions.
 void populateFunctionPatterns(RewritePatternSet &patterns,

@@ -53,10 +53,10 @@ static void branch(arith::SelectOp op) {
       each->erase();
 }
 
-void fa::branchOnTanh(gpu::GPUFuncOp kernel, bool pays) {
+void fa::branchOnTanh(gpu::GPUFuncOp kernel) {
   SmallVector<arith::SelectOp> selects;
   kernel.walk([&](arith::SelectOp op) {
-    if (op->removeAttr(kQuickTanhAttrName) && pays &&
+    if (op->removeAttr(kQuickTanhAttrName) &&
         isa<scf::ForOp>(op->getParentOp()) && tile::isFragment(op.getType()) &&
         llvm::all_of(tile::getLayout(op.getType()).getShape(),
                      [](int64_t size) { return size > 1; }))

@@ -59,7 +59,9 @@ public:
 private:
   /// Returns when this block's turn comes in a round of the tail.
   Int getSeat(Int round) const {
-    return (round % 2 == 0).select(block, blocks - 1 - block);
+    // A select would hold `blocks - 1 - block` in a register throughout.
+    Int odd = round % 2;
+    return odd * blocks + (block ^ (round.like(0) - odd));
   }
 
   /// A line goes last, first, last but one, second. Where that leaves a middle

@@ -32,7 +32,7 @@ static int64_t getStartRegisters(const Roles &roles, ScheduleAttr schedule) {
 /// Gathering rows takes addresses in every lane, and more for many panels. A
 /// loop with no sum has registers to spare.
 static int64_t getLoadRegisters(const Problem &problem) {
-  if (!problem.gathers && problem.valueDepth > 0 && !problem.delegates())
+  if (!problem.gathers && problem.valueDepth > 0)
     return kMinRegisters;
   bool onlyScores =
       problem.valueDepth == 0 && problem.tiles && problem.tiles->scores == 1;
