@@ -23,8 +23,9 @@ bool fa_mlir::runtime::isEmpty(const ArgumentValue &value) {
 
 std::array<int64_t, kTraitNames.size()>
 fa_mlir::runtime::getTraitValues(const Driver &driver) {
-  auto [subgroupSize, sharedBytes, matrixF16, matrixBF16] = driver.getTraits();
-  return {subgroupSize, sharedBytes, matrixF16, matrixBF16};
+  auto [subgroupSize, sharedBytes, matrixF16, matrixBF16, openMatrices] =
+      driver.getTraits();
+  return {subgroupSize, sharedBytes, matrixF16, matrixBF16, openMatrices};
 }
 
 // The names are declared in the order in which `bind` appends their values.

@@ -13,9 +13,9 @@
 namespace fa_mlir::runtime {
 
 /// The first names of every scope, whose values no call changes.
-inline constexpr std::array<std::string_view, 4> kTraitNames = {
+inline constexpr std::array<std::string_view, 5> kTraitNames = {
     "device.subgroup_size", "device.shared_bytes", "device.matrix_f16",
-    "device.matrix_bf16"};
+    "device.matrix_bf16", "device.open_matrices"};
 std::array<int64_t, kTraitNames.size()> getTraitValues(const Driver &driver);
 
 /// Returns how many blocks may run at once. A GPU spreads blocks over all of

@@ -25,6 +25,7 @@ fa_add_library(FARuntime
   Vulkan/Device.cpp
   Vulkan/Instance.cpp
   Vulkan/LoopWatch.cpp
+  Vulkan/MatrixProbe.cpp
   Vulkan/PhysicalDevice.cpp
   Vulkan/Pipeline.cpp
   Vulkan/Shader.cpp

@@ -285,11 +285,14 @@ BackwardScheduler::complete(const LoopSchedules &schedules,
   if (forms.empty())
     return emitError() << target.chip.name << " has no loop '"
                        << getName(summing.back()) << "' for it";
-  // The first loop picks the form. The others must then have its mma_rows.
+  // The first loop picks the form. The others must then have its matrices.
+  auto getMatrices = [](ScheduleAttr schedule) {
+    return std::pair(schedule.getMmaRows(), schedule.getOpenMatrices());
+  };
   auto *form = std::find_if(forms.begin(), std::prev(forms.end()),
                             [&](const BackwardProposal &each) {
-                              return each.loops.front().schedule.getMmaRows() ==
-                                     schedules.begin()->second.getMmaRows();
+                              return getMatrices(each.loops.front().schedule) ==
+                                     getMatrices(schedules.begin()->second);
                             });
   for (LoopSchedule &each : form->loops) {
     auto given = schedules.find(each.loop);

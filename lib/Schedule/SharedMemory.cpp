@@ -21,7 +21,7 @@ tile::BufferType fa::getSealingBuffer(const Target &target,
                                       ScheduleAttr schedule,
                                       const Problem &problem) {
   if (!target.unit.getOpaqueProducts() || !schedule.getMmaRows() ||
-      schedule.getNaive())
+      schedule.getOpenMatrices() || schedule.getNaive())
     return {};
   int64_t columns =
       schedule.getStages() > 1 && target.chip.lanes <= 2 * schedule.getMmaRows()

@@ -147,6 +147,10 @@ LogicalResult fa::verifySchedule(const Target &target, ScheduleAttr schedule,
   if (schedule.getAbreast() && !chip.goesAbreast)
     return emitError() << target.chip.name
                        << " has no schedules with abreast = true; leave it out";
+  if (schedule.getOpenMatrices() && !target.unit.getOpaqueProducts())
+    return emitError()
+           << chip.name
+           << " has no cooperative matrices; leave out open_matrices";
   if (int64_t rows = schedule.getMmaRows();
       rows && !llvm::is_contained(chip.mmaRows, rows)) {
     InFlightDiagnostic error = emitError() << "schedule has mma_rows = " << rows

@@ -47,3 +47,33 @@ Value Emitter::widenRun(IRBuilder &b, Value run, Type element) const {
   }
   return buildVector(b, words);
 }
+
+SmallVector<Value> OpaqueProducts::multiplyAll(IRBuilder &b, int64_t size,
+                                               ValueRange lefts, Value buffer,
+                                               tile::BufferType type,
+                                               Point count, bool transposed,
+                                               SmallVector<Value> sums) const {
+  auto [rows, columns] = count;
+  int64_t steps = std::ssize(lefts) / rows;
+  if (sums.empty())
+    sums.assign(rows * columns,
+                getZeros(b, getMatrixType(size, b.getF32Type(), Use::Sum)));
+
+  Type right = getMatrixType(size, type.getTile().getElementType(), Use::Right);
+  for (int64_t step : llvm::seq(steps)) {
+    for (int64_t column : llvm::seq(columns)) {
+      auto [down, across] =
+          transposed ? Point{column, step} : Point{step, column};
+      Int address = Int(b, buffer) +
+                    type.getLayout().getOffset(
+                        down * size, across * size * type.getElementBytes());
+      Value factor =
+          load(b, right, address, type.getLayout().getPitch(), transposed);
+      for (int64_t row : llvm::seq(rows)) {
+        Value &sum = sums[row * columns + column];
+        sum = multiply(b, lefts[row * steps + step], factor, sum);
+      }
+    }
+  }
+  return sums;
+}

@@ -70,8 +70,9 @@ def test_subgroup_schedules(subgroups, fields, depth, dtype):
     ],
     ids=["in pieces", "two rows of matrices", "pipelined"],
 )
-def test_matrix_schedules(matrices, rows, fields, depth):
-    size = matrices.driver.matrix_size
+@pytest.mark.parametrize("is_open", [False, True], ids=["sealed", "open"])
+def test_matrix_schedules(matrices, rows, fields, depth, is_open):
+    size, fields = matrices.driver.matrix_size, fields | {"open_matrices": is_open}
     text = portable(queries=rows * 512 // size, groups=1, mma_rows=size, **fields)
     check(matrices, text, depth, F16, max_sms=1)
 

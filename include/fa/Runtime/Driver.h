@@ -67,6 +67,8 @@ struct DeviceTraits {
   unsigned sharedBytes = 0;
   /// The n of the largest n x n x n product with f32 sums, or 0.
   unsigned matrixF16 = 0, matrixBF16 = 0;
+  /// Whether those have the layout of `OpenMatrix`.
+  bool openMatrices = false;
 };
 
 /// One device: a GPU, the emulator or the host.

@@ -267,6 +267,13 @@ public:
   virtual Value getZeros(IRBuilder &b, Type matrix) const = 0;
   virtual Value multiply(IRBuilder &b, Value lhs, Value rhs,
                          Value addend) const = 0;
+
+  /// Returns the matrices of `sums + lefts * buffer`, of which there are
+  /// `count` down and across. All go row by row, and `sums` is empty for zeros.
+  SmallVector<Value> multiplyAll(IRBuilder &b, int64_t size, ValueRange lefts,
+                                 Value buffer, tile::BufferType type,
+                                 Point count, bool transposed,
+                                 SmallVector<Value> sums) const;
 };
 
 /// A matrix unit whose products are in a memory of its own. A slab of that is

@@ -140,35 +140,10 @@ static Value lowerUnseal(IRBuilder &b, const Thread &thread, UnsealOp op,
 
 static Replacement lowerMma(IRBuilder &b, const Thread &thread, OpaqueMmaOp op,
                             Operands<OpaqueMmaOp> operands) {
-  const OpaqueProducts &unit = *thread.opaqueProducts;
-  BufferType rhs = op.getRhs().getType();
-  int64_t size = op.getType().getSize(),
-          steps = op.getLhs().getType().getMatrices()[kColumnAxis];
-  auto [rows, columns] = op.getType().getMatrices();
-  SmallVector<Value> sums = operands.getAddend();
-  if (sums.empty())
-    sums.assign(rows * columns,
-                unit.getZeros(b, getMatrixType(thread, op.getType())));
-
-  Type right =
-      unit.getMatrixType(size, rhs.getTile().getElementType(), Use::Right);
-  for (int64_t step : llvm::seq(steps)) {
-    for (int64_t column : llvm::seq(columns)) {
-      auto [down, across] =
-          op.getTransposed() ? Point{column, step} : Point{step, column};
-      Int address = Int(b, only(operands.getRhs())) +
-                    rhs.getLayout().getOffset(
-                        down * size, across * size * rhs.getElementBytes());
-      Value factor = unit.load(b, right, address, rhs.getLayout().getPitch(),
-                               op.getTransposed());
-      for (int64_t row : llvm::seq(rows)) {
-        Value &sum = sums[row * columns + column];
-        sum = unit.multiply(b, operands.getLhs()[row * steps + step], factor,
-                            sum);
-      }
-    }
-  }
-  return {sums};
+  return {thread.opaqueProducts->multiplyAll(
+      b, op.getType().getSize(), operands.getLhs(), only(operands.getRhs()),
+      op.getRhs().getType(), op.getType().getMatrices(), op.getTransposed(),
+      operands.getAddend())};
 }
 
 void fa::populateOpaquePatterns(RewritePatternSet &patterns,

@@ -54,7 +54,7 @@ public:
   Status execute(std::span<const VkCommandBuffer> commands);
 
   const Instance &api;
-  const PhysicalDevice physical;
+  PhysicalDevice physical;
   VkDevice handle = nullptr;
   /// Null, except on lavapipe.
   std::unique_ptr<LoopWatch> loopWatch;

@@ -51,7 +51,10 @@ using GetMatrixProperties = VkResult (*)(VkPhysicalDevice, uint32_t *,
 inline constexpr spv::Capability kMatrixCapability{6022};
 inline constexpr spv::Capability kBFloat16Capability{5116};
 inline constexpr spv::Capability kBFloat16MatrixCapability{5118};
-inline constexpr spv::Op kOpTypeMatrix{4456};
+inline constexpr spv::Op kOpTypeMatrix{4456}, kOpLoadMatrix{4457},
+    kOpMatrixLength{4460};
+inline constexpr uint32_t kUsedAsLeft = 0, kUsedAsSum = 2,
+                          kBFloat16Encoding = 0;
 
 #ifdef VK_KHR_shader_bfloat16
 #define FA_SAME_STRUCTURE(Ours, ourLast, Theirs, theirLast, type)              \

@@ -6,7 +6,8 @@
 
 #include "LoopWatch.h"
 
-#include <algorithm>
+#include "Writer.h"
+
 #include <cstring>
 
 using namespace fa_mlir::runtime;
@@ -14,29 +15,15 @@ using namespace fa_mlir::runtime::vulkan;
 using spv::Op;
 
 namespace {
-using Id = uint32_t;
-using Words = std::vector<uint32_t>;
-
 /// The words of the buffer. With the count in memory, and there twice, no
 /// compiler can unroll the loop or foresee the comparison after it.
 enum Word : uint8_t { kTrips, kExpectedTrips, kFlag, kWordCount };
 
-constexpr size_t kHeaderWords = 5, kBoundWord = 3;
-
-/// Calls `visit` with the opcode and the words of each instruction.
-void forEachInstruction(std::span<const uint32_t> words, auto visit) {
-  while (!words.empty()) {
-    size_t count = words[0] >> spv::WordCountShift;
-    visit(Op(words[0] & spv::OpCodeMask), words.first(count));
-    words = words.subspan(count);
-  }
-}
-
 /// Copies a module, and adds to it on the way.
-class Writer {
+class Watcher : public Writer {
 public:
-  Writer(std::span<const uint32_t> header, uint64_t address)
-      : words(header.begin(), header.end()), address(address) {}
+  Watcher(std::span<const uint32_t> header, uint64_t address)
+      : Writer{{header.begin(), header.end()}}, address(address) {}
 
   /// Adds what `addLoop` uses. The module's own declarations must be complete.
   void addDeclarations() {
@@ -83,43 +70,7 @@ public:
     add(Op::OpLabel, {end});
   }
 
-  Words words;
-
 private:
-  static constexpr auto kAligned = uint32_t(spv::MemoryAccessMask::Aligned);
-
-  Id makeId() { return words[kBoundWord]++; }
-
-  void add(Op opcode, const Words &operands) {
-    words.push_back((operands.size() + 1) << spv::WordCountShift |
-                    uint32_t(opcode));
-    words.insert(words.end(), operands.begin(), operands.end());
-  }
-
-  Id addValue(Op opcode, Id type, Words operands) {
-    Id result = makeId();
-    operands.insert(operands.begin(), {type, result});
-    add(opcode, operands);
-    return result;
-  }
-
-  /// A module may not declare a scalar or a vector type twice.
-  Id getType(Op opcode, Words operands) {
-    Id type = 0;
-    forEachInstruction(
-        std::span(words).subspan(kHeaderWords),
-        [&](Op other, std::span<const uint32_t> instruction) {
-          if (other == opcode && instruction.size() >= 2 &&
-              std::ranges::equal(instruction.subspan(2), operands))
-            type = instruction[1];
-        });
-    if (type)
-      return type;
-    operands.insert(operands.begin(), makeId());
-    add(opcode, operands);
-    return operands.front();
-  }
-
   Id getPointer(Word word) {
     return addValue(Op::OpBitcast, pointer, {addresses[word]});
   }
@@ -150,7 +101,7 @@ Result<std::unique_ptr<LoopWatch>> LoopWatch::create(const Device &device) {
 }
 
 Words LoopWatch::instrument(std::span<const uint32_t> module) const {
-  Writer writer(module.first(kHeaderWords), buffer.address);
+  Watcher writer(module.first(kHeaderWords), buffer.address);
   bool isInCode = false;
   forEachInstruction(
       module.subspan(kHeaderWords),

@@ -352,6 +352,9 @@ Status PhysicalDevice::checkSupport(const Shader &shader,
       return needs("cooperative matrices of ", factor.rows, 'x', factor.columns,
                    factor.type == Component::F16 ? " f16" : " bf16",
                    " in square products with f32 sums, which ", name, " lacks");
+  if (shader.opensMatrices && !traits.openMatrices)
+    return needs("cooperative matrices of a known layout, which ", name,
+                 " lacks; use a schedule without open_matrices");
 
   if (shader.letsSubgroupsVary && !setsSubgroupSize && !hasOneSubgroupSize)
     return needs("a fixed size of subgroup, which ", name,

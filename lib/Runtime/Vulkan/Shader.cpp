@@ -6,6 +6,8 @@
 
 #include "Shader.h"
 
+#include "Writer.h"
+
 #include "../Errors.h"
 
 #include <algorithm>
@@ -15,7 +17,6 @@ using namespace fa_mlir::runtime;
 using namespace fa_mlir::runtime::vulkan;
 
 namespace {
-using Id = uint32_t;
 
 /// An instruction's operands. Those that a damaged one lacks read as 0.
 struct Operands {
@@ -71,7 +72,7 @@ private:
   const Launch &launch;
   Shader shader;
   Id function = 0;
-  std::set<Id> interface;
+  std::set<Id> interface, matrices;
   /// The constants that give the workgroup's size, if literals do not.
   std::span<const Id> workgroup;
   std::map<Id, spv::BuiltIn> builtIns;
@@ -110,9 +111,9 @@ void Reader::readType(spv::Op opcode, Operands operands) {
   } else if (opcode == OpTypePointer) {
     layouts[id] = {8, 8};
     pointees[id] = operands[2];
-  } else if (opcode == kOpTypeMatrix && halfTypes.contains(operands[1])) {
-    constexpr uint32_t kUsedAsAccumulator = 2;
-    if (constants[operands[5]] != kUsedAsAccumulator)
+  } else if (opcode == kOpTypeMatrix) {
+    matrices.insert(id);
+    if (halfTypes.contains(operands[1]) && constants[operands[5]] != kUsedAsSum)
       shader.factors.insert({halfTypes[operands[1]], constants[operands[3]],
                              constants[operands[4]]});
   }
@@ -199,6 +200,9 @@ Status Reader::readInstruction(spv::Op opcode, Operands operands) {
         builtIns[operands[1]] == spv::BuiltIn::WorkgroupSize)
       workgroup = operands.from(2);
     break;
+  case OpCompositeInsert:
+    shader.opensMatrices |= matrices.contains(operands[0]);
+    break;
   case OpVariable:
     return readVariable(operands);
   default:
@@ -208,7 +212,6 @@ Status Reader::readInstruction(spv::Op opcode, Operands operands) {
 }
 
 Result<Shader> Reader::read(std::span<const uint32_t> words) {
-  constexpr size_t kHeaderWords = 5;
   constexpr uint32_t kFirstVersion = 0x10500, kLastVersion = 0x10600;
   if (words.size() < kHeaderWords || words[0] != spv::MagicNumber)
     return refuse("is not SPIR-V");

@@ -43,6 +43,8 @@ struct Shader {
   uint64_t sharedBytes = 0;
   /// From SPIR-V 1.6 on, a driver may pick any size that is not ruled out.
   bool letsSubgroupsVary = false;
+  /// Whether it sets single elements of a matrix, and so counts on a layout.
+  bool opensMatrices = false;
 };
 
 } // namespace fa_mlir::runtime::vulkan

@@ -8,6 +8,7 @@
 
 #include "../Errors.h"
 #include "Batch.h"
+#include "MatrixProbe.h"
 #include "Pipeline.h"
 #include "Staging.h"
 
@@ -23,6 +24,7 @@ public:
       : device(std::move(opened)) {
     name = device->physical.name;
     target = kTarget;
+    device->physical.traits.openMatrices = hasOpenMatrices(*this);
   }
 
   unsigned getProcessorCount() const override {

@@ -124,7 +124,8 @@ static void makeIntegers(spirv::FuncOp function) {
   function.walk(
       [&](Block *block) { llvm::for_each(block->getArguments(), retype); });
   function.walk([&](Operation *op) {
-    llvm::for_each(op->getResults(), retype);
+    if (!isa<spirv::CompositeExtractOp>(op))
+      llvm::for_each(op->getResults(), retype);
     auto constant = dyn_cast<arith::ConstantOp>(op);
     if (auto number =
             constant ? dyn_cast<FloatAttr>(constant.getValue()) : nullptr;

@@ -144,9 +144,11 @@ private:
            lane;
   }
 
-  Value getBlock() {
+  Value getBlock(gpu::Dimension axis) {
     Value id = loadBuiltIn(spirv::BuiltIn::WorkgroupId,
                            VectorType::get(3, b.getI32Type()));
+    if (axis == gpu::Dimension::z)
+      return spirv::CompositeExtractOp::create(b, id, 2);
     Int x(b, spirv::CompositeExtractOp::create(b, id, 0));
     Int y(b, spirv::CompositeExtractOp::create(b, id, 1));
     return y * ::fa_mlir::runtime::VulkanDriver::kGridRow + x;
@@ -192,7 +194,9 @@ private:
         .Case([&](spirv::UndefOp) { replace(parameters); })
         .Case([&](gpu::LaneIdOp) { replace(getLane()); })
         .Case([&](gpu::ThreadIdOp) { replace(getThread()); })
-        .Case([&](gpu::BlockIdOp) { replace(getBlock()); })
+        .Case([&](gpu::BlockIdOp each) {
+          replace(getBlock(each.getDimension()));
+        })
         .Case([&](gpu::ShuffleOp each) { replace(shuffle(b, each)); })
         .Case([&](spirv::ConvertUToPtrOp each) {
           replace(getWorkgroupPointer(each));
@@ -268,6 +272,7 @@ struct LowerToSpirv
         kernel.emitOpError("is not the result of -convert-tile-to-threads");
         return signalPassFailure();
       }
+      unrollOpenLoops(kernel, lanes);
       Shader shader(kernel, lanes);
       expandArithmetic(shader.function);
       IRRewriter rewriter(&getContext());

@@ -4,6 +4,7 @@ fa_add_library(FATargetVulkan
   Instructions.cpp
   Loops.cpp
   Module.cpp
+  OpenMatrices.cpp
   PlainProducts.cpp
   Vulkan.cpp
   USES MLIR LINK FATargetCommon)

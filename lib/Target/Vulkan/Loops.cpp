@@ -43,7 +43,9 @@ struct ConvertLoop : OpConversionPattern<scf::ForOp> {
                                    operands.getUpperBound()),
         [&](OpBuilder &inner) {
           loop = spirv::LoopOp::create(inner, op.getLoc(),
-                                       spirv::LoopControl::None);
+                                       op->hasAttr(kUnrolledAttrName)
+                                           ? spirv::LoopControl::DontUnroll
+                                           : spirv::LoopControl::None);
         },
         b);
     if (failed(fill(loop, op, operands, results, rewriter)))

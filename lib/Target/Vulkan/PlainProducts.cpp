@@ -141,31 +141,9 @@ private:
   SmallVector<Value> left;
   int64_t rows;
 };
-
-struct QuadProducts final : PlainProducts {
-  static bool hasOurLayout(Type type) {
-    if (!tile::isFragment(type))
-      return false;
-    const Layout &layout = tile::getLayout(type);
-    return layout.lanes.getCount() >= kRowLanes &&
-           layout == getPlainLayout(layout.getShape(), layout.lanes.getCount(),
-                                    layout.warps.getCount());
-  }
-
-  Value mma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
-            Value) const override {
-    if (op.getSlices() != 1 || op.getBands() != 1 ||
-        !hasOurLayout(op.getLhs().getType()) ||
-        !hasOurLayout(op.getType().getFragment())) {
-      op.emitOpError("needs fragments with four lanes to a row on vulkan");
-      return {};
-    }
-    return Product(b, op, operands).build(operands.getAddend());
-  }
-};
 } // namespace
 
-const RegisterProducts &vulkan::getPlainProducts() {
-  static const QuadProducts products;
-  return products;
+Value vulkan::buildPlainProduct(IRBuilder &b, tile::MmaOp op,
+                                tile::MmaOp::Adaptor operands) {
+  return Product(b, op, operands).build(operands.getAddend());
 }

@@ -26,6 +26,11 @@ Value buildVariable(IRBuilder &b, Type type);
 /// Leaves only scalar ops and types that every device has, and gets right.
 void expandArithmetic(spirv::FuncOp function);
 
+/// Unrolls the loops over open matrices as far as pays, and marks them so that
+/// a driver leaves them be.
+void unrollOpenLoops(gpu::GPUFuncOp kernel, int64_t lanes);
+constexpr StringLiteral kUnrolledAttrName = "fa.unrolled";
+
 /// Adds a conversion of `scf.for` that goes before upstream's.
 void populateLoopPattern(const TypeConverter &converter,
                          RewritePatternSet &patterns);

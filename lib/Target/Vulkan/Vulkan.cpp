@@ -8,6 +8,7 @@
 
 #include "../Common/Lockstep.h"
 
+#include "fa/Runtime/OpenMatrix.h"
 #include "fa/Schedule/Proposals.h"
 #include "fa/Schedule/SharedMemory.h"
 #include "fa/Schedule/Verifier.h"
@@ -20,6 +21,8 @@
 using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::vulkan;
+
+using ::fa_mlir::runtime::OpenMatrix;
 
 constexpr int64_t kKiB = 1024;
 /// A group has as many invocations whatever the size of a subgroup, so that a
@@ -42,6 +45,7 @@ struct Form {
   /// What the devices that it is for have.
   int64_t sharedBytes;
   int64_t maxDepth = std::numeric_limits<int64_t>::max();
+  bool isOpen = false;
 
   bool suits(const Problem &problem) const {
     return std::max(problem.depth, problem.valueDepth) <= maxDepth;
@@ -53,6 +57,40 @@ constexpr Form kPlainForm = {0, 32, 1, 2, kLeastSharedBytes};
 constexpr Form kSmallMatrices = {8, 8, 1, 2, 32 * kKiB, /*maxDepth=*/64};
 /// Measured on an H100; see docs/reference/performance.md.
 constexpr Form kLargeMatrices = {16, 64, 2, 4, 48 * kKiB};
+constexpr Form kOpenMatrices = {.size = 16,
+                                .keys = 64,
+                                .stages = 2,
+                                .prefillGroups = 4,
+                                .sharedBytes = 48 * kKiB,
+                                .isOpen = true};
+
+/// The layout of a product's fragments says how it is made.
+struct VulkanProducts final : PlainProducts {
+  Value mma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
+            Value) const override {
+    if (op.getSlices() == 1 && op.getBands() == 1 &&
+        tile::isFragment(op.getLhs().getType())) {
+      int64_t lanes = tile::getLayout(op.getLhs().getType()).lanes.getCount();
+      auto has = [&](auto getLayout) {
+        return llvm::all_of(
+            TypeRange{op.getLhs().getType(), op.getType().getFragment()},
+            [&](Type type) {
+              const Layout &layout = tile::getLayout(type);
+              return layout == getLayout(layout.getShape(), lanes,
+                                         layout.warps.getCount());
+            });
+      };
+      if (OpenMatrix::find(lanes) &&
+          op.getRhs().getType().getElementBytes() == 2 && has(getOpenLayout))
+        return buildOpenProduct(b, op, operands);
+      if (lanes >= kRowLanes && has(getPlainLayout))
+        return buildPlainProduct(b, op, operands);
+    }
+    op.emitOpError(
+        "needs fragments with four lanes to a row on vulkan, or open matrices");
+    return {};
+  }
+};
 
 /// Cooperative matrices under a schedule with `mma_rows`, and else arithmetic.
 struct VulkanUnit final : MatrixUnit {
@@ -79,6 +117,8 @@ struct VulkanUnit final : MatrixUnit {
   Layout getProductLayout(ScheduleAttr schedule, int64_t columns,
                           Type) const override {
     Point shape = {schedule.getQueries(), columns};
+    if (schedule.getOpenMatrices())
+      return getOpenLayout(shape, chip.lanes, countWarps(schedule));
     if (int64_t size = schedule.getMmaRows())
       return tile::SealedType::getPlainLayout(shape, size, chip.lanes,
                                               countWarps(schedule));
@@ -91,7 +131,8 @@ struct VulkanUnit final : MatrixUnit {
   }
 
   const RegisterProducts *getRegisterProducts() const override {
-    return &getPlainProducts();
+    static const VulkanProducts products;
+    return &products;
   }
   const OpaqueProducts *getOpaqueProducts() const override {
     return &getCooperativeMatrices(chip.lanes);
@@ -115,6 +156,11 @@ struct VulkanUnit final : MatrixUnit {
                          << "; leave out mma_rows";
     if (size && (lanes < size || lanes > 4 * size))
       return needs(chip, emitError) << "subgroups of 1 to 4 times its mma_rows";
+    if (schedule.getOpenMatrices() &&
+        (!OpenMatrix::find(lanes) || OpenMatrix::find(lanes)->size != size))
+      return emitError() << "no layout of open matrices with " << size
+                         << " rows is known for subgroups of " << lanes
+                         << "; leave out open_matrices";
     if (int64_t rows = countWarps(schedule) * getSubgroupRows(chip, size);
         schedule.getQueries() % rows != 0)
       return emitError() << "schedule has " << schedule.getQueries()
@@ -128,13 +174,14 @@ struct VulkanUnit final : MatrixUnit {
 };
 
 struct VulkanRules final : ScheduleRules {
-  explicit VulkanRules(std::optional<Form> matrices) : matrices(matrices) {}
+  explicit VulkanRules(ArrayRef<Form> matrices) : matrices(matrices) {}
 
   SmallVector<Proposal> propose(const Target &target,
                                 const Problem &problem) const override {
     SmallVector<Proposal> proposals;
-    if (matrices && matrices->suits(problem) && getBytes(problem.cache) == 2)
-      proposals = proposeForm(target, problem, *matrices);
+    for (const Form &form : matrices)
+      if (form.suits(problem) && getBytes(problem.cache) == 2)
+        proposals.append(proposeForm(target, problem, form));
     for (Proposal &each : proposals)
       each.guard = hasMatrices(target, each.schedule, problem) && each.guard;
     proposals.append(proposeForm(target, problem, kPlainForm));
@@ -151,14 +198,15 @@ struct VulkanRules final : ScheduleRules {
       given.groups = std::gcd(chip.maxThreads / kGroupThreads,
                               std::max<int64_t>(1, given.queries / groupRows));
       given.mmaRows = form.size;
+      given.openMatrices = form.isOpen;
       given.stages = form.stages;
       return fitWithSameTiles(target, problem, given, form.sharedBytes);
     };
     SmallVector<Proposal> proposals;
-    if (ScheduleAttr fast =
-            matrices && matrices->suits(problem) ? inForm(*matrices) : nullptr;
-        fast && canRun(target, {fast}, problem))
-      proposals.push_back({fast, hasMatrices(target, fast, problem)});
+    for (const Form &form : matrices)
+      if (ScheduleAttr fast = form.suits(problem) ? inForm(form) : nullptr;
+          fast && canRun(target, {fast}, problem))
+        proposals.push_back({fast, hasMatrices(target, fast, problem)});
     proposals.push_back({inForm(kPlainForm)});
     return proposals;
   }
@@ -173,9 +221,12 @@ struct VulkanRules final : ScheduleRules {
                            const Problem &problem) {
     Formula size =
         Formula::named(llvm::formatv("device.matrix_{0}", problem.input));
-    return size == schedule.getMmaRows() &&
-           Formula::named("device.shared_bytes") >=
-               allocateShared(target, schedule, problem).getBytes();
+    Guard guard = size == schedule.getMmaRows() &&
+                  Formula::named("device.shared_bytes") >=
+                      allocateShared(target, schedule, problem).getBytes();
+    if (schedule.getOpenMatrices())
+      guard &= Formula::named("device.open_matrices") == 1;
+    return guard;
   }
 
   static SmallVector<Proposal> proposeForm(const Target &target,
@@ -190,6 +241,7 @@ struct VulkanRules final : ScheduleRules {
                             .keys = form.keys,
                             .groups = groups,
                             .mmaRows = form.size,
+                            .openMatrices = form.isOpen,
                             .stages = form.stages,
                             .producer = false,
                             .overlap = false,
@@ -198,6 +250,13 @@ struct VulkanRules final : ScheduleRules {
                             .order = WorkOrder::Hardware};
     };
     ScheduleFields prefill = getTile(form.prefillGroups);
+    // A subgroup with two rows of matrices reads K and V half as often. Its
+    // registers then hold only short steps.
+    if (int64_t depth = std::max(problem.depth, problem.valueDepth);
+        form.isOpen && depth <= 128) {
+      prefill.groups /= 2;
+      prefill.keys = depth <= 64 ? 32 : 16;
+    }
     prefill.rescaleThreshold = 8;
     chooseWorkItems(prefill, problem, prefill.queries);
     prefill.order = WorkOrder::Hardware;
@@ -205,7 +264,8 @@ struct VulkanRules final : ScheduleRules {
         getTile(1), fitHere(target, prefill, problem));
   }
 
-  std::optional<Form> matrices;
+  /// The best first.
+  ArrayRef<Form> matrices;
 };
 
 struct SpirvBackend final : Backend {
@@ -234,7 +294,7 @@ struct SpirvBackend final : Backend {
 struct Variant {
   ArrayRef<const Target *> all;
   int64_t lanes;
-  std::optional<Form> matrices = {};
+  std::vector<Form> matrices = {};
 
   Chip chip = {.name = "vulkan",
                .aliases = {"spirv", "spir-v"},
@@ -262,10 +322,10 @@ struct Variants {
   }
 
   std::array<const Target *, 5> targets = {};
-  Variant variants[5] = {{targets, 32, kLargeMatrices},
+  Variant variants[5] = {{targets, 32, {kOpenMatrices, kLargeMatrices}},
                          {targets, 64},
                          {targets, 16},
-                         {targets, 8, kSmallMatrices},
+                         {targets, 8, {kSmallMatrices}},
                          {targets, 4}};
 };
 } // namespace

@@ -18,9 +18,15 @@ const BlockCopies &getBlockCopies();
 const OpaqueProducts &getCooperativeMatrices(int64_t lanes);
 
 /// Products by plain arithmetic, and the layout of their fragments.
-const RegisterProducts &getPlainProducts();
+Value buildPlainProduct(IRBuilder &b, tile::MmaOp op,
+                        tile::MmaOp::Adaptor operands);
 constexpr int64_t kRowLanes = 4, kLeastColumns = 16;
 Layout getPlainLayout(Point shape, int64_t lanes, int64_t subgroups);
+
+/// The same for cooperative matrices whose layout is an `OpenMatrix`.
+Value buildOpenProduct(IRBuilder &b, tile::MmaOp op,
+                       tile::MmaOp::Adaptor operands);
+Layout getOpenLayout(Point shape, int64_t lanes, int64_t subgroups);
 
 void getSpirvDialects(DialectRegistry &registry);
 void buildSpirvPipeline(OpPassManager &pm, int64_t lanes);

@@ -172,13 +172,13 @@ ScheduleAttr fa::parseSchedule(StringRef text, MLIRContext *context) {
 LogicalResult ScheduleAttr::verify(
     function_ref<InFlightDiagnostic()> emitError, int64_t queries, int64_t keys,
     int64_t groups, int64_t heads, int64_t slices, int64_t bands, bool abreast,
-    int64_t residents, int64_t mmaRows, bool naive, int64_t stages,
-    int64_t queryStages, int64_t convertedStages, int64_t scoreStages,
-    int64_t prefetch, bool sharedValues, bool queryInRegisters, bool producer,
-    bool correction, bool overlap, bool turns, bool lateRescale,
-    bool lateWeights, Decimal rescaleThreshold, bool speculate,
-    int64_t polynomial, bool flush, int64_t staging, WorkOrder order,
-    Reduction reduce) {
+    int64_t residents, int64_t mmaRows, bool openMatrices, bool naive,
+    int64_t stages, int64_t queryStages, int64_t convertedStages,
+    int64_t scoreStages, int64_t prefetch, bool sharedValues,
+    bool queryInRegisters, bool producer, bool correction, bool overlap,
+    bool turns, bool lateRescale, bool lateWeights, Decimal rescaleThreshold,
+    bool speculate, int64_t polynomial, bool flush, int64_t staging,
+    WorkOrder order, Reduction reduce) {
   struct Bounded {
     StringRef name;
     int64_t value, least, most;
@@ -227,6 +227,8 @@ LogicalResult ScheduleAttr::verify(
            << "a schedule with abreast = true is tiled, has staging = 0, "
               "overlap = false and Q in shared memory, and has no slices, "
               "bands, speculation or clusters";
+  if (openMatrices && mmaRows == 0)
+    return emitError() << "a schedule with open_matrices has mma_rows";
   if (scoreStages > 1 && !overlap)
     return emitError() << "a schedule with score_stages = 2 has overlap = true";
   if (speculate && rescaleThreshold == 0)
@@ -258,12 +260,12 @@ LogicalResult ScheduleAttr::verify(
 /// Returns references to the fields, in the order of the parameters.
 static auto tie(auto &f) {
   return std::tie(f.queries, f.keys, f.groups, f.heads, f.slices, f.bands,
-                  f.abreast, f.residents, f.mmaRows, f.naive, f.stages,
-                  f.queryStages, f.convertedStages, f.scoreStages, f.prefetch,
-                  f.sharedValues, f.queryInRegisters, f.producer, f.correction,
-                  f.overlap, f.turns, f.lateRescale, f.lateWeights,
-                  f.rescaleThreshold, f.speculate, f.polynomial, f.flush,
-                  f.staging, f.order, f.reduce);
+                  f.abreast, f.residents, f.mmaRows, f.openMatrices, f.naive,
+                  f.stages, f.queryStages, f.convertedStages, f.scoreStages,
+                  f.prefetch, f.sharedValues, f.queryInRegisters, f.producer,
+                  f.correction, f.overlap, f.turns, f.lateRescale,
+                  f.lateWeights, f.rescaleThreshold, f.speculate, f.polynomial,
+                  f.flush, f.staging, f.order, f.reduce);
 }
 
 ScheduleFields ScheduleFields::of(ScheduleAttr schedule) {

@@ -212,7 +212,7 @@ struct ScheduleFields {
   int64_t heads = 1, slices = 1, bands = 1;
   bool abreast = false;
   int64_t residents = 1, mmaRows = 0;
-  bool naive = false;
+  bool openMatrices = false, naive = false;
   int64_t stages = 2, queryStages = 1, convertedStages = 2, scoreStages = 1;
   int64_t prefetch = 0;
   bool sharedValues = false, queryInRegisters = false;

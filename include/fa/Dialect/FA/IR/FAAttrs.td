@@ -199,6 +199,9 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
     FA_Count<"1", "blocks that share a processor (default 1)">:$residents,
     FA_Count<"0", "rows of the matrix instruction's result, on a target that "
       "has a choice (default 0, for its usual one; on Vulkan, for none)">:$mma_rows,
+    FA_Switch<"false", "on Vulkan, reach a cooperative matrix's elements in "
+      "registers, for devices whose layout is known (default false)">
+      :$open_matrices,
     FA_Switch<"false", "use no matrix unit and no shared memory, but one warp "
       "a row and one lane a key (default false)">:$naive,
     FA_Count<"2", "buffers for K, and for V (default 2)">:$stages,
