@@ -184,9 +184,18 @@ static void followMask(ScheduleFields &fields, const Problem &problem) {
       fields.groups = 1;
       fields.residents = 2;
     }
-  } else if (!problem.masksByHead && isLean(problem)) {
-    addThirdGroup(fields);
   }
+}
+
+/// A few tall tiles straddle documents, and are too uneven to share out.
+static SmallVector<Proposal> proposeTallIfMany(const Target &target,
+                                               ScheduleFields low,
+                                               ScheduleFields tall,
+                                               const Problem &problem) {
+  ScheduleAttr fitted = fit(target, tall, problem);
+  return {{fit(target, low, problem),
+           problem.sizes.getTiles(fitted) <= 7 * Formula::processors()},
+          {fitted}};
 }
 
 static SmallVector<Proposal> proposePrefill(const Target &target,
@@ -197,11 +206,19 @@ static SmallVector<Proposal> proposePrefill(const Target &target,
   int64_t panel = problem.output.isF32() ? 32 : 64;
   fields.staging = problem.valueDepth % (2 * panel) == 0 ? 2 * panel : panel;
   chooseWorkItems(fields, problem, kWarpRows);
-  if (problem.unsolved && !problem.isPaged())
+  if (problem.unsolved && !problem.isPaged()) {
     followMask(fields, problem);
-  else if (isLean(problem) && !problem.ragged && !problem.banded &&
-           !problem.listed)
+    if (isLean(problem) && !problem.maskBlock && !problem.masksByHead) {
+      ScheduleFields tall = fields;
+      addThirdGroup(tall);
+      if (tall.heads >= 4 || problem.batchInvariant)
+        return {{fit(target, tall, problem)}};
+      return proposeTallIfMany(target, fields, tall, problem);
+    }
+  } else if (isLean(problem) && !problem.ragged && !problem.banded &&
+             !problem.listed) {
     return proposeLean(target, fields, problem);
+  }
   // Products this deep outlast a softmax that comes early.
   if (problem.valueDepth > 128 && !isFp8(problem.input))
     fields.lateRescale = fields.lateWeights = false;
@@ -217,24 +234,23 @@ static SmallVector<Proposal> proposePrefill(const Target &target,
     fields.speculate = true;
     fields.rescaleThreshold = 15;
   }
+  if (problem.unsolved && !problem.ragged && !problem.gathers) {
+    // Each step costs a look at the list, so steps are long.
+    ScheduleFields tall = fields;
+    tall.groups = tall.stages = 3;
+    tall.queries = 3 * kMmaRows;
+    fields.queries = kMmaRows;
+    fields.groups = 1;
+    fields.residents = 2;
+    fields.speculate = false;
+    fields.lateRescale = fields.lateWeights = true;
+    fields.rescaleThreshold = 8;
+    return proposeTallIfMany(target, fields, tall, problem);
+  }
   ScheduleFields many = fields;
   many.keys = 64;
-  if (!problem.ragged && !problem.gathers) {
-    SmallVector<Proposal> proposals = proposeByRounds(target, many, problem);
-    if (!problem.unsolved || many.heads > 1)
-      return proposals;
-    // A few tall tiles straddle documents, and are too uneven to share out.
-    many.queries = kMmaRows;
-    many.groups = 1;
-    many.residents = 2;
-    many.speculate = false;
-    many.lateRescale = many.lateWeights = true;
-    many.rescaleThreshold = 8;
-    Formula tall = problem.sizes.getTiles(proposals.back().schedule);
-    proposals.insert(proposals.begin(), {fit(target, many, problem),
-                                         tall <= 6 * Formula::processors()});
-    return proposals;
-  }
+  if (!problem.ragged && !problem.gathers)
+    return proposeByRounds(target, many, problem);
   // Short sequences are mostly start and end, which other blocks cover.
   many.queries = kMmaRows;
   many.groups = 1;
@@ -419,6 +435,27 @@ static SmallVector<Proposal> proposePrecise(const Target &target,
                                          fitPrecise(target, prefill, problem));
 }
 
+/// Heads whose rows are no whole sectors share those with their neighbours. In
+/// a fixed order the blocks drift apart, and memory then serves such a sector
+/// twice. So where memory sets the pace, the tiles are drawn.
+static void keepHeadsTogether(SmallVector<Proposal> &proposals,
+                              const Target &target, const Problem &problem) {
+  constexpr int64_t kSectorBytes = 32, kFewKeys = 512, kManyRounds = 16;
+  if (problem.depth <= 64 ||
+      problem.depth * getBytes(problem.cache) % kSectorBytes == 0 ||
+      problem.gathers || problem.batchInvariant || proposals.empty())
+    return;
+  ScheduleFields fields = ScheduleFields::of(proposals.back().schedule);
+  if (fields.order != WorkOrder::Linear)
+    return;
+  fields.order = WorkOrder::Drawn;
+  ScheduleAttr drawn = fit(target, fields, problem);
+  const CallSizes &sizes = problem.sizes;
+  Guard gains = proposals.back().guard && sizes.keys <= kFewKeys &&
+                sizes.getTiles(drawn) >= kManyRounds * Formula::processors();
+  proposals.insert(std::prev(proposals.end()), {drawn, gains});
+}
+
 static SmallVector<Proposal> proposeAll(const Target &target,
                                         const Problem &problem) {
   if (problem.isPrecise())
@@ -434,6 +471,8 @@ static SmallVector<Proposal> proposeAll(const Target &target,
   SmallVector<Proposal> prefill = proposePrefill(target, problem);
   SmallVector<Proposal> proposals = proposeShortSequences(target, problem),
                         balanced;
+  keepHeadsTogether(prefill, target, problem);
+  keepHeadsTogether(proposals, target, problem);
   if (problem.gathers || problem.batchInvariant)
     balanced = proposer.proposeBalanced(
         decodes,
