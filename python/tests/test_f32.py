@@ -8,7 +8,7 @@ import pytest
 import fa_mlir
 import tunings
 from batches import sequences, store
-from devices import CAUSAL, F32, HOPPER, normal, random, slow_unless
+from devices import CAUSAL, F32, HOPPER, Hardware, normal, random, slow_unless
 from differential import check_from_stats
 from fa_mlir import masks, testing
 
@@ -83,6 +83,14 @@ def test_few_queries_round_as_well_as_a_dot_product(hopper, depth, kv_len):
     """On tensor cores the scores of these had twice the error of the yardstick's."""
     q, k, v = normal(1, kv_len, depth, dtype=F32, batch=16, heads=4, kv_heads=2)
     hopper.check(q, k, v, plan="naive")
+
+
+@pytest.mark.gpu
+def test_scores_are_not_rounded_towards_zero():
+    """With one key the LSE is the score. The emulator rounds such sums to the nearest."""
+    q, k, v = map(abs, normal(500, 1, 256, dtype=F32))
+    _, lse = Hardware().run(q, k, v)
+    assert abs(np.mean(lse / testing.reference(q, k, v)[1] - 1)) < 1.5e-7
 
 
 def test_gradients_of_few_queries(hopper):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import c_calls
-from devices import F32, NAIVE, VULKAN, Hardware, normal
+from devices import F16, F32, NAIVE, VULKAN, Hardware, normal
 from fa_mlir import _arrays, _compiler, _runtime, masks, ops
 
 TINY, HUGE = float(np.finfo(F32).tiny), float(np.finfo(F32).max)
@@ -25,6 +25,8 @@ FUNCTIONS = {
     "rsqrt": ("math.rsqrt %x", lambda x, y: 1 / np.sqrt(x), 0, 1e-6),
     "divf": ("arith.divf %x, %y", lambda x, y: x / y, TINY, 1e-6),
 }
+# The errors beside inputs of f32.
+PRECISE = {"log": (2e-7, 1e-7), "log2": (2.5e-7, 1e-7), "exp": (TINY, 4e-7)}
 
 
 def operands():
@@ -43,7 +45,7 @@ def operands():
     return x.astype(F32), y.astype(F32)
 
 
-def describe():
+def describe(element):
     """Heads 2n and 2n + 1 score the two halves of the bits of function n."""
     lines = []
     for n, (text, *_) in enumerate(FUNCTIONS.values()):
@@ -54,7 +56,7 @@ def describe():
         ]
     body = "\n".join(lines)
     return f"""
-        !t = tensor<1x?x?x1xf32>
+        !t = tensor<1x?x?x1x{element}>
         !lse = tensor<1x?x?xf32>
         !v = tensor<?xf32>
         func.func @f(%q: !t, %k: !t, %o: !t, %lse: !lse, %xs: !v, %ys: !v) -> (!t, !lse) {{
@@ -79,7 +81,7 @@ def describe():
         }}"""
 
 
-def evaluate(device, x, y):
+def evaluate(device, x, y, dtype):
     """Returns `[function, operand]`. With one key, the LSE is the score."""
     if isinstance(device, Hardware):
         import torch  # noqa: F401 (it knows whose GPU this is)
@@ -90,9 +92,10 @@ def evaluate(device, x, y):
     else:
         driver = _runtime.emulated_device(device.target, _runtime.Emulator())
     heads = 2 * len(FUNCTIONS)
-    q, k = np.zeros((1, len(x), heads, 1), F32), np.zeros((1, 1, 1, 1), F32)
+    q, k = np.zeros((1, len(x), heads, 1), dtype), np.zeros((1, 1, 1, 1), dtype)
     lse = np.full((1, heads, len(x)), np.nan, F32)
-    bundle = _compiler.compile_text(describe(), device.target, NAIVE, "bundle").output
+    source = describe("f32" if dtype == F32 else "f16")
+    bundle = _compiler.compile_text(source, device.target, NAIVE, "bundle").output
     executable = _runtime.Executable(_runtime.read_bundle(bundle), driver)
     with device.writing(q.copy(), lse) as outputs:
         arrays = *map(device.upload, (q, k, k)), *outputs, *map(device.upload, (x, y))
@@ -102,12 +105,14 @@ def evaluate(device, x, y):
 
 
 @pytest.mark.slow
-def test_each_function_over_all_floats(device):
+@pytest.mark.parametrize("dtype", [F16, F32], ids=["f16", "f32"])
+def test_each_function_over_all_floats(device, dtype):
     x, y = operands()
     failures = []
-    for (name, (_, exact, absolute, relative)), got in zip(
-        FUNCTIONS.items(), evaluate(device, x, y), strict=True
+    for (name, (_, exact, *errors)), got in zip(
+        FUNCTIONS.items(), evaluate(device, x, y, dtype), strict=True
     ):
+        absolute, relative = PRECISE.get(name, errors) if dtype == F32 else errors
         with np.errstate(all="ignore"):
             want = exact(x.astype(float), y.astype(float))
             is_right = abs(got - want) <= absolute + relative * abs(want)

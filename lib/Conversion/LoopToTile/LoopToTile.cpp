@@ -201,9 +201,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
           .wasInterrupted())
     return failure();
 
-  expandMath(kernel, target.chip,
-             /*isRough=*/!schedule.getNaive() && !problem.isPrecise(),
-             /*needsSlopes=*/problem.tiles->scores > 1);
+  expandMath(kernel, placement);
   tile::RolesOp roles = wrapInRoles(kernel, placement);
   placeRelay(roles, placement);
   for (scf::ForOp loop : findStreamingLoops(roles)) {

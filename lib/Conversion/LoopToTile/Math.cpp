@@ -211,6 +211,35 @@ static Value buildRsqrt(MathBuilder &b, Value x) {
       isLifted, b.multiply(root, b.number(0x1p74 * std::numbers::sqrt2)), root);
 }
 
+/// Returns `sum + whole * unit` for a `whole` of up to 8 bits. It needs no
+/// fused multiply-add, which Vulkan does not promise.
+static Value addMultiple(MathBuilder &b, Value sum, Value whole, double unit,
+                         bool smallFirst) {
+  double large = std::round(unit * 0x1p15) / 0x1p15, small = unit - large;
+  for (double part : {smallFirst ? small : large, smallFirst ? large : small})
+    sum = b.fma(whole, b.number(part), sum);
+  return sum;
+}
+
+/// Returns `unit` times the binary logarithm. The instruction's error grows
+/// with its result, so it gets only a fraction near 1.
+static Value buildPreciseLog(MathBuilder &b, Value x, double unit) {
+  constexpr int64_t kRootOfHalf = 0x3f3504f3, kInfinity = 0x7f800000;
+  Value isLifted = liftSubnormal(b, x);
+  Int bits = b.bitsOf(x);
+  Int exponent = b.isBelow(b.with<SubIOp>(bits, 1), kInfinity - 1)
+                     .select(b.with<ShRSIOp>(b.with<SubIOp>(bits, kRootOfHalf),
+                                             kFractionBits),
+                             b.integer(b.i32, 0));
+  Value fraction = BitcastOp::create(
+      b, b.f32, bits - b.with<ShLIOp>(exponent, kFractionBits));
+  Value whole = SIToFPOp::create(
+      b, b.f32, b.select(isLifted, b.with<SubIOp>(exponent, 149), exponent));
+  return addMultiple(
+      b, times(b, math::Log2Op::create(b, fraction, kApproximate), unit), whole,
+      unit, /*smallFirst=*/true);
+}
+
 //===----------------------------------------------------------------------===//
 // Quotients and roots
 //===----------------------------------------------------------------------===//
@@ -260,6 +289,19 @@ static Value buildExp(MathBuilder &b, Value x) {
         b, times(b, product.getLhs(),
                  rate.convertToDouble() * std::numbers::log2e));
   return math::Exp2Op::create(b, times(b, x, std::numbers::log2e));
+}
+
+/// The rounding of an exponent grows with it, so its whole part goes apart.
+static Value buildPreciseExp(MathBuilder &b, Value x) {
+  Value whole = math::FloorOp::create(
+      b, b.fma(x, b.number(std::numbers::log2e), b.number(0.5)));
+  whole = MinNumFOp::create(b, MaxNumFOp::create(b, whole, b.number(-126)),
+                            b.number(127));
+  Value rest =
+      addMultiple(b, x, whole, -std::numbers::ln2, /*smallFirst=*/false);
+  return b.multiply(
+      math::Exp2Op::create(b, whole),
+      math::Exp2Op::create(b, times(b, rest, std::numbers::log2e)));
 }
 
 static Value buildQuotient(MathBuilder &b, Value x, Value y, bool isDecisive) {
@@ -314,18 +356,23 @@ static void expandQuickTanh(math::TanhOp op, bool needsSlope) {
   op.replaceAllUsesWith(result.getResult());
 }
 
-static void expand(Operation *op, const DenseSet<Value> &decisive) {
+static void expand(Operation *op, bool isPrecise, bool isDecisive) {
   MathBuilder b(op);
   Value x = op->getOperand(0);
-  bool isDecisive = decisive.contains(op->getResult(0));
+  isDecisive |= isPrecise;
   Value expanded =
       TypeSwitch<Operation *, Value>(op)
           .Case<math::SinOp, math::CosOp>(
               [&](auto) { return buildSine(b, x, isa<math::CosOp>(op)); })
-          .Case([&](math::ExpOp) { return buildExp(b, x); })
-          .Case([&](math::Log2Op) { return buildLog2(b, x); })
+          .Case([&](math::ExpOp) {
+            return isPrecise ? buildPreciseExp(b, x) : buildExp(b, x);
+          })
+          .Case([&](math::Log2Op) {
+            return isPrecise ? buildPreciseLog(b, x, 1) : buildLog2(b, x);
+          })
           .Case([&](math::LogOp) {
-            return times(b, buildLog2(b, x), std::numbers::ln2);
+            return isPrecise ? buildPreciseLog(b, x, std::numbers::ln2)
+                             : times(b, buildLog2(b, x), std::numbers::ln2);
           })
           .Case([&](math::SqrtOp) { return buildRoot(b, x, isDecisive); })
           .Case([&](math::RsqrtOp) { return buildRsqrt(b, x); })
@@ -335,13 +382,16 @@ static void expand(Operation *op, const DenseSet<Value> &decisive) {
   op->getResult(0).replaceAllUsesWith(expanded);
 }
 
-void fa::expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough,
-                    bool needsSlopes) {
+void fa::expandMath(gpu::GPUFuncOp kernel, const Placement &placement) {
+  const Problem &problem = placement.problem;
+  bool isPrecise = problem.isPrecise();
+  // The weights are then rounded to 16 bits or fewer.
+  bool isRough = !isPrecise && !placement.schedule.getNaive();
   DenseSet<Value> decisive = findDecisive(kernel);
   // They are erased last, so that no new value takes the place of one of those.
   SmallVector<Operation *> functions;
   kernel.walk([&](math::TanhOp op) {
-    if (!chip.hasTanh)
+    if (!placement.target.chip.hasTanh)
       op->removeAttr(kCoarseAttrName);
     if (isRough && getElementTypeOrSelf(op.getType()).isF32() &&
         !op->hasAttr(kCoarseAttrName))
@@ -349,7 +399,8 @@ void fa::expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough,
   });
   size_t quick = functions.size();
   for (Operation *op : functions)
-    expandQuickTanh(cast<math::TanhOp>(op), needsSlopes);
+    expandQuickTanh(cast<math::TanhOp>(op),
+                    /*needsSlope=*/problem.tiles->scores > 1);
 
   DenseSet<Operation *> inverses;
   kernel.walk([&](Operation *op) {
@@ -363,7 +414,7 @@ void fa::expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough,
       functions.push_back(op);
   });
   for (Operation *op : llvm::drop_begin(functions, quick))
-    expand(op, decisive);
+    expand(op, isPrecise, decisive.contains(op->getResult(0)));
   for (Operation *op : functions)
     op->erase();
 

@@ -21,11 +21,9 @@ scf::ForOp lowerWorkLoop(WorkLoopOp op, ScheduleAttr schedule);
 void populatePartialPatterns(RewritePatternSet &patterns,
                              const Placement &placement);
 
-/// Writes the math functions of `kernel` in terms that `chip` has. It
-/// `isRough` if its weights are rounded to 16 bits or fewer. One that
-/// `needsSlopes` computes the exponential of each `tanh` anyway.
-void expandMath(gpu::GPUFuncOp kernel, const Chip &chip, bool isRough,
-                bool needsSlopes);
+/// Writes the math functions of `kernel` in terms that the chip has, and as
+/// accurately as its inputs call for.
+void expandMath(gpu::GPUFuncOp kernel, const Placement &placement);
 /// A rough `tanh` that needs no slope ends in an `arith.select` with this mark,
 /// which takes a polynomial where the argument's size is below `kNearTanh`.
 constexpr StringLiteral kQuickTanhAttrName = "fa.quick_tanh";

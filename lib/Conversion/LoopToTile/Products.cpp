@@ -155,6 +155,10 @@ static Value lowerScores(IRBuilder &b, const Placement &placement, ScoresOp op,
                    op->hasAttr(kAsWrittenAttrName) ? Step::AwaitScores
                                                    : Step::StartScores,
                    Step::AwaitScores);
+  // The last term is the largest.
+  if (operands.getKeys().size() > 1)
+    sum.getDefiningOp<tile::AwaitOp>().getPending().getDefiningOp()->setAttr(
+        tile::kShortSumsAttrName, b.getUnitAttr());
   return sum;
 }
 

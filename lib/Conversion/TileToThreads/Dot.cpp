@@ -6,6 +6,7 @@
 
 #include "Rows.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -24,7 +25,7 @@ static GlobalRows getRows(IRBuilder &b, const Thread &thread, ViewOp view) {
 }
 
 /// Builds the sum of `count` products of two vectors. Summing in short runs
-/// keeps the rounding error low.
+/// keeps the rounding error low, and what adding those up loses is kept apart.
 static Value
 buildSum(IRBuilder &b, VectorType type, Int count,
          function_ref<std::pair<SmallVector<Value>, SmallVector<Value>>(Int)>
@@ -37,14 +38,28 @@ buildSum(IRBuilder &b, VectorType type, Int count,
     Value rhs = vector::FromElementsOp::create(b, type, right);
     return {vector::FMAOp::create(b, lhs, rhs, sum.front())};
   };
-  auto addRun = [&](Int run, ValueRange sum) -> SmallVector<Value> {
+  auto add = [&](Value lhs, Value rhs) -> Value {
+    return arith::AddFOp::create(b, lhs, rhs);
+  };
+  auto subtract = [&](Value lhs, Value rhs) -> Value {
+    return arith::SubFOp::create(b, lhs, rhs);
+  };
+  auto addRun = [&](Int run, ValueRange old) -> SmallVector<Value> {
     Int first = run * kRun;
     Value part = buildFor(b, first, count.min(first + kRun), zeros, addTerm)
                      .getResult(0);
-    return {arith::AddFOp::create(b, sum.front(), part)};
+    Value sum = add(old[0], part), added = subtract(sum, old[0]);
+    Value lost =
+        add(subtract(old[0], subtract(sum, added)), subtract(part, added));
+    return {sum, add(old[1], lost)};
   };
   Int runs = (count + (kRun - 1)) / kRun;
-  return buildFor(b, count.like(0), runs, zeros, addRun).getResult(0);
+  ValueRange sums =
+      buildFor(b, count.like(0), runs, {zeros, zeros}, addRun).getResults();
+  // Beside an infinity, what was lost is NaN.
+  Value isFinite = compare(b, arith::CmpFPredicate::OLT,
+                           math::AbsFOp::create(b, sums[1]), -kMinusInfinity);
+  return arith::SelectOp::create(b, isFinite, add(sums[0], sums[1]), sums[0]);
 }
 
 /// Each register is the dot product of a row of each view.

@@ -95,8 +95,10 @@ static int64_t getMostColumns(tile::MmaOp op) {
   return std::max(kStep, 2 * (registers - kOtherRegisters) / kStep * kStep);
 }
 
+/// Starts the terms of the sums from `first` to before `end`.
 static Value buildWgmma(IRBuilder &b, tile::MmaOp op,
-                        tile::MmaOp::Adaptor operands, Value warp) {
+                        tile::MmaOp::Adaptor operands, Value warp,
+                        int64_t first, int64_t end) {
   const Layout &whole = tile::getLayout(op.getType().getFragment());
   Layout layout = getOwnLayout(op);
   int64_t groups = whole.warps.getCount() / kGroupWarps,
@@ -140,7 +142,8 @@ static Value buildWgmma(IRBuilder &b, tile::MmaOp op,
                  panelStride);
   }
   SmallVector<Value> leftRegisters = getRegisters(b, operands.getLhs());
-  SmallVector<Value> addend = getRegisters(b, operands.getAddend());
+  SmallVector<Value> addend =
+      getRegisters(b, first ? Value() : operands.getAddend());
 
   InlinePtx fence(b);
   fence.reads(addend);
@@ -153,7 +156,7 @@ static Value buildWgmma(IRBuilder &b, tile::MmaOp op,
     if (!addend.empty())
       llvm::append_range(sum,
                          ArrayRef(addend).slice(results.size(), width / 2));
-    for (int64_t k = 0; k < depth; k += step) {
+    for (int64_t k = first; k < end; k += step) {
       InlinePtx ptx(b);
       bool adds = !sum.empty();
       std::string d =
@@ -219,7 +222,21 @@ struct Wgmma final : RegisterProducts {
 
   Value mma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
             Value warp) const override {
-    return (isWarpMma(op) ? buildWarpMma : buildWgmma)(b, op, operands, warp);
+    if (isWarpMma(op))
+      return buildWarpMma(b, op, operands, warp);
+    // Each instruction rounds its sum towards zero. Two in a row do less harm
+    // than the roundings of a dot product.
+    int64_t depth = getDepth(op),
+            run = op->hasAttr(tile::kShortSumsAttrName) ? 2 * kMmaDepth : depth;
+    Value sum = buildWgmma(b, op, operands, warp, 0, std::min(run, depth));
+    for (int64_t first = run; sum && first < depth; first += run) {
+      Value next = buildWgmma(b, op, operands, warp, first,
+                              std::min(first + run, depth));
+      if (first == run)
+        sum = await(b, sum, /*younger=*/1);
+      sum = arith::AddFOp::create(b, sum, await(b, next, /*younger=*/0));
+    }
+    return sum;
   }
 
   Value await(IRBuilder &b, Value pending, int64_t younger) const override {

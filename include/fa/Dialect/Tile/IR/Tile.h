@@ -21,6 +21,9 @@ constexpr StringLiteral kWaitPlaceAttrName = "fa_tile.wait_place";
 /// On an `fa_tile.await` whose result is only the addend of the next product.
 /// The matrix unit keeps those in order, so the last await stands for all.
 constexpr StringLiteral kChainedAttrName = "fa_tile.chained";
+/// On an `fa_tile.mma` that needs all of f32's bits. A unit that rounds towards
+/// zero may then make short sums, and add those up by itself.
+constexpr StringLiteral kShortSumsAttrName = "fa_tile.short_sums";
 
 /// Leaves `op` its role, but gives it the same stage and order as all others
 /// that are so treated.
