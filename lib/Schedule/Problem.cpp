@@ -117,8 +117,6 @@ static Problem describe(Op op, const MaskAnalysis &mask, Type output) {
 }
 
 bool fa::canCopy(AttentionOpInterface op, Value tensor) {
-  if (op.getPageTable() && (tensor == op.getKey() || tensor == op.getValue()))
-    return false;
   return llvm::none_of(tensor.getUsers(), [&](Operation *user) {
     return op->isProperAncestor(user);
   });

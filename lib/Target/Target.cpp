@@ -114,16 +114,15 @@ fa::whyNotInChunks(const Chip &chip, const Problem &problem, TileDepths most) {
                          chip.name, problem.isPrecise() ? " in f32" : "",
                          most.keys, most.values, problem.depth,
                          problem.valueDepth);
-  StringRef where = problem.isPaged() ? " on pages" : "";
   if (problem.input.isF32() && !chip.multipliesF32)
-    return llvm::formatv("the tensor cores of {0} do not multiply in f32{1}",
-                         chip.name, where);
+    return llvm::formatv("the tensor cores of {0} do not multiply in f32",
+                         chip.name);
   for (int64_t depth : {problem.depth, problem.valueDepth})
     if (int64_t step = SwizzledLayout::kChunkBytes / getBytes(problem.cache);
         depth % step != 0)
-      return llvm::formatv("{0} has tiled kernels{1} for depths that are a "
-                           "multiple of {2}, but not {3}",
-                           chip.name, where, step, depth);
+      return llvm::formatv("{0} has tiled kernels for depths that are a "
+                           "multiple of {1}, but not {2}",
+                           chip.name, step, depth);
   return std::nullopt;
 }
 

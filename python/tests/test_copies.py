@@ -19,6 +19,7 @@ from devices import (
     random,
     slow_unless,
 )
+from fa_mlir import testing
 from fa_mlir._compiler import compile_text
 
 
@@ -84,10 +85,27 @@ def test_gradients(device, form):
         device.check_backward(d_out, q, k, v, mask=CAUSAL, **stored.indices)
 
 
-def test_a_pool_of_pages_is_not_copied(hopper):
-    stored = store(sequences([1], [50], depth=20), "dense", "paged")
-    with pytest.warns(fa_mlir.PerformanceWarning, match="on pages .* multiple of 8, but not 20"):
-        stored.check(hopper, plan="naive", seed=31)
+@pytest.mark.parametrize(
+    ("depth", "dtype"), [(20, BF16), slow_unless(False, 64, F32)], ids=["padded", "in pieces"]
+)
+@pytest.mark.parametrize("q_len", [slow_unless(False, 1), 70])
+def test_a_small_pool_of_pages_is_copied(device, depth, dtype, q_len):
+    batch = sequences([q_len, q_len], [600, 90], depth=depth, dtype=dtype)
+    store(batch, "dense", "paged").check(device, mask=CAUSAL)
+
+
+def test_a_misaligned_pool_is_copied(hopper):
+    stored = store(sequences([70], [90]), "dense", "paged")
+    stored._replace(operands=tuple(map(misalign, stored.operands))).check(hopper)
+
+
+def test_a_large_pool_is_not(hopper):
+    q, k, v = normal(9, 16, 20)
+    k, v = (np.broadcast_to(x, (1 << 20, *x.shape[1:])) for x in (k, v))
+    pages = {"page_table": np.array([[77]], np.int32), "kv_lengths": np.array([16], np.int32)}
+    with pytest.warns(fa_mlir.PerformanceWarning, match="pool of pages would take over 1 GiB"):
+        out = fa_mlir.attention(q, k, v, target=HOPPER, **pages)
+    assert testing.Checker(q, k[:1], v[:1]).measure(out).ok
 
 
 def test_nor_is_a_tensor_that_a_region_reads():

@@ -17,7 +17,7 @@ CallSizes getCallSizes(AttentionOp op);
 Formula getPagedCapacity();
 
 /// Returns whether kernels may work on a copy of one of the operands of `op`.
-/// A pool of pages is too large, and a region must read the tensor itself.
+/// A region must read the tensor itself.
 bool canCopy(AttentionOpInterface op, Value tensor);
 
 /// Returns the problem that `op`, whose mask and scores are expanded, poses to

@@ -21,7 +21,14 @@ SmallVector<Formula, 0> Copy::getSizes() const {
   return sizes;
 }
 
+/// A call may use little of a pool of pages, and the pool most of the memory.
+constexpr int64_t kMostPoolGiB = 1;
+
 namespace {
+/// What is copied besides the operands that are not of the kernels' types, so
+/// that its alignment does not matter.
+enum class Extra : uint8_t { None, AllButPools, All };
+
 /// A tensor that tiled kernels read or write in chunks.
 struct Operand {
   NamedOperand given;
@@ -35,10 +42,8 @@ struct Operand {
 /// The copies that some calls need, and where they lie.
 class Copies {
 public:
-  /// Copies the operands that are not of the kernels' types. With `all`, it
-  /// copies the others too if it can, and so serves any alignment.
   Copies(const PlanSite &site, AttentionOpInterface op,
-         ArrayRef<Operand> operands, bool all);
+         ArrayRef<Operand> operands, Extra extra);
 
   size_t size() const { return inputs.size() + outputs.size(); }
   /// Makes each of `plans` work on the copies, and serve only the calls that
@@ -65,7 +70,7 @@ static bool hasKeys(const NamedOperand &tensor) {
 }
 
 Copies::Copies(const PlanSite &site, AttentionOpInterface op,
-               ArrayRef<Operand> operands, bool all)
+               ArrayRef<Operand> operands, Extra extra)
     : site(site), op(op),
       rows{getRowCount(operands[0].given), getRowCount(operands[1].given)} {
   for (const Operand &each : operands) {
@@ -75,14 +80,17 @@ Copies::Copies(const PlanSite &site, AttentionOpInterface op,
           kF32Pieces);
     if (!each.isUsedWhole)
       continue;
+    bool isPool = op.getPageTable() && hasKeys(each.given);
     if (each.type != each.given.getType() ||
-        (all && canCopy(op, each.given.value)))
+        (extra >= (isPool ? Extra::All : Extra::AllButPools) &&
+         canCopy(op, each.given.value)))
       add(each, each.type, 1);
     else
       guard &= site.target.pipeline.getCopyGuard(each.given.name, each.type);
   }
   if (rowBytes[1])
-    guard &= rows[1] <= kMaxItems;
+    guard &= rows[1] <= (op.getPageTable() ? (kMostPoolGiB << 30) / rowBytes[1]
+                                           : kMaxItems);
 }
 
 void Copies::add(const Operand &operand, RankedTensorType type, int64_t count) {
@@ -225,24 +233,33 @@ std::string fa::addTiledPlans(const PlanSite &site, AttentionOpInterface op,
   Operation *last = &body->back();
   withKernelTypes(op, operands, addPlans);
 
-  SmallVector<PlanOp> plans, twins;
+  SmallVector<PlanOp> plans;
   while ((last = last->getNextNode()))
     plans.push_back(cast<PlanOp>(last));
-  Copies few(site, op, operands, /*all=*/false),
-      all(site, op, operands, /*all=*/true);
-  if (all.size() > few.size())
-    for (PlanOp plan : plans)
-      twins.push_back(cast<PlanOp>(OpBuilder::atBlockEnd(body).clone(*plan)));
+  Copies few(site, op, operands, Extra::None),
+      most(site, op, operands, Extra::AllButPools),
+      all(site, op, operands, Extra::All);
+  auto addTwins = [&](const Copies &copies, ArrayRef<PlanOp> originals) {
+    copies.apply(llvm::map_to_vector(originals, [&](PlanOp plan) {
+      return cast<PlanOp>(OpBuilder::atBlockEnd(body).clone(*plan));
+    }));
+  };
+  if (most.size() > few.size())
+    addTwins(most, plans);
+  // Beside a copy of a pool, the choice of a plan matters little.
+  if (all.size() > most.size())
+    addTwins(all, plans.back());
   few.apply(plans);
-  if (!twins.empty())
-    all.apply(twins);
 
-  if (llvm::all_of(operands, [&](const Operand &each) {
+  if (!llvm::all_of(operands, [&](const Operand &each) {
         return canCopy(op, each.given.value);
       }))
-    return "k has too many rows to copy; pass it contiguous, in 16 bits and "
-           "with a depth that is a multiple of 8";
-  return "a pool of pages, or a tensor that a mask or a score function reads "
-         "too, has an address or a stride that is negative or not a multiple "
-         "of 16 bytes; pass a contiguous copy";
+    return "a tensor that a mask or a score function reads too has an address "
+           "or a stride that is negative or not a multiple of 16 bytes; pass a "
+           "contiguous copy";
+  return (op.getPageTable() ? "a copy of the pool of pages would take over " +
+                                  std::to_string(kMostPoolGiB) + " GiB"
+                            : "k has too many rows to copy") +
+         "; pass it contiguous, in 16 bits and with a depth that is a multiple "
+         "of 8";
 }

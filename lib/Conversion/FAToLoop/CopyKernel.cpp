@@ -102,12 +102,13 @@ public:
 
 private:
   /// The rest of a cache is never read, and the rest of an output is not ours.
-  /// Gradients have zeros there.
-  Span getRows(Int batch) const {
-    if (copy.tensor.isOutput && isa<AttentionBackwardOp>(op))
+  /// Gradients have zeros there, and a pool's pages may be anyone's.
+  Span getRows(Int batch) {
+    bool isCache = name == "k" || name == "v";
+    if (isCache ? op.getPageTable() != nullptr
+                : copy.tensor.isOutput && isa<AttentionBackwardOp>(op))
       return storage.getAllRows(name);
-    return storage.getOwnedRows(
-        name == "k" || name == "v" ? Side::Keys : Side::Queries, batch);
+    return storage.getOwnedRows(isCache ? Side::Keys : Side::Queries, batch);
   }
 
   Int isAligned() const {
@@ -116,7 +117,7 @@ private:
     Guard guard = Formula::address(name) % (step * shares.bytes) == 0;
     for (int64_t dim : llvm::seq(copy.type.getRank() - 1))
       guard &= Formula::stride(name, dim) % step == 0;
-    return buildFormula(b, Formula(guard)) == 1;
+    return buildGuard(b, guard);
   }
 
   void moveLine(Int line, Int firstRun) {

@@ -451,8 +451,7 @@ void Storage::forEachTile(
                       schedule.getHeads();
       Guard isShort = items <= kFewRounds * Formula::processors() &&
                       getLists()->variety.byHead == 0;
-      Int goTogether = buildFormula(b, Formula(isShort)) == 1,
-          one = zero.like(1);
+      Int goTogether = buildGuard(b, isShort), one = zero.like(1);
       return build({batchSize, goTogether.select(one, packs), tiles,
                     goTogether.select(packs, one)},
                    [&](ArrayRef<Int> at, Int partition) {
@@ -464,7 +463,7 @@ void Storage::forEachTile(
     auto inOrder = [&](Int outer, Int inner) -> std::pair<Int, Int> {
       if (!sharesPairs)
         return {outer, inner};
-      Int swaps = buildFormula(b, Formula(*sharesPairs)) == 1;
+      Int swaps = buildGuard(b, *sharesPairs);
       return {swaps.select(inner, outer), swaps.select(outer, inner)};
     };
     auto [outer, inner] = inOrder(batchSize, packs);

@@ -44,7 +44,7 @@ Int CapturedTensor::isMadeOfRuns(int64_t width) const {
                 host.getAddress() % (width * bytes) == 0;
   for (int64_t dim : llvm::seq(last))
     guard &= host.getByteStride(dim) % (width * bytes) == 0;
-  return buildFormula(b, Formula(guard)) == 1;
+  return buildGuard(b, guard);
 }
 
 Int CapturedTensor::locate(ValueRange indices) const {

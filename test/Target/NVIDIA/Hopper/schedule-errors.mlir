@@ -184,18 +184,6 @@ func.func @f(%x: !t) {
 
 // -----
 
-!t = tensor<?x?x4x72xf16>
-!f8 = tensor<?x?x4x72xf8E4M3FN>
-func.func @f(%x: !t, %y: !f8, %lengths: tensor<?xi32>, %table: tensor<?x?xi32>) {
-  // expected-error @below {{sm_90a has tiled kernels on pages for depths that are a multiple of 16, but not 72}}
-  %r = fa.attention ins(%y, %y, %y : !f8, !f8, !f8) outs(%x : !t)
-      kv_lengths(%lengths : tensor<?xi32>) page_table(%table : tensor<?x?xi32>)
-      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1>)
-  return
-}
-
-// -----
-
 !t = tensor<?x?x4x64xf16>
 !f8 = tensor<?x?x4x64xf8E4M3FN>
 func.func @f(%x: !t, %y: !f8) {
@@ -256,5 +244,15 @@ func.func @f(%x: !t) {
   // expected-error @below {{schedule has mma_rows = 16, but sm_90a has no choice; leave it out}}
   %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, mma_rows = 16>)
+  return
+}
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{sm_90a has no cooperative matrices; leave out open_matrices}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, mma_rows = 16, open_matrices = true>)
   return
 }

@@ -21,6 +21,11 @@ inline Int buildFormula(IRBuilder &b, const Formula &formula,
                                  b.getStringAttr(formula.str()))};
 }
 
+/// Builds whether the host finds that `guard` holds.
+inline Int buildGuard(IRBuilder &b, const Guard &guard) {
+  return buildFormula(b, Formula(guard)) == 1;
+}
+
 /// The formulas that describe the tensor of an `fa.argument`.
 class HostTensor {
 public:
