@@ -76,11 +76,8 @@ SWEPT_MASKS = {
     "dense": masks.dense(np.zeros((1, 1, 0, 0), bool)),
 }
 SWEPT_SCORES = {"plain": {}} | {name: VARIANTS[name][-1] for name in ("softcap", "bias", "alibi")}
-# These spill 8 to 24 bytes.
-STILL_SPILL = {
-    (HOPPER, 64, "full", "bias"),
-    *((HOPPER, 256, "dense", score) for score in ("softcap", "bias", "alibi")),
-}
+# This spills one register.
+STILL_SPILL = {(HOPPER, 64, "full", "bias")}
 
 
 @pytest.mark.slow

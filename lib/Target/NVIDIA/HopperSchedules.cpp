@@ -82,6 +82,10 @@ static ScheduleFields getWide(const Problem &problem) {
   // Gathered tiles are copied whole only in multiples of 64 keys.
   if (isCrowded(problem))
     fields.keys = std::min<int64_t>(fields.keys, problem.gathers ? 64 : 96);
+  // A dense mask and a score function have no room beside the deepest O.
+  if (problem.masksByHead && problem.unsolved && problem.scored &&
+      problem.valueDepth > 192 && !problem.gathers && !isFp8(problem.cache))
+    fields.keys = 48;
   if (needsBands(problem)) {
     fields.queries = kMmaRows;
     fields.bands = 2;
@@ -148,11 +152,11 @@ static SmallVector<Proposal> proposeLean(const Target &target,
   fields.queryStages = 1;
   ScheduleAttr two = fit(target, fields, problem);
   if (problem.triangular) {
-    // Only with packed heads do tall tiles waste little on the diagonal.
+    // Tall tiles waste less on the diagonal where their heads are packed.
     many.heads = std::gcd(problem.group, kWarpRows);
     many.order = WorkOrder::Drawn;
   }
-  if (problem.batchInvariant || (problem.triangular && many.heads < 4))
+  if (problem.batchInvariant)
     return {{two}};
   ScheduleAttr three = fit(target, many, problem);
   const CallSizes &sizes = problem.sizes;
@@ -161,7 +165,8 @@ static SmallVector<Proposal> proposeLean(const Target &target,
   };
   Guard gains =
       problem.triangular
-          ? sizes.keys >= 8192 && getRounds(three) >= 8
+          ? sizes.keys >= (many.heads < 4 ? 16384 : 8192) &&
+                getRounds(three) >= 8
           : sizes.keys >= 4096 && 144 * getRounds(three) < 100 * getRounds(two);
   return {{three, gains}, {two}};
 }
@@ -239,6 +244,9 @@ static SmallVector<Proposal> proposePrefill(const Target &target,
     ScheduleFields tall = fields;
     tall.groups = tall.stages = 3;
     tall.queries = 3 * kMmaRows;
+    // A dense mask leaves three groups no registers for that.
+    if (problem.masksByHead)
+      addThirdGroup(tall);
     fields.queries = kMmaRows;
     fields.groups = 1;
     fields.residents = 2;
