@@ -293,6 +293,10 @@ class Case:
         if not proposed:
             return self
         case = dataclasses.replace(self, schedule=draw.one_of(*proposed))
+        # No default opens lavapipe's matrices.
+        if Draw([self.seed, 11]).chance(0.5):
+            opened = case.schedule.replace("mma_rows = 8,", "mma_rows = 8, open_matrices = true,")
+            case = dataclasses.replace(case, schedule=opened)
         for _ in range(draw.one_of(3, 8, 16)):
             changed = dataclasses.replace(case, schedule=_change(case.schedule, draw, _FIELDS))
             if changed._find_schedules(device.target):

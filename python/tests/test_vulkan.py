@@ -1,5 +1,6 @@
 """Both forms of `vulkan` on lavapipe and on a GPU, against the float64 reference."""
 
+import dataclasses
 import json
 import math
 
@@ -145,6 +146,29 @@ def test_the_device_picks_the_form():
     assert without == run(WITHOUT_MATRICES, plain)
     inputs = normal(70, 90, 72, dtype=F16)
     assert run(WITH_MATRICES) == run(WITHOUT_MATRICES)
+
+
+@pytest.mark.slow
+def test_open_matrices_need_a_known_layout():
+    text = portable(queries=64, keys=16, groups=1, mma_rows=8, open_matrices=True)
+    with (
+        dataclasses.replace(WITH_MATRICES, sealed=True).use(),
+        pytest.raises(NotImplementedError, match="a known layout.*without open_matrices"),
+    ):
+        fa_mlir.attention(*normal(4, 4, 16, dtype=F16), target="vulkan", schedule=text)
+
+
+@pytest.mark.gpu
+def test_a_gpu_opens_its_matrices():
+    """Only their bits tell which form ran, so the call is long enough for those to differ."""
+    inputs = normal(300, 300, 128, dtype=F16, batch=16, heads=8)
+    fields = {"queries": 128, "keys": 16, "groups": 2, "stages": 2, "mma_rows": 16, **LAZY}
+    with GPU_FORMS[0].use():
+        usual, forced = (
+            OnVulkan(GPU_FORMS[0]).check(*inputs, schedule=text, out_dtype=F32)[0].tobytes()
+            for text in (None, portable(open_matrices=True, **fields))
+        )
+    assert usual == forced
 
 
 def test_what_a_device_lacks_is_named():

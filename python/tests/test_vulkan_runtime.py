@@ -48,7 +48,8 @@ from vulkan_kernels import (
 ROOT = Path(__file__).resolve().parents[2]
 FA_RUN, FAULTY = ROOT / "build/bin/fa-run", ROOT / "build/unittests/Runtime/faulty/libvulkan.so.1"
 TRAITS = [
-    f"device.{name}" for name in ("subgroup_size", "shared_bytes", "matrix_f16", "matrix_bf16")
+    f"device.{name}"
+    for name in ("subgroup_size", "shared_bytes", "matrix_f16", "matrix_bf16", "open_matrices")
 ]
 
 each_driver = pytest.mark.parametrize("driver", DRIVERS, indirect=True)
@@ -109,7 +110,15 @@ def load_kernel(code, **fields):
 
 @each_driver
 def test_guards_see_the_device(driver):
-    expected = [driver.subgroup_size, 32768, 8 * driver.matrices, 0, os.cpu_count(), 1]
+    expected = [
+        driver.subgroup_size,
+        32768,
+        8 * driver.matrices,
+        0,
+        driver.matrices,
+        os.cpu_count(),
+        1,
+    ]
     assert evaluate([*TRAITS, "device.processors", "device.cluster_size"]) == expected
 
 
@@ -147,7 +156,11 @@ def test_only_the_devices_plans_are_loaded(driver):
         ({}, -1, "no Vulkan device -1"),
         ({"FA_VULKAN_DEVICE": "Radeon"}, 0, "with FA_VULKAN_DEVICE=Radeon; the devices are"),
         ({"FA_VULKAN_DEVICE": "1"}, 0, "with FA_VULKAN_DEVICE=1;"),
-        ({"FA_VULKAN_MATRICES": "off"}, 0, "FA_VULKAN_MATRICES is 'off', but must be 0 or 1"),
+        (
+            {"FA_VULKAN_MATRICES": "off"},
+            0,
+            "FA_VULKAN_MATRICES is 'off', but must be 0, 1 or sealed",
+        ),
         ({"FA_VULKAN_PROCESSORS": "0"}, 0, "FA_VULKAN_PROCESSORS is '0', but must be a number"),
         ({"FA_VULKAN_PROCESSORS": "8x"}, 0, "FA_VULKAN_PROCESSORS is '8x'"),
         ({"VK_DRIVER_FILES": "none.json"}, 0, "cannot start Vulkan: no Vulkan driver is installed"),
@@ -219,7 +232,7 @@ def test_cooperative_matrices():
 @pytest.mark.slow
 def test_lavapipe_has_no_matrices_for_wider_subgroups():
     with dataclasses.replace(WITH_MATRICES, subgroup_size=16).use():
-        assert evaluate(TRAITS) == [16, 32768, 0, 0]
+        assert evaluate(TRAITS) == [16, 32768, 0, 0, 0]
 
 
 @pytest.mark.slow

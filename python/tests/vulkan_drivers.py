@@ -108,6 +108,7 @@ class Lavapipe:
     prefix: Path
     subgroup_size: int = 8
     matrices: bool = False
+    sealed: bool = False
 
     def __str__(self):
         origin = "conda" if self.prefix == CONDA else "debian"
@@ -121,7 +122,7 @@ class Lavapipe:
         folder = _make_manifests(_require(self.prefix), self.subgroup_size)
         variables = {
             "FA_VULKAN_DEVICE": "llvmpipe",
-            "FA_VULKAN_MATRICES": str(int(self.matrices)),
+            "FA_VULKAN_MATRICES": "sealed" if self.sealed else str(int(self.matrices)),
             "LP_NATIVE_VECTOR_WIDTH": str(32 * self.subgroup_size),
             # The thread that writes Mesa's cache reads the environment, while tests change it.
             "MESA_SHADER_CACHE_DISABLE": "true",

@@ -74,9 +74,10 @@ static Result<Candidate> findDevice(const Instance &api, int ordinal) {
 Result<PhysicalDevice> PhysicalDevice::choose(const Instance &api,
                                               int ordinal) {
   std::string_view matrices = getVariable("FA_VULKAN_MATRICES");
-  if (!matrices.empty() && matrices != "0" && matrices != "1")
+  if (!matrices.empty() && matrices != "0" && matrices != "1" &&
+      matrices != "sealed")
     return invalidArgument("FA_VULKAN_MATRICES is '", matrices,
-                           "', but must be 0 or 1");
+                           "', but must be 0, 1 or sealed");
   std::string_view count = getVariable("FA_VULKAN_PROCESSORS");
   uint16_t processors = 0;
   if (const char *end = count.data() + count.size();
@@ -98,6 +99,7 @@ Result<PhysicalDevice> PhysicalDevice::choose(const Instance &api,
                        VK_API_VERSION_MINOR(version), ", but 1.3 is needed");
   if (Status status = device.query(api, matrices != "0"); !status)
     return status.error();
+  device.sealsMatrices = matrices == "sealed";
   if (processors)
     device.processors = processors;
   return device;

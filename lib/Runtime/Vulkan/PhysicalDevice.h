@@ -47,6 +47,8 @@ public:
   unsigned processors = 0;
   /// Whether a pipeline may ask for a size of subgroup.
   bool setsSubgroupSize = false;
+  /// Whether the user wants no kernel to count on the layout of matrices.
+  bool sealsMatrices = false;
   bool isLavapipe = false;
   uint32_t queueFamily = 0, timestampBits = 0;
   uint64_t maxAllocationBytes = 0;

@@ -24,7 +24,8 @@ public:
       : device(std::move(opened)) {
     name = device->physical.name;
     target = kTarget;
-    device->physical.traits.openMatrices = hasOpenMatrices(*this);
+    device->physical.traits.openMatrices =
+        !device->physical.sealsMatrices && hasOpenMatrices(*this);
   }
 
   unsigned getProcessorCount() const override {

@@ -55,7 +55,7 @@ constexpr Form kPlainForm = {0, 32, 1, 2, kLeastSharedBytes};
 /// Only lavapipe has these. It takes long to compile each product, and half a
 /// minute for those of a deep kernel.
 constexpr Form kSmallMatrices = {8, 8, 1, 2, 32 * kKiB, /*maxDepth=*/64};
-/// Measured on an H100; see docs/reference/performance.md.
+/// Measured on an H100 and an H200; see docs/reference/performance.md.
 constexpr Form kLargeMatrices = {16, 64, 2, 4, 48 * kKiB};
 constexpr Form kOpenMatrices = {.size = 16,
                                 .keys = 64,

@@ -39,3 +39,13 @@ func.func @f(%x: !t) {
       schedule(#fa.schedule<queries = 16, keys = 64, groups = 1, producer = false, staging = 0>)
   return
 }
+
+// -----
+
+!t = tensor<?x?x4x64xf16>
+func.func @f(%x: !t) {
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%x : !t)
+      // expected-error @below {{a schedule with open_matrices has mma_rows}}
+      schedule(#fa.schedule<queries = 64, keys = 32, groups = 1, open_matrices = true>)
+  return
+}
