@@ -24,7 +24,7 @@ SELECTION_HELP = """groups (prefill, decode, extend, ragged, variant, fp8, laten
 vision, types, tensor, sparse), depths of prefill, or globs such as 'd128-*-causal'"""
 RANDOM_HELP = """draw the shapes instead: dense ones, or after 'serving' skewed batches on pages, or
 after 'field' other types, depths, masks and biases"""
-DRAWS = {"serving": workloads.draw_serving, "field": workloads.draw_field}
+DRAWS = {"*": workloads.draw, "serving": workloads.draw_serving, "field": workloads.draw_field}
 EXTRAS_HELP = """extra contenders, as JSON: {"<group, depth or glob>": [contender]}, where each is
 a schedule or an object with any of "schedule", "splits" and "page_size" """
 
@@ -50,8 +50,9 @@ def parse_arguments() -> argparse.Namespace:
         if arguments.rounds < 1:
             raise ValueError("--rounds must be at least 1")
         if arguments.random:
-            draw = DRAWS.get(arguments.workloads[0], workloads.draw)
-            arguments.workloads = draw(*arguments.random)
+            if len(arguments.workloads) > 1 or arguments.workloads[0] not in DRAWS:
+                raise ValueError("--random takes 'serving', 'field' or no name")
+            arguments.workloads = DRAWS[arguments.workloads[0]](*arguments.random)
         else:
             arguments.workloads = workloads.load(arguments.workloads)
         arguments.extras = load_extras(arguments.schedules) if arguments.schedules else {}
