@@ -30,6 +30,24 @@ Guard fa::getLargeClusterGuard(const Target &target, ScheduleAttr schedule,
              Formula::processors();
 }
 
+/// Returns how many parts a row of f32 needs. Each step rounds O, and beyond so
+/// many steps that shows.
+static Formula getLeastSplits(ScheduleAttr schedule, const Problem &problem) {
+  constexpr int64_t kMostSteps = 1024;
+  return ceilDiv(problem.sizes.keys, kMostSteps * schedule.getKeys());
+}
+
+/// Returns a plan for the rows that need more than one part, if there may be
+/// any.
+static SmallVector<Proposal> proposeLongRows(const Proposer &proposer,
+                                             ScheduleFields tile) {
+  const Problem &problem = proposer.problem;
+  if (!problem.isPrecise() || problem.splits || problem.batchInvariant)
+    return {};
+  ScheduleAttr split = proposer.pack(tile, Reduction::Workspace);
+  return {{split, getLeastSplits(split, problem) > 1}};
+}
+
 Formula fa::getSplits(const Target &target, ScheduleAttr schedule,
                       const Problem &problem) {
   if (problem.splits && schedule.getReduce() != Reduction::None)
@@ -51,6 +69,8 @@ Formula fa::getSplits(const Target &target, ScheduleAttr schedule,
   }
   Formula useful =
       min(processors / tiles, problem.sizes.keys / chip.thresholds.splitKeys);
+  if (problem.isPrecise())
+    useful = max(useful, getLeastSplits(schedule, problem));
   return max(1, min(useful, most));
 }
 
@@ -157,15 +177,18 @@ static Guard holds(const CallSizes &sizes, ScheduleAttr schedule) {
 SmallVector<Proposal>
 Proposer::proposeWithoutClusters(ArrayRef<ScheduleFields> packed,
                                  ScheduleAttr prefill) const {
-  SmallVector<Proposal> proposals;
+  SmallVector<Proposal> proposals = proposeLongRows(*this, packed.back());
   if (balances) {
-    proposals = proposeBalanced(packed, packed.back(), /*inClusters=*/false);
+    SmallVector<Proposal> balanced =
+        proposeBalanced(packed, packed.back(), /*inClusters=*/false);
     // A balanced kernel has one block for each processor. Where the device may
     // hold more, that would be slower than a block for each of many tiles.
-    if (!target.chip.knowsProcessors) {
-      for (Proposal &each : proposals)
+    for (Proposal &each : balanced)
+      if (!target.chip.knowsProcessors)
         each.guard &=
             problem.sizes.getTiles(each.schedule) <= Formula::processors();
+    proposals.append(balanced);
+    if (!target.chip.knowsProcessors) {
       for (const ScheduleFields &tile : packed) {
         ScheduleAttr whole = pack(tile, Reduction::None);
         proposals.push_back({whole, holds(problem.sizes, whole)});
@@ -198,11 +221,13 @@ SmallVector<Proposal> Proposer::proposeOneTile(ScheduleFields tile) const {
     return {{split}};
   if (problem.splits == 1 || problem.batchInvariant)
     return {{whole}};
-  if (balances) {
-    tile.staging = 0;
-    return {proposeBalanced({}, tile, /*inClusters=*/false).front(), {whole}};
-  }
-  return {{split, hasFewTiles(*this, whole)}, {whole}};
+  SmallVector<Proposal> proposals = proposeLongRows(*this, tile);
+  tile.staging = 0;
+  proposals.push_back(
+      balances ? proposeBalanced({}, tile, /*inClusters=*/false).front()
+               : Proposal{split, hasFewTiles(*this, whole)});
+  proposals.push_back({whole});
+  return proposals;
 }
 
 SmallVector<Proposal> Proposer::proposeLatent(ScheduleFields tile) const {

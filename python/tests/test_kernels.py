@@ -178,6 +178,14 @@ def test_128k_keys(device, dtype):
         device.check(*normal(4, 128 * 1024, dtype=dtype))
 
 
+@pytest.mark.slow
+def test_a_long_row_of_f32_is_split_however_few_the_processors(device):
+    q, k, v = normal(4, 128 * 1024, 16, dtype=F32)
+    lengths = np.array([k.shape[1]], np.int32)
+    with long_loops(device):
+        device.check(q, k, v, kv_lengths=lengths, max_sms=1, plan="workspace")
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", [{"batch": 65536}, {"heads": 65536, "kv_heads": 65536}])
 def test_more_than_65535_sequences_or_heads(shape):
