@@ -153,7 +153,7 @@ def test_open_matrices_need_a_known_layout():
     text = portable(queries=64, keys=16, groups=1, mma_rows=8, open_matrices=True)
     with (
         dataclasses.replace(WITH_MATRICES, sealed=True).use(),
-        pytest.raises(NotImplementedError, match="a known layout.*without open_matrices"),
+        pytest.raises(NotImplementedError, match=r"a known layout.*without open_matrices"),
     ):
         fa_mlir.attention(*normal(4, 4, 16, dtype=F16), target="vulkan", schedule=text)
 
