@@ -183,17 +183,16 @@ Proposer::proposeWithoutClusters(ArrayRef<ScheduleFields> packed,
         proposeBalanced(packed, packed.back(), /*inClusters=*/false);
     // A balanced kernel has one block for each processor. Where the device may
     // hold more, that would be slower than a block for each of many tiles.
-    for (Proposal &each : balanced)
-      if (!target.chip.knowsProcessors)
+    if (!target.chip.knowsProcessors) {
+      for (Proposal &each : balanced)
         each.guard &=
             problem.sizes.getTiles(each.schedule) <= Formula::processors();
-    proposals.append(balanced);
-    if (!target.chip.knowsProcessors) {
       for (const ScheduleFields &tile : packed) {
         ScheduleAttr whole = pack(tile, Reduction::None);
-        proposals.push_back({whole, holds(problem.sizes, whole)});
+        balanced.push_back({whole, holds(problem.sizes, whole)});
       }
     }
+    proposals.append(balanced);
     proposals.push_back({prefill});
     return proposals;
   }

@@ -105,8 +105,8 @@ private:
   /// Gradients have zeros there, and a pool's pages may be anyone's.
   Span getRows(Int batch) {
     bool isCache = name == "k" || name == "v";
-    if (isCache ? op.getPageTable() != nullptr
-                : copy.tensor.isOutput && isa<AttentionBackwardOp>(op))
+    bool isGradient = copy.tensor.isOutput && isa<AttentionBackwardOp>(op);
+    if (isGradient || (isCache && op.getPageTable()))
       return storage.getAllRows(name);
     return storage.getOwnedRows(isCache ? Side::Keys : Side::Queries, batch);
   }

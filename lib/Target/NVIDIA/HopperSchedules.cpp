@@ -203,6 +203,37 @@ static SmallVector<Proposal> proposeTallIfMany(const Target &target,
           {fitted}};
 }
 
+/// For a lean loop under a mask with no closed form.
+static SmallVector<Proposal> proposeLeanMasked(const Target &target,
+                                               ScheduleFields fields,
+                                               const Problem &problem) {
+  ScheduleFields tall = fields;
+  addThirdGroup(tall);
+  if (tall.heads >= 4 || problem.batchInvariant)
+    return {{fit(target, tall, problem)}};
+  return proposeTallIfMany(target, fields, tall, problem);
+}
+
+/// The same up to depth 64. Each step costs a look at the list, so steps are
+/// long.
+static SmallVector<Proposal> proposeShallowMasked(const Target &target,
+                                                  ScheduleFields fields,
+                                                  const Problem &problem) {
+  ScheduleFields tall = fields;
+  tall.groups = tall.stages = 3;
+  tall.queries = 3 * kMmaRows;
+  // A dense mask leaves three groups no registers for long steps.
+  if (problem.masksByHead)
+    addThirdGroup(tall);
+  fields.queries = kMmaRows;
+  fields.groups = 1;
+  fields.residents = 2;
+  fields.speculate = false;
+  fields.lateRescale = fields.lateWeights = true;
+  fields.rescaleThreshold = 8;
+  return proposeTallIfMany(target, fields, tall, problem);
+}
+
 static SmallVector<Proposal> proposePrefill(const Target &target,
                                             const Problem &problem) {
   ScheduleFields fields = getWide(problem);
@@ -211,19 +242,14 @@ static SmallVector<Proposal> proposePrefill(const Target &target,
   int64_t panel = problem.output.isF32() ? 32 : 64;
   fields.staging = problem.valueDepth % (2 * panel) == 0 ? 2 * panel : panel;
   chooseWorkItems(fields, problem, kWarpRows);
-  if (problem.unsolved && !problem.isPaged()) {
+  bool followsMask = problem.unsolved && !problem.isPaged();
+  if (followsMask)
     followMask(fields, problem);
-    if (isLean(problem) && !problem.maskBlock && !problem.masksByHead) {
-      ScheduleFields tall = fields;
-      addThirdGroup(tall);
-      if (tall.heads >= 4 || problem.batchInvariant)
-        return {{fit(target, tall, problem)}};
-      return proposeTallIfMany(target, fields, tall, problem);
-    }
-  } else if (isLean(problem) && !problem.ragged && !problem.banded &&
-             !problem.listed) {
+  if (isLean(problem) && followsMask && !problem.maskBlock &&
+      !problem.masksByHead)
+    return proposeLeanMasked(target, fields, problem);
+  if (isLean(problem) && !problem.ragged && !problem.banded && !problem.listed)
     return proposeLean(target, fields, problem);
-  }
   // Products this deep outlast a softmax that comes early.
   if (problem.valueDepth > 128 && !isFp8(problem.input))
     fields.lateRescale = fields.lateWeights = false;
@@ -239,22 +265,8 @@ static SmallVector<Proposal> proposePrefill(const Target &target,
     fields.speculate = true;
     fields.rescaleThreshold = 15;
   }
-  if (problem.unsolved && !problem.ragged && !problem.gathers) {
-    // Each step costs a look at the list, so steps are long.
-    ScheduleFields tall = fields;
-    tall.groups = tall.stages = 3;
-    tall.queries = 3 * kMmaRows;
-    // A dense mask leaves three groups no registers for that.
-    if (problem.masksByHead)
-      addThirdGroup(tall);
-    fields.queries = kMmaRows;
-    fields.groups = 1;
-    fields.residents = 2;
-    fields.speculate = false;
-    fields.lateRescale = fields.lateWeights = true;
-    fields.rescaleThreshold = 8;
-    return proposeTallIfMany(target, fields, tall, problem);
-  }
+  if (problem.unsolved && !problem.ragged && !problem.gathers)
+    return proposeShallowMasked(target, fields, problem);
   ScheduleFields many = fields;
   many.keys = 64;
   if (!problem.ragged && !problem.gathers)

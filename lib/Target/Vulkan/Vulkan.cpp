@@ -50,6 +50,11 @@ struct Form {
   bool suits(const Problem &problem) const {
     return std::max(problem.depth, problem.valueDepth) <= maxDepth;
   }
+  Form opened() const {
+    Form form = *this;
+    form.isOpen = true;
+    return form;
+  }
 };
 constexpr Form kPlainForm = {0, 32, 1, 2, kLeastSharedBytes};
 /// Only lavapipe has these. It takes long to compile each product, and half a
@@ -57,33 +62,29 @@ constexpr Form kPlainForm = {0, 32, 1, 2, kLeastSharedBytes};
 constexpr Form kSmallMatrices = {8, 8, 1, 2, 32 * kKiB, /*maxDepth=*/64};
 /// Measured on an H100 and an H200; see docs/reference/performance.md.
 constexpr Form kLargeMatrices = {16, 64, 2, 4, 48 * kKiB};
-constexpr Form kOpenMatrices = {.size = 16,
-                                .keys = 64,
-                                .stages = 2,
-                                .prefillGroups = 4,
-                                .sharedBytes = 48 * kKiB,
-                                .isOpen = true};
 
 /// The layout of a product's fragments says how it is made.
 struct VulkanProducts final : PlainProducts {
+  static bool isLaidOut(Type type,
+                        function_ref<Layout(Point, int64_t, int64_t)> getLayout,
+                        int64_t lanes) {
+    const Layout &layout = tile::getLayout(type);
+    return layout ==
+           getLayout(layout.getShape(), lanes, layout.warps.getCount());
+  }
+
   Value mma(IRBuilder &b, tile::MmaOp op, tile::MmaOp::Adaptor operands,
             Value) const override {
-    if (op.getSlices() == 1 && op.getBands() == 1 &&
-        tile::isFragment(op.getLhs().getType())) {
-      int64_t lanes = tile::getLayout(op.getLhs().getType()).lanes.getCount();
-      auto has = [&](auto getLayout) {
-        return llvm::all_of(
-            TypeRange{op.getLhs().getType(), op.getType().getFragment()},
-            [&](Type type) {
-              const Layout &layout = tile::getLayout(type);
-              return layout == getLayout(layout.getShape(), lanes,
-                                         layout.warps.getCount());
-            });
-      };
+    Type lhs = op.getLhs().getType(), result = op.getType().getFragment();
+    if (op.getSlices() == 1 && op.getBands() == 1 && tile::isFragment(lhs)) {
+      int64_t lanes = tile::getLayout(lhs).lanes.getCount();
       if (OpenMatrix::find(lanes) &&
-          op.getRhs().getType().getElementBytes() == 2 && has(getOpenLayout))
+          op.getRhs().getType().getElementBytes() == 2 &&
+          isLaidOut(lhs, getOpenLayout, lanes) &&
+          isLaidOut(result, getOpenLayout, lanes))
         return buildOpenProduct(b, op, operands);
-      if (lanes >= kRowLanes && has(getPlainLayout))
+      if (lanes >= kRowLanes && isLaidOut(lhs, getPlainLayout, lanes) &&
+          isLaidOut(result, getPlainLayout, lanes))
         return buildPlainProduct(b, op, operands);
     }
     op.emitOpError(
@@ -156,8 +157,8 @@ struct VulkanUnit final : MatrixUnit {
                          << "; leave out mma_rows";
     if (size && (lanes < size || lanes > 4 * size))
       return needs(chip, emitError) << "subgroups of 1 to 4 times its mma_rows";
-    if (schedule.getOpenMatrices() &&
-        (!OpenMatrix::find(lanes) || OpenMatrix::find(lanes)->size != size))
+    if (const OpenMatrix *known = OpenMatrix::find(lanes);
+        schedule.getOpenMatrices() && (!known || known->size != size))
       return emitError() << "no layout of open matrices with " << size
                          << " rows is known for subgroups of " << lanes
                          << "; leave out open_matrices";
@@ -322,11 +323,12 @@ struct Variants {
   }
 
   std::array<const Target *, 5> targets = {};
-  Variant variants[5] = {{targets, 32, {kOpenMatrices, kLargeMatrices}},
-                         {targets, 64},
-                         {targets, 16},
-                         {targets, 8, {kSmallMatrices}},
-                         {targets, 4}};
+  Variant variants[5] = {
+      {targets, 32, {kLargeMatrices.opened(), kLargeMatrices}},
+      {targets, 64},
+      {targets, 16},
+      {targets, 8, {kSmallMatrices}},
+      {targets, 4}};
 };
 } // namespace
 
