@@ -87,9 +87,9 @@ def make_problem(case, upload):
 
 def evaluate(formula, names):
     """Evaluates a formula of docs/reference/bundle.md in which nothing is negative."""
-    for ours, pythons in (("/", "//"), ("&&", " and "), ("||", " or ")):
+    for ours, pythons in (("/", "//"), ("&&", " and "), ("||", " or "), ("!(", "negate(")):
         formula = formula.replace(ours, pythons)
-    return eval(formula, names | {"ceildiv": lambda a, b: -(-a // b)})
+    return eval(formula, names | {"ceildiv": lambda a, b: -(-a // b), "negate": lambda a: not a})
 
 
 def run(case, target):
