@@ -256,3 +256,18 @@ func.func @f(%x: !t) {
       schedule(#fa.schedule<queries = 64, keys = 64, groups = 1, mma_rows = 16, open_matrices = true>)
   return
 }
+
+// -----
+
+!t = tensor<?x?x4x20xf16>
+func.func @f(%x: !t, %o: !t) {
+  // expected-error @below {{sm_90a has tiled kernels for depths that are a multiple of 8, but not 20}}
+  %r = fa.attention ins(%x, %x, %x : !t, !t, !t) outs(%o : !t)
+      schedule(#fa.schedule<queries = 64, keys = 64, groups = 1>) score {
+  ^bb0(%s: f32, %b: i32, %h: i32, %i: i32, %j: i32):
+    %narrow = fa.read %x[%b, %j, %h, %h] : !t
+    %wide = arith.extf %narrow : f16 to f32
+    fa.yield %wide : f32
+  }
+  return
+}
