@@ -18,6 +18,8 @@ fa_add_library(FAToLinalg
   FAToLinalg/Sequence.cpp
   USES MLIR LINK FATransforms)
 
+fa_add_library(FAStandIns Common/StandIns.cpp USES MLIR LINK FATarget)
+
 fa_add_library(FAToLoop
   FAToLoop/Append.cpp
   FAToLoop/AppendSlots.cpp
@@ -43,7 +45,7 @@ fa_add_library(FAToLoop
   FAToLoop/Sharing.cpp
   FAToLoop/Storage.cpp
   FAToLoop/TileLists.cpp
-  USES MLIR LINK FASchedule FATransforms)
+  USES MLIR LINK FASchedule FAStandIns FATransforms)
 
 fa_add_library(FAMerge Common/Merge.cpp USES MLIR LINK FASupport)
 
@@ -62,7 +64,7 @@ fa_add_library(FALoopToTile
   LoopToTile/Softmax.cpp
   LoopToTile/Tanh.cpp
   LoopToTile/WorkLoop.cpp
-  USES MLIR LINK FAMerge FASchedule)
+  USES MLIR LINK FAMerge FASchedule FAStandIns)
 
 fa_add_library(FATileToThreads
   TileToThreads/CapturedTensor.cpp
@@ -71,6 +73,7 @@ fa_add_library(FATileToThreads
   TileToThreads/Dot.cpp
   TileToThreads/Fragments.cpp
   TileToThreads/Gather.cpp
+  TileToThreads/InPlace.cpp
   TileToThreads/Lockstep.cpp
   TileToThreads/Memory.cpp
   TileToThreads/MergeParts.cpp
@@ -92,4 +95,4 @@ fa_add_library(FATileToThreads
   TileToThreads/TileToThreads.cpp
   TileToThreads/Timeline.cpp
   TileToThreads/WorkQueue.cpp
-  USES MLIR LINK FAAnalysis FAMerge FATarget)
+  USES MLIR LINK FAAnalysis FAMerge FAStandIns FATarget)

@@ -30,11 +30,9 @@ Guard fa::getLargeClusterGuard(const Target &target, ScheduleAttr schedule,
              Formula::processors();
 }
 
-/// Returns how many parts a row of f32 needs. Each step rounds O, and beyond so
-/// many steps that shows.
+/// Returns how many parts a row of f32 needs.
 static Formula getLeastSplits(ScheduleAttr schedule, const Problem &problem) {
-  constexpr int64_t kMostSteps = 1024;
-  return ceilDiv(problem.sizes.keys, kMostSteps * schedule.getKeys());
+  return ceilDiv(problem.sizes.keys, kMostPreciseSteps * schedule.getKeys());
 }
 
 /// Returns a plan for the rows that need more than one part, if there may be

@@ -142,6 +142,10 @@ def faint_tail(q_len, kv_len, peak=11, place=0):
     return q, k, np.ones_like(k)
 
 
+def long_loops(device):
+    return device.driver.for_long_loops() if device.target == VULKAN else contextlib.nullcontext()
+
+
 def may_overlap(offsets):
     return offsets is not None and bool((offsets[1:] < offsets[:-1]).any())
 

@@ -12,6 +12,7 @@ from devices import (
     CAUSAL,
     F16,
     F32,
+    FP8,
     HOPPER,
     PORTABLE,
     misalign,
@@ -94,21 +95,34 @@ def test_a_small_pool_of_pages_is_copied(device, depth, dtype, q_len):
     store(batch, "dense", "paged").check(device, mask=CAUSAL)
 
 
-def test_a_misaligned_pool_is_copied(hopper):
+def test_a_misaligned_pool_is_read_in_place(device):
     stored = store(sequences([70], [90]), "dense", "paged")
-    stored._replace(operands=tuple(map(misalign, stored.operands))).check(hopper)
+    stored._replace(operands=tuple(map(misalign, stored.operands))).check(device)
 
 
-def test_a_large_pool_is_not(hopper):
-    q, k, v = normal(9, 16, 20)
-    k, v = (np.broadcast_to(x, (1 << 20, *x.shape[1:])) for x in (k, v))
-    pages = {"page_table": np.array([[77]], np.int32), "kv_lengths": np.array([16], np.int32)}
-    with pytest.warns(fa_mlir.PerformanceWarning, match="pool of pages would take over 1 GiB"):
-        out = fa_mlir.attention(q, k, v, target=HOPPER, **pages)
-    assert testing.Checker(q, k[:1], v[:1]).measure(out).ok
+@pytest.mark.parametrize(
+    ("depth", "dtype", "cache"),
+    [
+        (64, F32, F32),
+        slow_unless(False, 20, BF16, BF16),
+        slow_unless(False, 40, BF16, FP8),
+        slow_unless(False, 72, FP8, FP8),
+    ],
+)
+@pytest.mark.parametrize("q_len", [slow_unless(False, 1), 70])
+def test_so_is_a_large_one(device, q_len, depth, dtype, cache):
+    """All its pages are the same memory. A copy of them would take gigabytes."""
+    q = normal(q_len, 48, depth, dtype=dtype, batch=2, heads=4)[0]
+    _, k, v = normal(q_len, 48, depth, dtype=cache, kv_heads=2)
+    pools = [np.broadcast_to(x, (1 << 20, *x.shape[1:])) for x in (k, v)]
+    lengths = np.int32([600, 90])
+    table = np.arange(26, dtype=np.int32).reshape(2, 13) * 40_000
+    out, lse = device.run(q, *pools, mask=CAUSAL, page_table=table, kv_lengths=lengths)
+    k, v = (np.tile(x, (2, 13, 1, 1)) for x in (k, v))
+    assert testing.Checker(q, k, v, mask=CAUSAL, kv_lengths=lengths).measure(out, lse).ok
 
 
-def test_nor_is_a_tensor_that_a_region_reads():
+def test_a_tensor_that_a_region_reads_is_not_copied():
     source = """
     !t = tensor<?x?x1x20xf16>
     func.func @f(%x: !t, %o: !t) -> !t {

@@ -8,7 +8,7 @@ import pytest
 import fa_mlir
 import tunings
 from batches import sequences, store
-from devices import CAUSAL, F32, HOPPER, Hardware, normal, random, slow_unless
+from devices import CAUSAL, F32, HOPPER, Hardware, long_loops, normal, random, slow_unless
 from differential import check_from_stats
 from fa_mlir import masks, testing
 
@@ -96,6 +96,21 @@ def test_scores_are_not_rounded_towards_zero():
 def test_gradients_of_few_queries(hopper):
     q, k, v = normal(1, 64, 128, dtype=F32, batch=16, heads=4, kv_heads=2)
     hopper.check_backward(random(*q.shape), q, k, v)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("q_len", "kv_len", "heads"), [(16, 2**17, 1), (2**15, 16, 4)])
+def test_gradients_that_are_long_sums(device, q_len, kv_len, heads):
+    """Summed in one launch, they round too often."""
+    q, k, v = normal(q_len, kv_len, 16, dtype=F32, heads=heads)
+    with long_loops(device):
+        device.check_backward(random(*q.shape), q, k, v)
+
+
+def test_parts_of_a_sum_may_have_no_steps(hopper):
+    """The host counts them by the room for keys."""
+    q, k, v = normal(20, 140_000, 6, dtype=F32, batch=2)
+    hopper.check_backward(random(*q.shape), q, k, v, kv_lengths=np.int32([130, 0]))
 
 
 def test_both_passes_agree_on_huge_scores(hopper):

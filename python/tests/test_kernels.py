@@ -1,6 +1,5 @@
 """The default kernels against the float64 reference."""
 
-import contextlib
 import math
 import re
 
@@ -14,10 +13,10 @@ from devices import (
     F16,
     F32,
     NAIVE,
-    VULKAN,
     Emulated,
     Hardware,
     each_kernel,
+    long_loops,
     normal,
     ramp,
 )
@@ -156,10 +155,6 @@ def test_other_tiled_depths(device, depth, v_depth):
 
 def test_output_of_the_other_narrow_type(device):
     device.check(*normal(70, 70), out_dtype=F16)
-
-
-def long_loops(device):
-    return device.driver.for_long_loops() if device.target == VULKAN else contextlib.nullcontext()
 
 
 @each_mask

@@ -15,6 +15,9 @@ inline int64_t getDepth(const Problem &problem) {
   return std::max(problem.depth, problem.valueDepth);
 }
 
+/// Each step rounds a sum, and beyond so many steps that shows in f32.
+constexpr int64_t kMostPreciseSteps = 1024;
+
 /// Returns the schedule that every target has.
 ScheduleAttr getNaiveSchedule(const Target &target, MLIRContext *context);
 

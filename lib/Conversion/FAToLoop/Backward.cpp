@@ -6,6 +6,8 @@
 
 #include "Backward.h"
 
+#include "fa/Schedule/Proposals.h"
+
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 #include <numbers>
@@ -166,7 +168,8 @@ void BackwardBuilder::forEachQueryTile(
 ValueRange BackwardBuilder::forEachKeyTile(
     const QueryTile &tile, ValueRange state,
     function_ref<SmallVector<Value>(const Pairs &, Int, Value, ValueRange)>
-        step) const {
+        step,
+    const std::optional<Formula> &parts) const {
   auto [depth, valueDepth] = tiling.depths;
   int64_t rows = schedule.getQueries(), count = schedule.getKeys();
   Value queries = load(getRows("q", tile), tile.row, {rows, depth});
@@ -196,5 +199,35 @@ ValueRange BackwardBuilder::forEachKeyTile(
     return step({dots, weightGrads, at.isFull, dropout, map, hide, ofQuery},
                 at.key, keys, sofar);
   };
-  return buildFor(b, route.begin, route.end, state, trip).getResults();
+  auto [begin, end] = getSteps(route.begin, route.end, parts);
+  return buildFor(b, begin, end, state, trip).getResults();
+}
+
+std::optional<Formula> fa::countParts(AttentionBackwardOp op,
+                                      ScheduleAttr schedule, Side side) {
+  if (schedule.getNaive() || !op.getInputType().isF32() ||
+      !op.getGradType().isF32())
+    return std::nullopt;
+  SmallVector<NamedOperand> operands = op.getNamedOperands();
+  auto countRows = [](const NamedOperand &tensor) {
+    return Formula::size(tensor.name, tensor.getDims().row);
+  };
+  auto countHeads = [](const NamedOperand &tensor) {
+    return Formula::size(tensor.name, tensor.getDims().head);
+  };
+  const NamedOperand &q = operands[0], &k = operands[1];
+  Formula rows = side == Side::Queries
+                     ? countRows(k)
+                     : countRows(q) * (countHeads(q) / countHeads(k));
+  return min(ceilDiv(rows, kMostPreciseSteps * schedule.getKeys()), kMostParts);
+}
+
+std::pair<Int, Int>
+BackwardBuilder::getSteps(Int begin, Int end,
+                          const std::optional<Formula> &parts) const {
+  if (!parts)
+    return {begin, end};
+  Int count = buildFormula(b, *parts), each = (end - begin + count - 1) / count;
+  Int first = (getPart() * each + begin).min(end);
+  return {first, (first + each).min(end)};
 }

@@ -55,6 +55,16 @@ static_assert(std::size(kRowColumns) == kQueryNumbers);
 /// Returns their bytes. The kernels take turns with the rest of the workspace.
 Formula getColumnBytes(AttentionBackwardOp op);
 
+/// A tiled loop in f32 that may have more than `kMostPreciseSteps` is launched
+/// several times. Each launch has its number under this name, takes that part
+/// of the steps, and adds to what the others left.
+constexpr StringRef kPartName = "part";
+constexpr int64_t kMostParts = 16;
+/// Returns how many launches that takes for a loop that keeps `side`, if it may
+/// be several.
+std::optional<Formula> countParts(AttentionBackwardOp op, ScheduleAttr schedule,
+                                  Side side);
+
 class Peer;
 
 /// The pairs of a query and a key in one step, along either axis.
@@ -115,12 +125,19 @@ struct BackwardBuilder {
   /// Builds the work loop, and `body` for each tile of queries under `tiles`.
   void forEachQueryTile(ScheduleAttr tiles,
                         function_ref<void(const QueryTile &)> body) const;
-  /// Builds a loop over the keys that `tile` sees. Its `step` updates `state`,
-  /// and also gets the first key and the tile of K.
+  /// Builds a loop over the keys that `tile` sees, or with `parts` over this
+  /// launch's. Its `step` updates `state`, and also gets the first key and the
+  /// tile of K.
   ValueRange forEachKeyTile(
       const QueryTile &tile, ValueRange state,
       function_ref<SmallVector<Value>(const Pairs &, Int, Value, ValueRange)>
-          step) const;
+          step,
+      const std::optional<Formula> &parts = {}) const;
+  /// Returns the number of this launch, and its steps among those from `begin`
+  /// up to `end`.
+  Int getPart() const { return buildFormula(b, Formula::stored(kPartName)); }
+  std::pair<Int, Int> getSteps(Int begin, Int end,
+                               const std::optional<Formula> &parts) const;
 
   Value spread(Value column, Value like) const {
     return SpreadOp::create(b, like.getType(), column);

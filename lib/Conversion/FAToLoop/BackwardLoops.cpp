@@ -15,6 +15,9 @@ using namespace mlir::fa;
 
 namespace {
 struct Sums : BackwardBuilder {
+  Sums(const BackwardBuilder &builder, Side side)
+      : BackwardBuilder(builder), parts(countParts(op, schedule, side)) {}
+
   Value getZeros(int64_t depth) const {
     return buildFloat(b, tiling.getTileType(depth, b.getF32Type()), 0);
   }
@@ -76,8 +79,16 @@ struct Sums : BackwardBuilder {
   void store(Value sum, Value sequence, Value row) const {
     if (int lift = getLift())
       sum = times(sum, number(sum, std::ldexp(1, -lift)));
+    auto addEarlier = [&]() -> SmallVector<Value> {
+      ArrayRef<int64_t> shape = cast<ShapedType>(sum.getType()).getShape();
+      return {arith::AddFOp::create(b, sum, load(sequence, row, shape))};
+    };
+    if (parts)
+      sum = buildIf(b, getPart() > 0, sum, addEarlier).getResult(0);
     StoreOp::create(b, convertFloat(b, sum, op.getGradType()), sequence, row);
   }
+
+  std::optional<Formula> parts;
 };
 
 /// The loop over the queries that see one tile of keys. Its state is dV, dK and
@@ -86,7 +97,7 @@ class KeyLoop : Sums {
 public:
   KeyLoop(const BackwardBuilder &builder, BackwardLoop loop,
           const ResidentKeys &tile, const Peer *peer)
-      : Sums{builder}, loop(loop), tile(tile), peer(peer),
+      : Sums(builder, Side::Keys), loop(loop), tile(tile), peer(peer),
         hasDk(loop != BackwardLoop::Dv), hasDv(loop != BackwardLoop::Dk),
         queries(op.getQLengths() ? Span{tile.key.like(0), tile.sequence.length}
                                  : tile.sequence.queries),
@@ -107,9 +118,9 @@ public:
                        sofar.take_front(count), sofar.drop_front(count));
     };
     Int steps = tile.countSteps(route);
-    ValueRange sums = buildFor(b, steps.like(0), steps, state, step)
-                          .getResults()
-                          .take_front(count);
+    auto [begin, end] = getSteps(steps.like(0), steps, parts);
+    ValueRange sums =
+        buildFor(b, begin, end, state, step).getResults().take_front(count);
     if (hasDv)
       store(dropout ? times(sums[0], splatGain(sums[0])) : sums[0],
             getKeys("v_grad"), tile.key);
@@ -228,12 +239,13 @@ private:
 } // namespace
 
 void fa::sumQueryGrads(const BackwardBuilder &builder, const QueryTile &tile) {
-  Sums sums = {builder};
+  Sums sums(builder, Side::Queries);
   auto step = [&](const Pairs &pairs, Int, Value keys, ValueRange sum) {
     Value factors = sums.getWeights(pairs, sums.op.getDerivative()).second;
     return sums.addSlopes(sum, sums.getSlopes(pairs, factors), keys);
   };
-  ValueRange sum = sums.forEachKeyTile(tile, sums.startSlopes(), step);
+  ValueRange sum =
+      sums.forEachKeyTile(tile, sums.startSlopes(), step, sums.parts);
   sums.store(sums.finishSlopes(sum), sums.getRows("q_grad", tile), tile.row);
 }
 

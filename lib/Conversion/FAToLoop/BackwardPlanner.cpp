@@ -97,6 +97,22 @@ private:
                         getSide(loop))};
   }
 
+  /// Returns the launches of a loop. Those that a call can spare have no
+  /// blocks.
+  SmallVector<KernelLaunch> addParts(BackwardLoop loop, const Tiling &tiling) {
+    KernelLaunch whole = addLoop(loop, tiling);
+    std::optional<Formula> parts =
+        countParts(op, tiling.schedule, getSide(loop));
+    if (!parts || loop == BackwardLoop::Stats)
+      return {whole};
+    Builder b(op);
+    return llvm::map_to_vector(llvm::seq(kMostParts), [&](int64_t part) {
+      NamedAttribute number(kPartName, b.getStringAttr(Twine(part)));
+      return KernelLaunch{whole.kernel, whole.blocks * Formula(*parts > part),
+                          b.getDictionaryAttr(number)};
+    });
+  }
+
   int64_t getNaiveThreads() const {
     return naive.schedule.getGroups() * target.chip.lanes;
   }
@@ -113,8 +129,11 @@ private:
 
   static void addLaunches(PlanOp plan, ArrayRef<KernelLaunch> launches) {
     auto b = IRBuilder::atBlockEnd(plan.getLoc(), plan.getBody());
-    for (const KernelLaunch &each : launches)
-      fa::LaunchOp::create(b, each.kernel, each.blocks.str());
+    for (const KernelLaunch &each : launches) {
+      auto launch = fa::LaunchOp::create(b, each.kernel, each.blocks.str());
+      if (each.bindings)
+        launch->setAttr(kBindingsAttrName, each.bindings);
+    }
   }
 
   void addZerosPlan(const Guard &guard) {
@@ -274,7 +293,7 @@ private:
       if (loop == BackwardLoop::Dqkv)
         addRelay(*relay, tiling, launches);
       else
-        launches.push_back(addLoop(loop, tiling));
+        launches.append(addParts(loop, tiling));
     }
     Formula bytes = addVariables(rows, loops.back().second, launches);
     for (const Formula &end : ends)

@@ -189,8 +189,14 @@ struct RowKernels : BackwardBuilder {
                                            RowMaxOp::create(b, column, scores));
       Value sum =
           RowSumOp::create(b, column, getWeights(scores, spread(max, scores)));
-      return {max,
-              math::FmaOp::create(b, old[1], getWeights(old[0], max), sum)};
+      Value factor = getWeights(old[0], max);
+      if (!hasFactors())
+        return {max, math::FmaOp::create(b, old[1], factor, sum)};
+      // In f32 the next step makes up for what this addition loses.
+      Value kept = times(old[1], factor),
+            added = math::FmaOp::create(b, old[2], factor, sum);
+      sum = arith::AddFOp::create(b, kept, added);
+      return {max, sum, minus(added, minus(sum, kept))};
     };
 
     // A finite maximum keeps the weights of a row of -inf from being NaN.
@@ -201,7 +207,10 @@ struct RowKernels : BackwardBuilder {
       max = arith::MaxNumFOp::create(b, max, sinks);
       sum = getWeights(sinks, max);
     }
-    return buildFor(b, route.begin, route.end, {max, sum}, step).getResults();
+    SmallVector<Value> state = {max, sum};
+    if (hasFactors())
+      state.push_back(number(max, 0));
+    return buildFor(b, route.begin, route.end, state, step).getResults();
   }
 
   /// An LSE that is over more keys than the op has stays as it is.

@@ -6,6 +6,7 @@
 
 #include "Copies.h"
 
+#include "../Common/StandIns.h"
 #include "QueryTile.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -22,12 +23,13 @@ SmallVector<Formula, 0> Copy::getSizes() const {
 }
 
 /// A call may use little of a pool of pages, and the pool most of the memory.
+/// So a larger copy is not made.
 constexpr int64_t kMostPoolGiB = 1;
 
 namespace {
-/// What is copied besides the operands that are not of the kernels' types, so
-/// that its alignment does not matter.
-enum class Extra : uint8_t { None, AllButPools, All };
+/// What is copied: the operands that are not of the kernels' types, those and
+/// all whose alignment is not to matter, or the same but for pools of pages.
+enum class Extent : uint8_t { Needed, Any, NoPools };
 
 /// A tensor that tiled kernels read or write in chunks.
 struct Operand {
@@ -43,7 +45,7 @@ struct Operand {
 class Copies {
 public:
   Copies(const PlanSite &site, AttentionOpInterface op,
-         ArrayRef<Operand> operands, Extra extra);
+         ArrayRef<Operand> operands, Extent extent);
 
   size_t size() const { return inputs.size() + outputs.size(); }
   /// Makes each of `plans` work on the copies, and serve only the calls that
@@ -70,20 +72,21 @@ static bool hasKeys(const NamedOperand &tensor) {
 }
 
 Copies::Copies(const PlanSite &site, AttentionOpInterface op,
-               ArrayRef<Operand> operands, Extra extra)
+               ArrayRef<Operand> operands, Extent extent)
     : site(site), op(op),
       rows{getRowCount(operands[0].given), getRowCount(operands[1].given)} {
   for (const Operand &each : operands) {
+    bool isPool = op.getPageTable() && hasKeys(each.given);
+    if (isPool && extent == Extent::NoPools)
+      continue;
     if (each.isSplit)
       add(each,
           RankedTensorType(each.type).clone(BFloat16Type::get(op.getContext())),
           kF32Pieces);
     if (!each.isUsedWhole)
       continue;
-    bool isPool = op.getPageTable() && hasKeys(each.given);
     if (each.type != each.given.getType() ||
-        (extra >= (isPool ? Extra::All : Extra::AllButPools) &&
-         canCopy(op, each.given.value)))
+        (extent != Extent::Needed && !isPool && canCopy(op, each.given.value)))
       add(each, each.type, 1);
     else
       guard &= site.target.pipeline.getCopyGuard(each.given.name, each.type);
@@ -145,8 +148,12 @@ void Copies::apply(ArrayRef<PlanOp> plans) const {
   DictionaryAttr bindings = getBindings();
   for (PlanOp plan : plans) {
     plan.setWorkspace((getEnd() + Formula::stored(plan.getWorkspace())).str());
-    for (auto launch : plan.getOps<fa::LaunchOp>())
-      launch->setAttr(kBindingsAttrName, bindings);
+    for (auto launch : plan.getOps<fa::LaunchOp>()) {
+      NamedAttrList all(
+          launch->getAttrOfType<DictionaryAttr>(kBindingsAttrName));
+      all.append(bindings);
+      launch->setAttr(kBindingsAttrName, all.getDictionary(plan.getContext()));
+    }
   }
   for (ArrayRef<Copy> copies : {ArrayRef(inputs), ArrayRef(outputs)}) {
     if (copies.empty())
@@ -223,6 +230,34 @@ static void withKernelTypes(AttentionOpInterface op, ArrayRef<Operand> operands,
   }
 }
 
+/// Gives `plans` kernels of their own, which read K and V as they are.
+static void readPoolsInPlace(const PlanSite &site, AttentionOpInterface op,
+                             ArrayRef<PlanOp> plans) {
+  auto mark = [&](SequenceOp sequence) {
+    auto tensor = sequence.getTensor().getDefiningOp<ArgumentOp>();
+    Value given = tensor.getName() == "k" ? op.getKey() : op.getValue();
+    if (sequence.getPageTable())
+      tensor->setAttr(kGivenAttrName, TypeAttr::get(given.getType()));
+  };
+  auto readsPages = [](SequenceOp sequence) {
+    return sequence.getPageTable() ? WalkResult::interrupt()
+                                   : WalkResult::advance();
+  };
+  for (PlanOp plan : plans) {
+    for (auto launch : plan.getOps<fa::LaunchOp>()) {
+      auto module = site.symbols.lookup<gpu::GPUModuleOp>(launch.getKernel());
+      if (!module.walk(readsPages).wasInterrupted())
+        continue;
+      module = module.clone();
+      module.setName((module.getName() + "_in_place").str());
+      StringAttr name = site.symbols.insert(module);
+      module.walk([&](gpu::GPUFuncOp kernel) { kernel.setName(name); });
+      module.walk(mark);
+      launch.setKernel(name);
+    }
+  }
+}
+
 std::string fa::addTiledPlans(const PlanSite &site, AttentionOpInterface op,
                               const Problem &problem,
                               function_ref<void()> addPlans) {
@@ -236,20 +271,24 @@ std::string fa::addTiledPlans(const PlanSite &site, AttentionOpInterface op,
   SmallVector<PlanOp> plans;
   while ((last = last->getNextNode()))
     plans.push_back(cast<PlanOp>(last));
-  Copies few(site, op, operands, Extra::None),
-      most(site, op, operands, Extra::AllButPools),
-      all(site, op, operands, Extra::All);
-  auto addTwins = [&](const Copies &copies, ArrayRef<PlanOp> originals) {
-    copies.apply(llvm::map_to_vector(originals, [&](PlanOp plan) {
+  auto cloneAll = [&](ArrayRef<PlanOp> originals) {
+    return llvm::map_to_vector(originals, [&](PlanOp plan) {
       return cast<PlanOp>(OpBuilder::atBlockEnd(body).clone(*plan));
-    }));
+    });
   };
-  if (most.size() > few.size())
-    addTwins(most, plans);
-  // Beside a copy of a pool, the choice of a plan matters little.
-  if (all.size() > most.size())
-    addTwins(all, plans.back());
-  few.apply(plans);
+  Copies needed(site, op, operands, Extent::Needed),
+      any(site, op, operands, Extent::Any);
+  if (any.size() > needed.size())
+    any.apply(cloneAll(plans));
+  if (op.getPageTable()) {
+    Copies others(site, op, operands, Extent::NoPools);
+    // Few pools are misaligned, so those do with the plan that serves any call.
+    SmallVector<PlanOp> twins =
+        cloneAll(any.size() > others.size() ? plans : ArrayRef(plans.back()));
+    readPoolsInPlace(site, op, twins);
+    others.apply(twins);
+  }
+  needed.apply(plans);
 
   if (!llvm::all_of(operands, [&](const Operand &each) {
         return canCopy(op, each.given.value);
@@ -257,9 +296,6 @@ std::string fa::addTiledPlans(const PlanSite &site, AttentionOpInterface op,
     return "a tensor that a mask or a score function reads too has an address "
            "or a stride that is negative or not a multiple of 16 bytes; pass a "
            "contiguous copy";
-  return (op.getPageTable() ? "a copy of the pool of pages would take over " +
-                                  std::to_string(kMostPoolGiB) + " GiB"
-                            : "k has too many rows to copy") +
-         "; pass it contiguous, in 16 bits and with a depth that is a multiple "
-         "of 8";
+  return "k has too many rows to copy; pass it contiguous, in 16 bits and with "
+         "a depth that is a multiple of 8";
 }

@@ -7,7 +7,8 @@
 // Tiled kernels take rows that are whole, aligned chunks, of a type that the
 // matrix unit has. For all other tensors a plan first makes such copies in the
 // workspace, and in the end copies its results back. The kernels between do not
-// know: their launches bind the tensors' names to the copies.
+// know: their launches bind the tensors' names to the copies. Only a pool of
+// pages that is large or misaligned is read in place.
 
 #ifndef FA_CONVERSION_FATOLOOP_COPIES_H
 #define FA_CONVERSION_FATOLOOP_COPIES_H

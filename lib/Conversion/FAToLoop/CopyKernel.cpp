@@ -9,12 +9,12 @@
 
 #include "Copies.h"
 
+#include "../Common/StandIns.h"
 #include "Storage.h"
 
 #include "fa/Schedule/Proposals.h"
 #include "fa/Target/Emitter.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <numeric>
@@ -24,25 +24,6 @@ using namespace mlir::fa;
 
 /// The positions whose loads a thread has in flight together.
 constexpr int64_t kPositions = 4;
-
-/// Returns the pieces of an f32. The last has an infinity or a NaN to itself:
-/// it meets only the other factor's first piece, which has that factor's sign.
-static std::array<Value, kF32Pieces> split(IRBuilder &b, Value x) {
-  constexpr double kLargestBf16 = 0x1.fep127;
-  auto number = [&](double value) { return buildFloat(b, x.getType(), value); };
-  auto round = [&](Value wide) {
-    return convertFloat(b, convertFloat(b, wide, b.getBF16Type()), x.getType());
-  };
-  Int isFinite(b, compare(b, arith::CmpFPredicate::OLT,
-                          math::AbsFOp::create(b, x), -kMinusInfinity));
-  Value finite = isFinite.select(x, number(0));
-  Value first = round(arith::MaxNumFOp::create(
-      b, arith::MinNumFOp::create(b, finite, number(kLargestBf16)),
-      number(-kLargestBf16)));
-  Value rest = arith::SubFOp::create(b, finite, first), second = round(rest);
-  return {first, second,
-          isFinite.select(arith::SubFOp::create(b, rest, second), x)};
-}
 
 namespace {
 /// How the threads share out one tensor.
@@ -191,7 +172,7 @@ private:
         all.front().push_back(element);
         continue;
       }
-      for (auto [own, piece] : llvm::zip_equal(all, split(b, element)))
+      for (auto [own, piece] : llvm::zip_equal(all, splitElement(b, element)))
         own.push_back(piece);
     }
     return all;

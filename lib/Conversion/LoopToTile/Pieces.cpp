@@ -6,6 +6,8 @@
 
 #include "Pieces.h"
 
+#include "../Common/StandIns.h"
+
 using namespace mlir;
 using namespace mlir::fa;
 
@@ -19,9 +21,14 @@ SequenceOp fa::buildPiece(IRBuilder &b, SequenceOp whole, int64_t piece) {
   OpBuilder::InsertionGuard guard(b);
   auto tensor = whole.getTensor().getDefiningOp<ArgumentOp>();
   b.setInsertionPoint(tensor);
-  Value pieces =
+  auto pieces =
       ArgumentOp::create(b, whole.getTensor().getType().clone(b.getBF16Type()),
                          getPieceName(tensor.getName(), piece), ArrayAttr());
+  if (Attribute given = tensor->getAttr(kGivenAttrName)) {
+    pieces.setName(tensor.getName());
+    pieces->setAttr(kGivenAttrName, given);
+    pieces->setAttr(kPieceAttrName, b.getI64IntegerAttr(piece));
+  }
   b.setInsertionPoint(whole);
   return SequenceOp::create(b, pieces, whole.getBatch(), whole.getHead(),
                             whole.getStart(), whole.getLength(),

@@ -14,6 +14,7 @@
 // and each of their threads counts as one arrival. A warp looks up its pages
 // first and waits for the slot after, so that the two delays overlap.
 
+#include "../Common/StandIns.h"
 #include "Rows.h"
 
 using namespace mlir;
@@ -129,7 +130,18 @@ struct RowCopy {
     thread.engine->arriveAfterGathers(b, slot.barrier);
   }
 
+  void convertRows() {
+    slot.acquire();
+    fillInPlace(b, thread, op, slot.buffer, firstRow / share,
+                static_cast<int64_t>(channel.getGatherers()));
+    thread.engine->publishStores(b);
+    thread.emitter.syncWarp(b);
+    thread.engine->arrive(b, slot.barrier, thread.lanes);
+  }
+
   void build() {
+    if (getGivenType(sequence))
+      return convertRows();
     if (share % kPageRows != 0)
       return gatherRows();
     Int row(b, op.getRow());

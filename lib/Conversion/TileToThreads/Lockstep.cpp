@@ -12,6 +12,7 @@
 // turn is passed, and so runs half a trip behind. The first group then makes
 // all the copies, since only its own have a whole trip in which to land.
 
+#include "../Common/StandIns.h"
 #include "Cursors.h"
 #include "Rows.h"
 
@@ -153,15 +154,20 @@ static void copyThroughRegisters(IRBuilder &b, const Thread &thread,
   buildIf(b, branch.getCondition(), store);
 }
 
+/// Returns how many warps fill `channel`.
+static int64_t countCopiers(const Thread &thread, ChannelOp channel) {
+  return contains<TurnOp>(channel->getParentOfType<gpu::GPUFuncOp>())
+             ? thread.groupWarps
+             : static_cast<int64_t>(channel.getReaders());
+}
+
 namespace {
 /// How the warps share a copy that needs no registers. One instruction copies a
 /// run of rows of one panel.
 struct Shares {
   Shares(const Thread &thread, ChannelOp channel)
       : type(channel.getType().getBuffer()),
-        warps(contains<TurnOp>(channel->getParentOfType<gpu::GPUFuncOp>())
-                  ? thread.groupWarps
-                  : static_cast<int64_t>(channel.getReaders())),
+        warps(countCopiers(thread, channel)),
         warpRows(thread.lanes * thread.copies->getLaneBytes() /
                  type.getSwizzle()),
         runs(type.getRows() / warpRows) {}
@@ -225,14 +231,18 @@ static void lowerCommit(IRBuilder &b, const Thread &thread, CommitOp op,
                         Operands<CommitOp> operands) {
   auto channel = op.getChannel().getDefiningOp<ChannelOp>();
   auto readers = static_cast<int64_t>(channel.getReaders());
-  if (!thread.copies->getLaneBytes())
+  bool isInPlace = !!getGivenType(op.getSequence().getDefiningOp<SequenceOp>());
+  if (!isInPlace && !thread.copies->getLaneBytes())
     return copyThroughRegisters(b, thread, op, operands, readers);
-  Int buffer = takeSlot(b, thread, op, operands, Cursor::Sent);
-  Shares shares(thread, channel);
-  buildIf(b,
-          shares.warps < readers ? Int(b, thread.warp) < shares.warps
-                                 : Int::constant(b, 1, 1),
-          [&] { copyDirectly(b, thread, op, buffer, shares); });
+  Int buffer = takeSlot(b, thread, op, operands, Cursor::Sent),
+      warp(b, thread.warp);
+  int64_t warps = countCopiers(thread, channel);
+  buildIf(b, warps < readers ? warp < warps : Int::constant(b, 1, 1), [&] {
+    if (isInPlace)
+      fillInPlace(b, thread, op, buffer, warp, warps);
+    else
+      copyDirectly(b, thread, op, buffer, {thread, channel});
+  });
 }
 
 static void lowerPut(IRBuilder &b, const Thread &thread, PutOp op,

@@ -189,11 +189,17 @@ static Value lowerLoad(IRBuilder &b, const Thread &thread, tile::LoadOp op,
   auto [row, column] = thread.getOrigin(b, layout);
   SmallVector<Value> elements;
   Runs runs(layout, op.getType().getElementType());
+  // The nearest element that there is will not do if another thread stores it.
+  bool isStored =
+      llvm::any_of(op.getSequence().getUsers(), llvm::IsaPred<tile::StoreOp>);
   if (int64_t words = runs.width * getBytes(op.getType().getElementType()) / 4;
-      words && runs.width > 1) {
+      words && (runs.width > 1 || isStored)) {
     runs.forEach([&](int64_t, Point point) {
-      Value run = rows.loadWords(rows.getAddress(row + point[kRowAxis]),
-                                 column + point[kColumnAxis], words);
+      Int own = row + point[kRowAxis], address = rows.getAddress(own);
+      Int first = column + point[kColumnAxis];
+      Value run = isStored
+                      ? rows.loadWordsIf(rows.has(own), address, first, words)
+                      : rows.loadWords(address, first, words);
       llvm::append_range(elements,
                          vector::ToElementsOp::create(b, run).getResults());
     });

@@ -121,6 +121,14 @@ Value GlobalRows::loadWords(Int rowAddress, Int column, int64_t count) const {
                        arith::ConstantOp::create(b, b.getZeroAttr(type)));
 }
 
+Value GlobalRows::loadWordsIf(Int exists, Int rowAddress, Int column,
+                              int64_t count) const {
+  Value zeros = arith::ConstantOp::create(
+      b, b.getZeroAttr(VectorType::get(count, b.getI32Type())));
+  auto load = [&] { return SmallVector{loadWords(rowAddress, column, count)}; };
+  return buildIf(b, exists & (column < columns), zeros, load).getResult(0);
+}
+
 void GlobalRows::store(Int rowAddress, Int column, Value run) const {
   // Where the depth is the tile's, LLVM knows that the condition holds.
   buildIf(b, column < columns, [&] {

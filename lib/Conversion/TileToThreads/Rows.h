@@ -61,6 +61,9 @@ public:
   Value loadWide(Int rowAddress, Int column) const;
   /// Loads `count` aligned `i32`s from an element on, or zeros past the depth.
   Value loadWords(Int rowAddress, Int column, int64_t count) const;
+  /// Does the same, but touches no memory unless the row `exists` and has them.
+  Value loadWordsIf(Int exists, Int rowAddress, Int column,
+                    int64_t count) const;
   /// Stores a vector of consecutive elements, if the tensor is that deep.
   void store(Int rowAddress, Int column, Value run) const;
 
@@ -101,6 +104,11 @@ struct Strip {
   Layout layout;
   int64_t firstColumn;
 };
+
+/// Does the share of one of `warps` in `op`, whose tensor is a stand-in that
+/// has no copy.
+void fillInPlace(IRBuilder &b, const Thread &thread, tile::CommitOp op,
+                 Int buffer, Int warp, int64_t warps);
 
 /// Stores a thread's `elements` of a fragment, as far as `rows` reach.
 void storeFromRegisters(IRBuilder &b, const Thread &thread,

@@ -45,6 +45,8 @@ void buildEmptyPlan(ImplicitLocOpBuilder &b, const Guard &guard);
 struct KernelLaunch {
   StringRef kernel;
   Formula blocks;
+  /// The formulas that stand for names in its parameters, if any.
+  DictionaryAttr bindings = {};
 };
 
 /// Appends a plan of one launch to `entry`.
