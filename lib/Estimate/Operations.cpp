@@ -60,6 +60,11 @@ static bool isMaximum(const Value *value) {
              call->getIntrinsicID());
 }
 
+static bool isIntegerMaximum(const Value *value) {
+  const auto *call = dyn_cast<IntrinsicInst>(value);
+  return call && call->getIntrinsicID() == Intrinsic::smax;
+}
+
 /// Returns whether one machine instruction can do both `user` and `operand`.
 static bool canFuse(const Chip &chip, const Instruction &user,
                     const Instruction &operand) {
@@ -67,6 +72,8 @@ static bool canFuse(const Chip &chip, const Instruction &user,
     return false;
   if (isMaximum(&user))
     return chip.hasMax3 && isMaximum(&operand);
+  if (isIntegerMaximum(&user))
+    return isIntegerMaximum(&operand);
   return is_contained({Instruction::FAdd, Instruction::FSub},
                       user.getOpcode()) &&
          operand.getOpcode() == Instruction::FMul && user.hasAllowContract() &&

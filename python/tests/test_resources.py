@@ -76,8 +76,6 @@ SWEPT_MASKS = {
     "dense": masks.dense(np.zeros((1, 1, 0, 0), bool)),
 }
 SWEPT_SCORES = {"plain": {}} | {name: VARIANTS[name][-1] for name in ("softcap", "bias", "alibi")}
-# This spills one register.
-STILL_SPILL = {(HOPPER, 64, "full", "bias")}
 
 
 @pytest.mark.slow
@@ -85,9 +83,7 @@ STILL_SPILL = {(HOPPER, 64, "full", "bias")}
 @pytest.mark.parametrize("depth", [64, 128, 256])
 @pytest.mark.parametrize("mask", SWEPT_MASKS)
 @pytest.mark.parametrize("score", SWEPT_SCORES)
-def test_no_spills_under_a_mask_with_a_score_function(score, mask, depth, target, request):
-    if (target, depth, mask, score) in STILL_SPILL:
-        request.applymarker(pytest.mark.xfail(reason="it spills", strict=True, raises=UserWarning))
+def test_no_spills_under_a_mask_with_a_score_function(score, mask, depth, target):
     inputs = normal(0, 0, depth, heads=32, kv_heads=8, dtype=BF16)
     check_no_spills(inputs, target=target, mask=SWEPT_MASKS[mask], **SWEPT_SCORES[score])
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import devices
-from devices import CAUSAL, F32, HOPPER, Emulated, normal
+from devices import BF16, CAUSAL, F32, FP8, HOPPER, Emulated, normal, slow_unless
 from fa_mlir import CompileError, Emulator
 
 
@@ -139,3 +139,39 @@ def test_a_warp_gathers_fewer_rows_than_its_lanes_could(hopper, keys, depth):
 
 def test_padded_queries_do_without_prefetch(hopper):
     hopper.check(*normal(2, 70), q_lengths=np.int32([1]), plan="cluster")
+
+
+@pytest.mark.parametrize(
+    ("depth", "dtype"),
+    [(64, BF16), *(slow_unless(False, *each) for each in ((128, BF16), (256, BF16), (128, FP8)))],
+)
+def test_prefill_cuts_its_tiles_where_the_last_round_would_idle(hopper, depth, dtype):
+    inputs = normal(1100, 2200, depth, dtype=dtype)
+    hopper.check(*inputs, max_sms=4, with_lse=dtype != FP8, plan="balanced")
+    hopper.check(*inputs, max_sms=3, with_lse=dtype != FP8, plan="tiled")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("depth", "dtype"), [(256, BF16), (128, FP8), (64, FP8)])
+def test_a_large_triangle(hopper, depth, dtype):
+    inputs = normal(1400, 4100, depth, dtype=dtype)
+    hopper.check(*inputs, mask=CAUSAL, align="top_left", max_sms=1, with_lse=dtype != FP8)
+
+
+@pytest.mark.parametrize(("depth", "keys"), [(128, 128), slow_unless(False, 48, 64)])
+def test_three_groups_in_fp8_share_a_fourth_for_loads_and_transposes(hopper, depth, keys):
+    text = schedule(queries=192, keys=keys, groups=3, overlap=False, flush=True, order="drawn")
+    inputs = normal(400, 700, depth, dtype=FP8, heads=2)
+    hopper.check(*inputs, mask=CAUSAL, schedule=text, max_sms=2, with_lse=False)
+
+
+def test_maxima_of_either_sign(hopper):
+    """They are found by their bits, whose order is the reverse below zero."""
+    q, k, v = normal(128, 300)
+    k[..., 0] = 40 + 8 * np.linspace(-1, 1, 300)[:, None]
+    q[:, :70, :, 0], q[:, 100], q[:, 101, :, 0] = -200, 0, 200
+    text = schedule(keys=128)
+    hopper.check(q, k, v, schedule=text)
+    for sign in (1, -1):
+        k[:, 200, :, 1] = math.copysign(math.nan, sign)
+        assert np.isnan(hopper.run(q, k, v, schedule=text)[0].astype(F32)).all()

@@ -74,6 +74,9 @@ struct Chip {
   bool sumsFp8Roughly = false;
   /// Whether an instruction gives `tanh` to `kCoarseTanhError`.
   bool hasTanh = false;
+  /// Whether an instruction finds the greatest of three integers, while floats
+  /// take two.
+  bool comparesIntegersFaster = false;
   /// Whether schedules may have their warps or groups abreast.
   bool goesAbreast = false;
 

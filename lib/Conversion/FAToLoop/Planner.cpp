@@ -197,12 +197,15 @@ private:
       workspace = getWorkspaceBytes(op, tiling.splits);
     // A page that no query sees may hold NaN, so it must not be read.
     bool marks = op.getPageTable() && !mask.showsOneRun();
-    if (!schedule.getNaive() && (marks || !mask.isClosedForm() ||
-                                 schedule.getOrder() == WorkOrder::Drawn))
-      workspace = tiling.lists
-                      .emplace(op, schedule, MaskVariety::of(op, mask), marks,
-                               workspace)
-                      .getEnd();
+    bool isListed = marks || !mask.isClosedForm();
+    if (!schedule.getNaive() &&
+        (isListed || schedule.getOrder() == WorkOrder::Drawn)) {
+      tiling.lists.emplace(op, schedule, MaskVariety::of(op, mask), marks,
+                           workspace);
+      if (!isListed)
+        tiling.lists->count = 0;
+      workspace = tiling.lists->getEnd();
+    }
     StringRef &kernel = kernels[{schedule, proposal.splits}];
     if (kernel.empty())
       kernel = addKernel(site, kind, schedule, [&](IRBuilder &b) {

@@ -184,7 +184,7 @@ std::pair<Int, Int> fa::getListedTile(IRBuilder &b, const Storage &storage,
 }
 
 Route QueryTile::getRoute() const {
-  if (storage.getLists()) {
+  if (storage.getLists() && !storage.getLists()->isOnlyCounter()) {
     Route route = getListedRoute(b, storage, item);
     route.plain = getPlainKeys();
     return route;

@@ -55,6 +55,8 @@ struct TileLists {
   Int find(IRBuilder &b, const Storage &storage, const WorkItem &item) const;
   /// Returns whether there is a counter from which blocks draw their tiles.
   bool hasCounter() const { return schedule.getOrder() == WorkOrder::Drawn; }
+  /// Returns whether there is nothing else.
+  bool isOnlyCounter() const { return count.isZero(); }
   /// Return where the marks start, where that counter is, and where all ends.
   Formula getMarksOffset() const;
   Formula getCounterOffset() const;

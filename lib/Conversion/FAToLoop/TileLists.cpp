@@ -49,6 +49,8 @@ static void buildLists(IRBuilder &b, AttentionOpInterface op,
       RecordOp::create(b, Value(heads.like(0)), storage["reset"], at[0]);
     });
   }
+  if (lists.isOnlyCounter())
+    return;
   if (lists.side == Side::Keys)
     return ResidentKeys::forEach(b, op, mask, storage, lists.schedule, heads,
                                  [&](const ResidentKeys &tile) {
@@ -105,5 +107,6 @@ KernelLaunch fa::addListKernel(const PlanSite &site, AttentionOpInterface op,
                               .get(op.getContext());
   return {addKernel(site, "lists", schedule,
                     [&](IRBuilder &b) { buildLists(b, op, mask, lists); }),
-          getBlockCount(site.target, schedule, lists.count)};
+          getBlockCount(site.target, schedule,
+                        lists.isOnlyCounter() ? 1 : lists.count)};
 }

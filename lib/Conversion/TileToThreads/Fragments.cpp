@@ -10,6 +10,8 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::tile;
@@ -51,6 +53,42 @@ static Value compareIota(IRBuilder &b, const Thread &thread, IotaOp iota,
                                Int(b, bound).max(floor) - origin);
 }
 
+/// Returns the greatest of `slices` in each place, or either if one is NaN.
+/// Floats are ordered as their bits are, as long as the greatest has no sign.
+/// The rare warp that finds a sign looks again, for the least magnitude.
+static Value maxByBits(IRBuilder &b, const Thread &thread,
+                       ArrayRef<Value> slices) {
+  auto floats = cast<VectorType>(slices.front().getType());
+  auto bits = llvm::map_to_vector(slices, [&](Value slice) {
+    return Int(
+        b, arith::BitcastOp::create(b, floats.clone(b.getI32Type()), slice));
+  });
+  // Two chains of odd lengths take three operands an instruction throughout.
+  auto fold = [&](function_ref<Int(Int, Int)> combine) {
+    auto middle = bits.begin() + (bits.size() / 2 | 1);
+    Int first =
+        std::accumulate(bits.begin() + 1, middle, bits.front(), combine);
+    return combine(first,
+                   std::accumulate(middle + 1, bits.end(), *middle, combine));
+  };
+  Int most = fold([](Int lhs, Int rhs) { return lhs.max(rhs); });
+  Int signs = Int::constant(b, 0);
+  for (Value each : vector::ToElementsOp::create(b, most).getResults())
+    signs = signs | each;
+  auto lookAgain = [&]() -> SmallVector<Value> {
+    Int least = fold([&](Int lhs, Int rhs) {
+      return Int(b, arith::MinUIOp::create(b, lhs, rhs));
+    });
+    Int zero(
+        b, arith::ConstantOp::create(b, b.getZeroAttr(Value(most).getType())));
+    return {(most < zero).select(least, most)};
+  };
+  return arith::BitcastOp::create(
+      b, floats,
+      buildIf(b, thread.emitter.any(b, signs < 0), Value(most), lookAgain)
+          .getResult(0));
+}
+
 static Value lowerReduce(IRBuilder &b, const Thread &thread, ReduceOp op,
                          Operands<ReduceOp> operands) {
   auto combine = [&](Value lhs, Value rhs) -> Value {
@@ -80,12 +118,19 @@ static Value lowerReduce(IRBuilder &b, const Thread &thread, ReduceOp op,
       halves[k % 2].push_back(index);
     members = halves;
   }
-  for (size_t k : llvm::seq(members.front().size())) {
-    SmallVector<int64_t> slice = llvm::map_to_vector(
-        members, [&](ArrayRef<int64_t> line) { return line[k]; });
-    chains[k % count] =
-        combine(chains[k % count], pick(b, only(operands.getSource()), slice));
-  }
+  auto getSlice = [&](size_t k) {
+    return pick(b, only(operands.getSource()),
+                llvm::map_to_vector(
+                    members, [&](ArrayRef<int64_t> line) { return line[k]; }));
+  };
+  auto indices = llvm::seq(members.front().size());
+  // Fewer slices would not repay the vote.
+  constexpr size_t kManySlices = 16;
+  if (thread.chip.comparesIntegersFaster && op.getInThread() &&
+      op.getCombiner() == Combiner::Max && indices.size() >= kManySlices)
+    return maxByBits(b, thread, llvm::map_to_vector(indices, getSlice));
+  for (size_t k : indices)
+    chains[k % count] = combine(chains[k % count], getSlice(k));
   Value result = combine(chains[0], chains[1]);
   result = combine(result, combine(chains[2], chains[3]));
   if (pairs)

@@ -4,6 +4,7 @@ fa_add_library(FATargetNVIDIA
   Chips.cpp
   Descriptors.cpp
   Hopper.cpp
+  HopperPrefill.cpp
   HopperSchedules.cpp
   InlinePtx.cpp
   Nvvm.cpp

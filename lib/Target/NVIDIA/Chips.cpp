@@ -41,6 +41,7 @@ static NvidiaChip getSm90a() {
            .thresholds = kThresholds,
            .sumsFp8Roughly = true,
            .hasTanh = true,
+           .comparesIntegersFaster = true,
            .goesAbreast = true},
           /*features=*/"+ptx86"};
 }

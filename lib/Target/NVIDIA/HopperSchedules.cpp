@@ -6,7 +6,7 @@
 
 // The figures behind these choices are in README.md.
 
-#include "Hopper.h"
+#include "HopperSchedules.h"
 
 #include "fa/Schedule/Proposals.h"
 #include "fa/Schedule/SharedMemory.h"
@@ -17,9 +17,8 @@ using namespace mlir;
 using namespace mlir::fa;
 using namespace mlir::fa::nvidia;
 
-/// Gives up what matters least until the schedule fits a processor.
-static ScheduleAttr fit(const Target &target, ScheduleFields fields,
-                        const Problem &problem) {
+ScheduleAttr nvidia::fitHopper(const Target &target, ScheduleFields fields,
+                               const Problem &problem) {
   int64_t panel = problem.output.isF32() ? 32 : 64;
   while (true) {
     ScheduleAttr schedule = fields.get(problem.input.getContext());
@@ -60,13 +59,11 @@ static bool needsBands(const Problem &problem) {
          problem.depth > kMaxMmaColumns;
 }
 
-/// Returns whether a mask and a score function leave few registers.
-static bool isCrowded(const Problem &problem) {
+bool nvidia::isCrowded(const Problem &problem) {
   return problem.keyWords > 1 || (problem.scored && problem.unsolved);
 }
 
-/// Two groups in turns, for calls that the tensor cores bound.
-static ScheduleFields getWide(const Problem &problem) {
+ScheduleFields nvidia::getHopperWide(const Problem &problem) {
   ScheduleFields fields = {.queries = 128,
                            .keys = problem.valueDepth > 128 ? 64 : 128,
                            .groups = 2,
@@ -93,192 +90,6 @@ static ScheduleFields getWide(const Problem &problem) {
   return fields;
 }
 
-/// Four groups are the quickest for each row, but a small problem may take
-/// fewer of the processors' rounds, or shorter ones, with three or two.
-static SmallVector<Proposal> proposeByRounds(const Target &target,
-                                             ScheduleFields fields,
-                                             const Problem &problem) {
-  fields.stages = 4;
-  auto withGroups = [&](int64_t groups) {
-    fields.groups = groups;
-    fields.queries = groups * kMmaRows;
-    return fit(target, fields, problem);
-  };
-  ScheduleAttr two = withGroups(2), three = withGroups(3), four = withGroups(4);
-  // Four have no registers for both a score function and a mask.
-  if (problem.scored && (problem.banded || problem.triangular))
-    four = three;
-  if (problem.banded)
-    return {{four}};
-  // A round of folded tiles takes a pair, and is as long as the longest.
-  auto getTime = [&](ScheduleAttr schedule) {
-    constexpr int64_t kRoundPercent[] = {69, 89, 100};
-    int64_t tilesEach = schedule.getOrder() == WorkOrder::Folded ? 2 : 1;
-    return kRoundPercent[schedule.getGroups() - 2] *
-           ceilDiv(problem.sizes.getTiles(schedule),
-                   tilesEach * Formula::processors());
-  };
-  if (four == three)
-    return {{two, getTime(two) < getTime(three)}, {three}};
-  return {{two, getTime(two) < min(getTime(three), getTime(four))},
-          {three, getTime(three) < getTime(four)},
-          {four}};
-}
-
-/// Returns whether the tensor cores and little else bound a loop at a depth
-/// that leaves registers to spare.
-static bool isLean(const Problem &problem) {
-  return getDepth(problem) > 64 && getDepth(problem) <= 128 &&
-         !problem.scored && !problem.gathers && !isFp8(problem.cache) &&
-         !isCrowded(problem);
-}
-
-/// A third group shares each tile of keys, and makes up for shorter steps.
-static void addThirdGroup(ScheduleFields &fields) {
-  fields.groups = 3;
-  fields.queries = 3 * kMmaRows;
-  fields.keys = 64;
-  fields.stages = 4;
-}
-
-/// Long rows run at the power limit, so they gain from whatever moves fewer
-/// bytes: Q in registers, or more rows for each load of K and V.
-static SmallVector<Proposal> proposeLean(const Target &target,
-                                         ScheduleFields fields,
-                                         const Problem &problem) {
-  ScheduleFields many = fields;
-  addThirdGroup(many);
-  fields.queryInRegisters = true;
-  fields.queryStages = 1;
-  ScheduleAttr two = fit(target, fields, problem);
-  if (problem.triangular) {
-    // Tall tiles waste less on the diagonal where their heads are packed.
-    many.heads = std::gcd(problem.group, kWarpRows);
-    many.order = WorkOrder::Drawn;
-  }
-  if (problem.batchInvariant)
-    return {{two}};
-  ScheduleAttr three = fit(target, many, problem);
-  const CallSizes &sizes = problem.sizes;
-  auto getRounds = [&](ScheduleAttr schedule) {
-    return ceilDiv(sizes.getTiles(schedule), Formula::processors());
-  };
-  Guard gains =
-      problem.triangular
-          ? sizes.keys >= (many.heads < 4 ? 16384 : 8192) &&
-                getRounds(three) >= 8
-          : sizes.keys >= 4096 && 144 * getRounds(three) < 100 * getRounds(two);
-  return {{three, gains}, {two}};
-}
-
-/// Makes the tiles of a mask that has no closed form lie along its edges.
-static void followMask(ScheduleFields &fields, const Problem &problem) {
-  // No fixed order evens out tiles whose work depends on data.
-  fields.order = WorkOrder::Drawn;
-  // With packed heads a tile has fewer positions.
-  if (!problem.masksByHead)
-    fields.heads = std::gcd(problem.group, kWarpRows);
-  if (isFp8(problem.cache))
-    return;
-  if (problem.maskBlock) {
-    // A tile that straddles blocks has the keys of all of them, and masks most.
-    if (fields.keys > problem.maskBlock || problem.maskBlock % fields.keys != 0)
-      fields.keys = 64;
-    if (problem.maskBlock % (fields.queries / fields.heads) != 0) {
-      fields.queries = kMmaRows;
-      fields.groups = 1;
-      fields.residents = 2;
-    }
-  }
-}
-
-/// A few tall tiles straddle documents, and are too uneven to share out.
-static SmallVector<Proposal> proposeTallIfMany(const Target &target,
-                                               ScheduleFields low,
-                                               ScheduleFields tall,
-                                               const Problem &problem) {
-  ScheduleAttr fitted = fit(target, tall, problem);
-  return {{fit(target, low, problem),
-           problem.sizes.getTiles(fitted) <= 7 * Formula::processors()},
-          {fitted}};
-}
-
-/// For a lean loop under a mask with no closed form.
-static SmallVector<Proposal> proposeLeanMasked(const Target &target,
-                                               ScheduleFields fields,
-                                               const Problem &problem) {
-  ScheduleFields tall = fields;
-  addThirdGroup(tall);
-  if (tall.heads >= 4 || problem.batchInvariant)
-    return {{fit(target, tall, problem)}};
-  return proposeTallIfMany(target, fields, tall, problem);
-}
-
-/// The same up to depth 64. Each step costs a look at the list, so steps are
-/// long.
-static SmallVector<Proposal> proposeShallowMasked(const Target &target,
-                                                  ScheduleFields fields,
-                                                  const Problem &problem) {
-  ScheduleFields tall = fields;
-  tall.groups = tall.stages = 3;
-  tall.queries = 3 * kMmaRows;
-  // A dense mask leaves three groups no registers for long steps.
-  if (problem.masksByHead)
-    addThirdGroup(tall);
-  fields.queries = kMmaRows;
-  fields.groups = 1;
-  fields.residents = 2;
-  fields.speculate = false;
-  fields.lateRescale = fields.lateWeights = true;
-  fields.rescaleThreshold = 8;
-  return proposeTallIfMany(target, fields, tall, problem);
-}
-
-static SmallVector<Proposal> proposePrefill(const Target &target,
-                                            const Problem &problem) {
-  ScheduleFields fields = getWide(problem);
-  fields.queryStages = getDepth(problem) > 128 ? 1 : 2;
-  // O is staged in one or two panels a row.
-  int64_t panel = problem.output.isF32() ? 32 : 64;
-  fields.staging = problem.valueDepth % (2 * panel) == 0 ? 2 * panel : panel;
-  chooseWorkItems(fields, problem, kWarpRows);
-  bool followsMask = problem.unsolved && !problem.isPaged();
-  if (followsMask)
-    followMask(fields, problem);
-  if (isLean(problem) && followsMask && !problem.maskBlock &&
-      !problem.masksByHead)
-    return proposeLeanMasked(target, fields, problem);
-  if (isLean(problem) && !problem.ragged && !problem.banded && !problem.listed)
-    return proposeLean(target, fields, problem);
-  // Products this deep outlast a softmax that comes early.
-  if (problem.valueDepth > 128 && !isFp8(problem.input))
-    fields.lateRescale = fields.lateWeights = false;
-  if (getDepth(problem) > 64 || problem.maskBlock || problem.batchInvariant ||
-      isFp8(problem.cache) || isCrowded(problem))
-    return {{fit(target, fields, problem)}};
-
-  // At depth 64 the softmax takes longer than the products. It takes more
-  // groups to keep the tensor cores busy, and the maxima are worth sparing,
-  // unless a score function makes them rise in each step.
-  if (!problem.scored) {
-    fields.lateRescale = fields.lateWeights = false;
-    fields.speculate = true;
-    fields.rescaleThreshold = 15;
-  }
-  if (problem.unsolved && !problem.ragged && !problem.gathers)
-    return proposeShallowMasked(target, fields, problem);
-  ScheduleFields many = fields;
-  many.keys = 64;
-  if (!problem.ragged && !problem.gathers)
-    return proposeByRounds(target, many, problem);
-  // Short sequences are mostly start and end, which other blocks cover.
-  many.queries = kMmaRows;
-  many.groups = 1;
-  many.residents = many.stages = 3;
-  return {{fit(target, many, problem), problem.sizes.keys <= 512},
-          {fit(target, fields, problem)}};
-}
-
 /// Many short sequences would leave most of a prefill tile empty, and are
 /// mostly start and end. Several small blocks on a processor cover those for
 /// each other.
@@ -296,10 +107,10 @@ static SmallVector<Proposal> proposeShortSequences(const Target &target,
                            .overlap = false,
                            .rescaleThreshold = 8};
   const CallSizes &sizes = problem.sizes;
-  ScheduleAttr tiny = fit(target, fields, problem);
+  ScheduleAttr tiny = fitHopper(target, fields, problem);
   fields.keys = 64;
   fields.residents = getDepth(problem) > 64 ? 2 : 3;
-  ScheduleAttr small = fit(target, fields, problem);
+  ScheduleAttr small = fitHopper(target, fields, problem);
   Guard serves = sizes.queries <= kMmaRows &&
                  sizes.getTiles(small) >= 2 * Formula::processors();
   return {{tiny, serves && sizes.keys <= 32},
@@ -406,7 +217,7 @@ static SmallVector<Proposal> proposeDeep(const Proposer &proposer) {
       proposals.push_back({proposer.pack(tile, Reduction::None)});
   };
   if (isFp8(problem.input) || problem.widensQueries) {
-    add({}, getWide(problem));
+    add({}, getHopperWide(problem));
     return proposals;
   }
   // Only warps can widen a deep tile of FP8.
@@ -426,7 +237,7 @@ static SmallVector<Proposal> proposeDeep(const Proposer &proposer) {
     if (depths.values <= depths.keys)
       add(decodes, latent);
   }
-  add({}, widens ? tall : getWide(problem));
+  add({}, widens ? tall : getHopperWide(problem));
   return proposals;
 }
 
@@ -469,7 +280,7 @@ static void keepHeadsTogether(SmallVector<Proposal> &proposals,
   if (fields.order != WorkOrder::Linear)
     return;
   fields.order = WorkOrder::Drawn;
-  ScheduleAttr drawn = fit(target, fields, problem);
+  ScheduleAttr drawn = fitHopper(target, fields, problem);
   const CallSizes &sizes = problem.sizes;
   Guard gains = proposals.back().guard && sizes.keys <= kFewKeys &&
                 sizes.getTiles(drawn) >= kManyRounds * Formula::processors();
@@ -480,7 +291,7 @@ static SmallVector<Proposal> proposeAll(const Target &target,
                                         const Problem &problem) {
   if (problem.isPrecise())
     return proposePrecise(target, problem);
-  Proposer proposer = {target, problem, fit};
+  Proposer proposer = {target, problem, fitHopper};
   if (needsBands(problem))
     return proposeDeep(proposer);
   // A tile of one warp's rows where that holds a key head's queries, else of a
@@ -488,7 +299,7 @@ static SmallVector<Proposal> proposeAll(const Target &target,
   SmallVector<ScheduleFields> decodes = {getDecode(problem, kMmaRows)};
   if (problem.group <= kWarpRows && !isFp8(problem.input))
     decodes.insert(decodes.begin(), getDecode(problem, kWarpRows));
-  SmallVector<Proposal> prefill = proposePrefill(target, problem);
+  SmallVector<Proposal> prefill = proposeHopperPrefill(target, problem);
   SmallVector<Proposal> proposals = proposeShortSequences(target, problem),
                         balanced;
   keepHeadsTogether(prefill, target, problem);
@@ -505,7 +316,8 @@ static SmallVector<Proposal> proposeAll(const Target &target,
     return proposals;
   }
   proposals.append(proposeShortDecode(proposer, decodes.front()));
-  proposals.append(proposer.proposeBySize(decodes, getWide(problem), prefill));
+  proposals.append(
+      proposer.proposeBySize(decodes, getHopperWide(problem), prefill));
   return proposals;
 }
 

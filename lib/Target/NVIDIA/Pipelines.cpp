@@ -122,6 +122,16 @@ struct Producer final : TmaPipeline {
       shareRegisters(roles, Role::Softmax, schedule);
       return roles;
     }
+    bool converts = target.unit.needsConverter(schedule, problem);
+    // A fifth group would leave three too few registers for FP8 products.
+    if (converts && schedule.getGroups() > 2 && !problem.widens() &&
+        !problem.gathers) {
+      loads += kRegisterStep;
+      roles.append({{Role::Loads, kGroupWarps / 2, loads},
+                    {Role::Conversions, kGroupWarps / 2, loads}});
+      shareRegisters(roles, Role::Softmax, schedule);
+      return roles;
+    }
     roles.push_back({Role::Loads, kGroupWarps, loads});
     if (problem.delegates()) {
       roles.front().warps *= 2;
@@ -133,7 +143,7 @@ struct Producer final : TmaPipeline {
       return roles;
     }
     // A deep O and the product that is flushed into it leave none to spare.
-    if (target.unit.needsConverter(schedule, problem))
+    if (converts)
       roles.push_back({Role::Conversions, kGroupWarps,
                        problem.widens() || problem.valueDepth <= 64
                            ? kConverterRegisters

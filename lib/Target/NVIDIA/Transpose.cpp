@@ -35,28 +35,40 @@ void nvidia::buildTranspose(IRBuilder &b, Value source, tile::BufferType from,
 
   int64_t down = from.getRows() / kBlockRows,
           blocks = down * (from.getColumns() / kBlockColumns);
-  auto transposeBlock = [&](Int block) {
-    Int row = block % down * kBlockRows, column = block / down * kBlockColumns;
-    SmallVector<Value> sorted,
-        matrices = loadMatrices(b, source, from, row + lane, column,
-                                /*transposed=*/true);
+  auto getRow = [&](Int block) { return block % down * kBlockRows; };
+  auto getColumn = [&](Int block) { return block / down * kBlockColumns; };
+  auto load = [&](Int block) {
+    return loadMatrices(b, source, from, getRow(block) + lane, getColumn(block),
+                        /*transposed=*/true);
+  };
+  auto store = [&](Int block, ArrayRef<Value> matrices) {
+    SmallVector<Value> sorted;
     for (size_t pair : {0, 2})
       for (Int selector : selectors)
         sorted.push_back(
             callIntrinsic(b, "llvm.nvvm.prmt", b.getI32Type(),
                           {matrices[pair], matrices[pair + 1], selector}));
-    Value address =
-        to.getLayout().getOffset(column + targetRow, row + targetByte) + target;
+    Value address = to.getLayout().getOffset(getColumn(block) + targetRow,
+                                             getRow(block) + targetByte) +
+                    target;
     InlinePtx ptx(b);
     std::string at = ptx.reads(address);
     ptx.build(
         llvm::formatv("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{0}], {{{1}};",
                       at, ptx.reads(sorted)));
   };
-  int64_t whole = blocks / warps * warps;
-  for (int64_t first = 0; first < whole; first += warps)
-    transposeBlock(Int(b, warp) + first);
-  if (whole < blocks)
-    buildIf(b, Int(b, warp) < blocks - whole,
-            [&] { transposeBlock(Int(b, warp) + whole); });
+  // ptxas moves no load above a store, and beside products a load is slow. So
+  // where few warps share the work, each starts a block ahead.
+  int64_t rounds = blocks / warps, ahead = warps < kGroupWarps;
+  auto getBlock = [&](int64_t round) { return Int(b, warp) + round * warps; };
+  SmallVector<SmallVector<Value>> loaded;
+  for (int64_t round : llvm::seq(rounds + ahead)) {
+    if (round < rounds)
+      loaded.push_back(load(getBlock(round)));
+    if (round >= ahead)
+      store(getBlock(round - ahead), loaded[round - ahead]);
+  }
+  if (int64_t rest = blocks % warps)
+    buildIf(b, Int(b, warp) < rest,
+            [&] { store(getBlock(rounds), load(getBlock(rounds))); });
 }

@@ -246,8 +246,8 @@ def FA_ScheduleAttr : FA_Attr<"Schedule", "schedule"> {
       "which evens out a triangular mask; `hardware` gives each tile a block, "
       "which starts when a processor is free; `balanced` gives each block an "
       "equal run of the steps that the real lengths and the mask leave, with "
-      "`reduce = workspace`; `drawn` lists each tile's keys first, and gives "
-      "it to the first block that is free (default `linear`)">:$order,
+      "`reduce = workspace`; `drawn` gives each tile "
+      "to the first block that is free (default `linear`)">:$order,
     DefaultValuedParameter<"Reduction", "Reduction::None",
       "split the keys among blocks, and merge them within a `cluster` or "
       "through the `workspace` (default `none`)">:$reduce
