@@ -169,13 +169,20 @@ static SmallVector<Proposal> proposeFp8(const Target &target,
   fields.overlap = fields.turns = fields.lateWeights = false;
   fields.convertedStages = 4;
   fields.staging = kSwizzleBytes / getBytes(problem.output);
-  if (problem.triangular && getDepth(problem) > 64)
-    fields.order = WorkOrder::Drawn;
   ScheduleAttr three = fitHopper(target, fields, problem);
   if (!problem.triangular)
     return proposeTwoOrThree(target, two, three, /*pace=*/130,
                              /*leastKeys=*/1024, problem);
-  return {{three, isLargeTriangle(three, 4096, problem)}, {two}};
+  SmallVector<Proposal> proposals;
+  if (getDepth(problem) > 64) {
+    fields.order = WorkOrder::Drawn;
+    proposals.push_back({fitHopper(target, fields, problem),
+                         isLargeTriangle(three, 4096, problem)});
+  }
+  proposals.append(
+      {{three, problem.sizes.keys >= 1536 && getRounds(three, problem) >= 4},
+       {two}});
+  return proposals;
 }
 
 /// Above depth 128 only two groups fit, so all that is left is to even out
@@ -216,14 +223,14 @@ static void followMask(ScheduleFields &fields, const Problem &problem) {
   }
 }
 
-/// A few tall tiles straddle documents, and are too uneven to share out.
-static SmallVector<Proposal> proposeTallIfMany(const Target &target,
-                                               ScheduleFields low,
-                                               ScheduleFields tall,
-                                               const Problem &problem) {
+/// Tall tiles straddle documents, so up to so many `rounds` of them are too
+/// uneven to share out.
+static SmallVector<Proposal>
+proposeTallIfMany(const Target &target, ScheduleFields low, ScheduleFields tall,
+                  int64_t rounds, const Problem &problem) {
   ScheduleAttr fitted = fitHopper(target, tall, problem);
   return {{fitHopper(target, low, problem),
-           problem.sizes.getTiles(fitted) <= 7 * Formula::processors()},
+           problem.sizes.getTiles(fitted) <= rounds * Formula::processors()},
           {fitted}};
 }
 
@@ -235,7 +242,8 @@ static SmallVector<Proposal> proposeLeanMasked(const Target &target,
   addThirdGroup(tall);
   if (tall.heads >= 4 || problem.batchInvariant)
     return {{fitHopper(target, tall, problem)}};
-  return proposeTallIfMany(target, fields, tall, problem);
+  return proposeTallIfMany(target, fields, tall,
+                           /*rounds=*/tall.heads > 1 ? 4 : 9, problem);
 }
 
 /// The same up to depth 64. Each step costs a look at the list, so steps are
@@ -255,7 +263,7 @@ static SmallVector<Proposal> proposeShallowMasked(const Target &target,
   fields.speculate = false;
   fields.lateRescale = fields.lateWeights = true;
   fields.rescaleThreshold = 8;
-  return proposeTallIfMany(target, fields, tall, problem);
+  return proposeTallIfMany(target, fields, tall, /*rounds=*/7, problem);
 }
 
 /// At depth 64 the softmax takes longer than the products. It takes more
