@@ -39,6 +39,7 @@ fa_add_library(FAToLoop
   FAToLoop/Forward.cpp
   FAToLoop/Kernel.cpp
   FAToLoop/KernelChecks.cpp
+  FAToLoop/ListKernels.cpp
   FAToLoop/Planner.cpp
   FAToLoop/QueryTile.cpp
   FAToLoop/ResidentKeys.cpp

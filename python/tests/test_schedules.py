@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import devices
+import fa_mlir
 from devices import BF16, CAUSAL, F32, FP8, HOPPER, Emulated, normal, slow_unless
-from fa_mlir import CompileError, Emulator
+from fa_mlir import CompileError, Emulator, masks, testing
 
 
 def schedule(**fields):
@@ -158,11 +159,43 @@ def test_a_large_triangle(hopper, depth, dtype):
     hopper.check(*inputs, mask=CAUSAL, align="top_left", max_sms=1, with_lse=dtype != FP8)
 
 
+@pytest.mark.slow
+def test_a_middling_triangle_in_fp8(hopper):
+    inputs = normal(1600, 1600, 128, dtype=FP8)
+    hopper.check(*inputs, mask=CAUSAL, max_sms=2, with_lse=False)
+
+
 @pytest.mark.parametrize(("depth", "keys"), [(128, 128), slow_unless(False, 48, 64)])
 def test_three_groups_in_fp8_share_a_fourth_for_loads_and_transposes(hopper, depth, keys):
     text = schedule(queries=192, keys=keys, groups=3, overlap=False, flush=True, order="drawn")
     inputs = normal(400, 700, depth, dtype=FP8, heads=2)
     hopper.check(*inputs, mask=CAUSAL, schedule=text, max_sms=2, with_lse=False)
+
+
+@pytest.mark.parametrize("length", [1000, slow_unless(False, 4200)])
+@pytest.mark.parametrize("shared", [False, slow_unless(False, True)])
+def test_drawn_tiles_are_sorted_by_their_work(shared, length):
+    """Some are as long as others. The longer call has more tiles than are sorted."""
+    starts = np.random.default_rng(0).random((1 if shared else 2, length)) < 1 / 150
+    ids = np.cumsum(starts, axis=1, dtype=np.int32)
+    inputs = normal(length, length, 16, batch=2, heads=8, kv_heads=1)
+    mask = CAUSAL & masks.documents(ids[0] if shared else ids)
+    text = schedule(queries=64, keys=64, groups=1, heads=8, order="drawn")
+    kernel = fa_mlir.compile(*inputs, mask=mask, schedule=text, target=HOPPER)
+    workspace = np.zeros(kernel.workspace_size(*inputs, max_sms=3), np.uint8)
+    testing.assert_accurate(kernel(*inputs, workspace=workspace, max_sms=3), *inputs, mask=mask)
+
+    rows = np.arange(0, length, 8)
+    orders = workspace.view(np.int32)[-len(ids) * len(rows) :].reshape(len(ids), -1)
+    for own, order in zip(ids, orders, strict=True):
+        steps = rows // 64 - np.searchsorted(own, own[rows]) // 64
+        assert np.array_equal(order[:512], np.argsort(steps[:512], kind="stable"))
+
+
+def test_sorted_tiles_with_a_shared_bias(hopper):
+    mask = CAUSAL & masks.documents(hopper.upload(np.arange(500) // 210))
+    bias = hopper.upload(devices.random(1, 2, 500, 500))
+    hopper.check(*normal(500, 500, batch=2, heads=2), mask=mask, bias=bias, max_sms=2)
 
 
 def test_maxima_of_either_sign(hopper):

@@ -202,7 +202,9 @@ private:
         (isListed || schedule.getOrder() == WorkOrder::Drawn)) {
       tiling.lists.emplace(op, schedule, MaskVariety::of(op, mask), marks,
                            workspace);
-      if (!isListed)
+      if (isListed)
+        tiling.lists->sortLastTiles(op);
+      else
         tiling.lists->count = 0;
       workspace = tiling.lists->getEnd();
     }
@@ -230,6 +232,8 @@ private:
     };
     if (tiling.lists)
       launch(addListKernel(site, op, mask, *tiling.lists));
+    if (tiling.lists && tiling.lists->mostSorted)
+      launch(addSortKernel(site, op, *tiling.lists));
     b.setInsertionPointToEnd(plan.getBody());
     if (tiling.balance)
       launch(addCutMergeKernel(tiling, *tiling.balance));

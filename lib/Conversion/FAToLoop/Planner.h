@@ -39,6 +39,9 @@ void addPlans(const PlanSite &site, AttentionOp op, const MaskAnalysis &mask,
 /// Adds the kernel that fills `lists`. `mask` is solved for what streams.
 KernelLaunch addListKernel(const PlanSite &site, AttentionOpInterface op,
                            const MaskAnalysis &mask, const TileLists &lists);
+/// Adds the kernel that then fills their `order`.
+KernelLaunch addSortKernel(const PlanSite &site, AttentionOp op,
+                           const TileLists &lists);
 
 /// Adds a plan that only lists the tiles that have `queries` and `keys`.
 void addListingPlan(const PlanSite &site, AttentionOp op,

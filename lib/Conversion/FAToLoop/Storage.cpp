@@ -13,24 +13,21 @@
 using namespace mlir;
 using namespace mlir::fa;
 
-static StringRef getTensor(Side side) {
-  return side == Side::Queries ? "q" : "k";
-}
+StringRef fa::getTensor(Side side) { return side == Side::Queries ? "q" : "k"; }
 
 static StringRef getOffsets(Side side) {
   return side == Side::Queries ? "q_offsets" : "kv_offsets";
 }
 
-/// Returns the tiles of one head of a dense sequence.
-static Formula getTileCount(ScheduleAttr schedule, Side side) {
+Formula fa::getTileCount(ScheduleAttr schedule, Side side) {
   return ceilDiv(Formula::size(getTensor(side), kRowDim),
                  schedule.getPositions());
 }
 
-/// Returns the tiles of one head in the batch. In a ragged one, the tiles of
-/// sequence `b` are numbered from `offsets[b] / positions + b`. That needs no
-/// prefix sum, and leaves at most one number a sequence unused.
-static Formula getTileCount(ScheduleAttr schedule, Side side, bool isRagged) {
+/// In a ragged batch, the tiles of sequence `b` are numbered from `offsets[b] /
+/// positions + b`. That needs no prefix sum, and leaves at most one number a
+/// sequence unused.
+Formula fa::getTileCount(ScheduleAttr schedule, Side side, bool isRagged) {
   Formula outermost = Formula::size(getTensor(side), 0);
   if (!isRagged)
     return outermost * getTileCount(schedule, side);
@@ -46,84 +43,12 @@ Formula fa::getWorkCount(AttentionOpInterface op, ScheduleAttr schedule,
          getTileCount(schedule, side, !dims.batch);
 }
 
-/// Returns a bound on the rows that stream past a tile of `side`.
-static Formula getStreamedRows(AttentionOpInterface op, Side side) {
-  if (auto forward = dyn_cast<AttentionOp>(*op))
-    return getCallSizes(forward).mostKeys;
-  NamedOperand tensor = op.getNamedOperands()[side == Side::Queries];
-  return Formula::size(tensor.name, tensor.getDims().row);
-}
-
-/// Returns `count` where `varies` is 1, and else 1.
-static Formula countIf(const Formula &varies, const Formula &count) {
-  if (varies.isZero())
-    return 1;
-  return varies.str() == "1" ? count : max(varies * count, 1);
-}
-
-TileLists::TileLists(AttentionOpInterface op, ScheduleAttr schedule,
-                     MaskVariety variety, bool marks, Formula offset, Side side)
-    : schedule(schedule), side(side), variety(std::move(variety)), marks(marks),
-      offset(std::move(offset)),
-      tiles(ceilDiv(getStreamedRows(op, side), schedule.getKeys())) {
-  NamedOperand tensor = op.getNamedOperands()[side == Side::Keys];
-  Dims dims = tensor.getDims();
-  count = dims.batch ? countIf(this->variety.bySequence,
-                               Formula::size(tensor.name, kBatchDim)) *
-                           getTileCount(schedule, side)
-                     : getTileCount(schedule, side, /*isRagged=*/true);
-  if (!this->variety.byHead.isZero())
-    count = count * countIf(this->variety.byHead,
-                            Formula::size(tensor.name, dims.head) /
-                                schedule.getHeads());
-}
-
-/// Returns the `i32`s of a tile's marks.
-static int64_t countMarkWords(ScheduleAttr schedule) {
-  return 1 + llvm::divideCeilSigned(schedule.getKeys(), 32);
-}
-
-/// Builds `ifSo` where `varies` is 1, and else `otherwise`.
-static Int choose(IRBuilder &b, const Formula &varies, Int ifSo,
-                  Int otherwise) {
-  if (varies.isZero())
-    return otherwise;
-  return varies.str() == "1"
-             ? ifSo
-             : (buildFormula(b, varies) == 1).select(ifSo, otherwise);
-}
-
-Int TileLists::getHeads(IRBuilder &b, const Storage &storage) const {
-  Int all = storage.getHeads(getTensor(side));
-  return choose(b, variety.byHead, all, all.like(schedule.getHeads()));
-}
-
-Int TileLists::isMadeFor(IRBuilder &b, const WorkItem &item) const {
-  return choose(b, variety.bySequence, Int::constant(b, 1, 1), item.batch == 0);
-}
-
-Int TileLists::find(IRBuilder &b, const Storage &storage,
-                    const WorkItem &item) const {
-  Int number = choose(b, variety.bySequence, item.number, item.tile);
-  Int packs = storage.getHeads(getTensor(side)) / schedule.getHeads();
-  return choose(b, variety.byHead,
-                number * packs + item.head / schedule.getHeads(), number);
-}
-
-Formula TileLists::getMarksOffset() const {
-  return offset + count * (1 + tiles) * sizeof(int32_t);
-}
-
-Formula TileLists::getCounterOffset() const {
-  if (!marks)
-    return getMarksOffset();
-  return getMarksOffset() +
-         count * tiles * (countMarkWords(schedule) * sizeof(int32_t));
-}
-
-Formula TileLists::getEnd() const {
-  return hasCounter() ? getCounterOffset() + sizeof(int32_t)
-                      : getCounterOffset();
+Guard fa::isShort(ScheduleAttr schedule, Side side) {
+  constexpr int64_t kFewRounds = 12;
+  Formula items = getTileCount(schedule, side, /*isRagged=*/false) *
+                  Formula::size(getTensor(side), kHeadDim) /
+                  schedule.getHeads();
+  return items <= kFewRounds * Formula::processors();
 }
 
 Formula fa::getWorkspaceBytes(AttentionOp op, const Formula &splits) {
@@ -217,10 +142,12 @@ void Storage::addLists(const TileLists &added) {
   if (added.marks)
     addToWorkspace("marks", getDynamicType(3, b.getI32Type()),
                    added.getMarksOffset(),
-                   {added.count, added.tiles, countMarkWords(added.schedule)});
+                   {added.count, added.tiles, added.countMarkWords()});
   if (added.hasCounter())
     addToWorkspace("counter", getDynamicType(1, b.getI32Type()),
                    added.getCounterOffset(), {1});
+  if (added.mostSorted)
+    addTable("order", added.getOrderOffset(), added.count, 1);
 }
 
 void Storage::addWorkspace(const Formula &splits) {
@@ -445,18 +372,15 @@ void Storage::forEachTile(
     // would feel. So there the heads of a tile are neighbours, if they see the
     // same keys.
     if (schedule.getOrder() == WorkOrder::Drawn && !sharesPairs) {
-      constexpr int64_t kFewRounds = 12;
-      Formula items = getTileCount(schedule, side, /*isRagged=*/false) *
-                      Formula::size(getTensor(side), kHeadDim) /
-                      schedule.getHeads();
-      Guard isShort = items <= kFewRounds * Formula::processors() &&
-                      getLists()->variety.byHead == 0;
-      Int goTogether = buildGuard(b, isShort), one = zero.like(1);
+      Int goTogether = buildGuard(b, isShort(schedule, side) &&
+                                         lists->variety.byHead == 0),
+          one = zero.like(1);
       return build({batchSize, goTogether.select(one, packs), tiles,
                     goTogether.select(packs, one)},
                    [&](ArrayRef<Int> at, Int partition) {
-                     body({at[0], (at[1] + at[3]) * schedule.getHeads(), at[2],
-                           partition, at[0] * tiles + at[2]},
+                     Int tile = lists->getTileAt(b, *this, at[0], at[2]);
+                     body({at[0], (at[1] + at[3]) * schedule.getHeads(), tile,
+                           partition, at[0] * tiles + tile},
                           getAllRows(getTensor(side)));
                    });
     }
@@ -474,6 +398,8 @@ void Storage::forEachTile(
       bool flips =
           side == Side::Keys && schedule.getOrder() == WorkOrder::Folded;
       Int tile = flips ? tiles - 1 - at[2] : at[2];
+      if (schedule.getOrder() == WorkOrder::Drawn)
+        tile = lists->getTileAt(b, *this, batch, tile);
       body({batch, pack * schedule.getHeads(), tile, partition,
             batch * tiles + tile},
            getAllRows(getTensor(side)));

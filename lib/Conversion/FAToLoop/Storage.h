@@ -26,6 +26,14 @@ struct Span {
 /// The tensor whose tiles the blocks share out.
 enum class Side : uint8_t { Queries, Keys };
 
+/// Returns the name of that tensor.
+StringRef getTensor(Side side);
+/// Return its tiles in one head of a dense sequence, and in one of the batch.
+Formula getTileCount(ScheduleAttr schedule, Side side);
+Formula getTileCount(ScheduleAttr schedule, Side side, bool isRagged);
+/// Returns when a dense call has only a few tiles for each processor.
+Guard isShort(ScheduleAttr schedule, Side side);
+
 /// A tile: which sequence, its first head, and its number in that head.
 struct WorkItem {
   Int batch, head, tile, partition;
@@ -57,9 +65,19 @@ struct TileLists {
   bool hasCounter() const { return schedule.getOrder() == WorkOrder::Drawn; }
   /// Returns whether there is nothing else.
   bool isOnlyCounter() const { return count.isZero(); }
-  /// Return where the marks start, where that counter is, and where all ends.
+  /// Has the tiles that are drawn last sorted by the lengths of their lists, in
+  /// the calls that would otherwise end on a long one.
+  void sortLastTiles(AttentionOpInterface op);
+  /// Builds the tile of a dense sequence that has this `place` in its order.
+  Int getTileAt(IRBuilder &b, const Storage &storage, Int batch,
+                Int place) const;
+  /// Returns the `i32`s of a tile's marks.
+  int64_t countMarkWords() const;
+  /// Return where the marks start, where that counter and that order are, and
+  /// where all ends.
   Formula getMarksOffset() const;
   Formula getCounterOffset() const;
+  Formula getOrderOffset() const;
   Formula getEnd() const;
 
   ScheduleAttr schedule;
@@ -72,6 +90,9 @@ struct TileLists {
   bool isExact = marks;
   /// Their start in bytes, their number, and the tiles of each.
   Formula offset, count = 0, tiles;
+  /// How many of a sequence's first tiles are sorted, and a bound on that.
+  Formula sorted = 0;
+  int64_t mostSorted = 0;
 };
 
 /// A kernel's arguments. Everything that depends on whether they are dense,
@@ -91,7 +112,7 @@ public:
   /// end.
   Formula addToWorkspace(StringRef name, RankedTensorType type,
                          const Formula &offset, ArrayRef<Formula> sizes);
-  /// Adds `lists`, and their `marks` and `counter` if they have those.
+  /// Adds `lists`, and their `marks`, `counter` and `order` if they have those.
   void addLists(const TileLists &lists);
   const std::optional<TileLists> &getLists() const { return lists; }
   /// Adds a table of `i32`s at `offset` in the workspace.

@@ -1,112 +1,124 @@
-//===- TileLists.cpp - The kernel that lists the tiles to visit -----------===//
+//===- TileLists.cpp - The lists of tiles in the workspace ----------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "Planner.h"
-#include "ResidentKeys.h"
-
-#include "mlir/Analysis/SliceAnalysis.h"
+#include "Storage.h"
 
 using namespace mlir;
 using namespace mlir::fa;
 
-/// Lists the streamed tiles of `range` that the resident `tile` may see.
-template <typename Tile>
-static ListTilesOp buildList(IRBuilder &b, const Storage &storage,
-                             const Tile &tile, std::pair<Int, Int> range) {
-  const TileLists &lists = *storage.getLists();
-  int64_t step = lists.schedule.getKeys();
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPoint(
-      scf::IfOp::create(b, lists.isMadeFor(b, tile.item)).thenYield());
-  auto listing =
-      ListTilesOp::create(b, range.first, range.second, storage["lists"],
-                          lists.find(b, storage, tile.item), storage["marks"],
-                          lists.marks ? step : 1);
-  Block *body =
-      b.createBlock(&listing.getRegion(), {}, b.getI32Type(), b.getLoc());
-  Interval visible = tile.classify(Int(b, body->getArgument(0)) * step);
-  auto get = [&](Visibility kind) {
-    return Int::constant(b, static_cast<int64_t>(kind));
-  };
-  Int empty = get(Visibility::Empty), partial = get(Visibility::Partial);
-  Int unlessFull = visible.last.select(partial, empty);
-  fa::YieldOp::create(b,
-                      visible.first.select(get(Visibility::Full), unlessFull));
-  return listing;
+/// Returns a bound on the rows that stream past a tile of `side`.
+static Formula getStreamedRows(AttentionOpInterface op, Side side) {
+  if (auto forward = dyn_cast<AttentionOp>(*op))
+    return getCallSizes(forward).mostKeys;
+  NamedOperand tensor = op.getNamedOperands()[side == Side::Queries];
+  return Formula::size(tensor.name, tensor.getDims().row);
 }
 
-static void buildLists(IRBuilder &b, AttentionOpInterface op,
-                       const MaskAnalysis &mask, const TileLists &lists) {
-  Storage storage(b, cast<DescriptionOpInterface>(*op));
-  storage.addLists(lists);
-  Int heads = lists.getHeads(b, storage);
-  if (lists.hasCounter()) {
-    storage.addTable("reset", lists.getCounterOffset(), 1, 1);
-    buildWorkLoop(b, Value(heads.like(1)), [&](ArrayRef<Int> at) {
-      RecordOp::create(b, Value(heads.like(0)), storage["reset"], at[0]);
-    });
-  }
-  if (lists.isOnlyCounter())
+/// Returns `count` where `varies` is 1, and else 1.
+static Formula countIf(const Formula &varies, const Formula &count) {
+  if (varies.isZero())
+    return 1;
+  return varies.str() == "1" ? count : max(varies * count, 1);
+}
+
+TileLists::TileLists(AttentionOpInterface op, ScheduleAttr schedule,
+                     MaskVariety variety, bool marks, Formula offset, Side side)
+    : schedule(schedule), side(side), variety(std::move(variety)), marks(marks),
+      offset(std::move(offset)),
+      tiles(ceilDiv(getStreamedRows(op, side), schedule.getKeys())) {
+  NamedOperand tensor = op.getNamedOperands()[side == Side::Keys];
+  Dims dims = tensor.getDims();
+  count = dims.batch ? countIf(this->variety.bySequence,
+                               Formula::size(tensor.name, kBatchDim)) *
+                           getTileCount(schedule, side)
+                     : getTileCount(schedule, side, /*isRagged=*/true);
+  if (!this->variety.byHead.isZero())
+    count = count * countIf(this->variety.byHead,
+                            Formula::size(tensor.name, dims.head) /
+                                schedule.getHeads());
+}
+
+int64_t TileLists::countMarkWords() const {
+  return 1 + llvm::divideCeilSigned(schedule.getKeys(), 32);
+}
+
+/// Builds `ifSo` where `varies` is 1, and else `otherwise`.
+static Int choose(IRBuilder &b, const Formula &varies, Int ifSo,
+                  Int otherwise) {
+  if (varies.isZero())
+    return otherwise;
+  return varies.str() == "1"
+             ? ifSo
+             : (buildFormula(b, varies) == 1).select(ifSo, otherwise);
+}
+
+Int TileLists::getHeads(IRBuilder &b, const Storage &storage) const {
+  Int all = storage.getHeads(getTensor(side));
+  return choose(b, variety.byHead, all, all.like(schedule.getHeads()));
+}
+
+Int TileLists::isMadeFor(IRBuilder &b, const WorkItem &item) const {
+  return choose(b, variety.bySequence, Int::constant(b, 1, 1), item.batch == 0);
+}
+
+Int TileLists::find(IRBuilder &b, const Storage &storage,
+                    const WorkItem &item) const {
+  Int number = choose(b, variety.bySequence, item.number, item.tile);
+  Int packs = storage.getHeads(getTensor(side)) / schedule.getHeads();
+  return choose(b, variety.byHead,
+                number * packs + item.head / schedule.getHeads(), number);
+}
+
+void TileLists::sortLastTiles(AttentionOpInterface op) {
+  if (!hasCounter() || op.getQOffsets() || !variety.byHead.isZero())
     return;
-  if (lists.side == Side::Keys)
-    return ResidentKeys::forEach(b, op, mask, storage, lists.schedule, heads,
-                                 [&](const ResidentKeys &tile) {
-                                   buildList(b, storage, tile,
-                                             tile.getQueryTiles());
-                                 });
-  auto list = [&](const WorkItem &item, const Span &queries) {
-    QueryTile tile(b, op, mask, storage, lists.schedule, item, queries);
-    ListTilesOp listing =
-        buildList(b, storage, tile, tile.getKeyTiles(tile.getVisibleKeys()));
-    if (!lists.marks)
-      return;
-    OpBuilder::InsertionGuard guard(b);
-    Block *seen =
-        b.createBlock(&listing.getSeen(), {}, b.getI32Type(), b.getLoc());
-    fa::YieldOp::create(b, tile.sees({b, seen->getArgument(0)}));
-  };
-  ScheduleFields tiles = ScheduleFields::of(lists.schedule);
-  if (lists.hasCounter())
-    tiles.order = WorkOrder::Linear;
-  storage.forEachTile(tiles.get(op.getContext()), heads, Value(), list);
+  // Sorted tiles jump about, so the cache should hold the keys of them all. In
+  // a short call those are the keys of all heads.
+  constexpr int64_t kMostTiles = 512, kMostPositions = 32768,
+                    kMostElements = 24 << 20;
+  mostSorted = std::min(kMostTiles, kMostPositions / schedule.getPositions());
+  NamedOperand k = op.getNamedOperands()[1];
+  Formula elements = Formula::size("q", kRowDim) *
+                     Formula::size(k.name, k.getDims().head) *
+                     (op.getDepth() + op.getValueDepth());
+  Guard gains = getWorkCount(op, schedule) > Formula::processors() &&
+                (!isShort(schedule, side) || elements <= kMostElements);
+  sorted = Formula(gains) * min(getTileCount(schedule, side), mostSorted);
 }
 
-/// Returns whether the mask may read an element of its own for each pair.
-static bool readsPairs(AttentionOpInterface op) {
-  if (op.getMask().empty())
-    return false;
-  auto isFine = [&](ReadOp read, Value position) {
-    SetVector<Operation *> users;
-    getForwardSlice(position, &users, {[](Operation *user) {
-                      return !isDivision(user) &&
-                             !isa<arith::ShRSIOp, arith::ShRUIOp>(user);
-                    }});
-    return users.contains(read);
-  };
-  return llvm::any_of(op.getMask().getOps<ReadOp>(), [&](ReadOp read) {
-    return read.getIndices().size() > 1 &&
-           isFine(read, op.getMask().getArgument(kKeyArgument)) &&
-           read.getIndices().drop_back().back() !=
-               op.getMask().getArgument(kBatchArgument);
-  });
+Int TileLists::getTileAt(IRBuilder &b, const Storage &storage, Int batch,
+                         Int place) const {
+  if (!mostSorted)
+    return place;
+  Int first = choose(b, variety.bySequence,
+                     batch * buildFormula(b, getTileCount(schedule, side)),
+                     batch.like(0));
+  Value tile = ReadOp::create(b, b.getI32Type(), storage["order"],
+                              ValueRange{first + place, place.like(0)},
+                              /*broadcast=*/false);
+  return (place < buildFormula(b, sorted)).select(Int(b, tile), place);
 }
 
-KernelLaunch fa::addListKernel(const PlanSite &site, AttentionOpInterface op,
-                               const MaskAnalysis &mask,
-                               const TileLists &lists) {
-  // A warp scans a tile's pairs, or marks its keys. Without that, a lane will
-  // do.
-  int64_t warps = readsPairs(op) || lists.marks ? 16 : 4;
-  ScheduleAttr schedule = ScheduleFields{.queries = warps,
-                                         .keys = site.target.chip.lanes,
-                                         .groups = warps,
-                                         .naive = true}
-                              .get(op.getContext());
-  return {addKernel(site, "lists", schedule,
-                    [&](IRBuilder &b) { buildLists(b, op, mask, lists); }),
-          getBlockCount(site.target, schedule,
-                        lists.isOnlyCounter() ? 1 : lists.count)};
+Formula TileLists::getMarksOffset() const {
+  return offset + count * (1 + tiles) * sizeof(int32_t);
+}
+
+Formula TileLists::getCounterOffset() const {
+  if (!marks)
+    return getMarksOffset();
+  return getMarksOffset() +
+         count * tiles * (countMarkWords() * sizeof(int32_t));
+}
+
+Formula TileLists::getOrderOffset() const {
+  return hasCounter() ? getCounterOffset() + sizeof(int32_t)
+                      : getCounterOffset();
+}
+
+Formula TileLists::getEnd() const {
+  return mostSorted ? getOrderOffset() + count * sizeof(int32_t)
+                    : getOrderOffset();
 }

@@ -218,8 +218,8 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
       [&](Operation *op) { return converter.isLegal(op); });
   legal.addLegalDialect<tile::TileDialect>();
   legal.addLegalOp<ArgumentOp, ListTilesOp, LoadRunOp, LookupOp, MergePartsOp,
-                   ReadOp, ReadRangeOp, RecordOp, SequenceOp, StoreRunOp,
-                   AwaitPeersOp, TellPeersOp, WorkQueueOp>();
+                   RankListOp, ReadOp, ReadRangeOp, RecordOp, SequenceOp,
+                   StoreRunOp, AwaitPeersOp, TellPeersOp, WorkQueueOp>();
   legal.addDynamicallyLegalOp<LoadSumOp>(
       [](LoadSumOp op) { return tile::isFragment(op.getType()); });
   RewritePatternSet patterns(context);

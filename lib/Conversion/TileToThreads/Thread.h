@@ -115,6 +115,8 @@ void writeSlot(IRBuilder &b, const Thread &thread, tile::PutOp op,
 void lowerCutWork(CutWorkOp op, tile::RolesOp roles, const Thread &thread,
                   int64_t warps);
 void lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps);
+/// Replaces `op` with the loads of a warp.
+void lowerRankList(RankListOp op, const Thread &thread);
 
 /// Replaces each role's copy of an `fa.work_queue` with a loop.
 LogicalResult lowerWorkQueue(tile::RolesOp roles, const Thread &thread);

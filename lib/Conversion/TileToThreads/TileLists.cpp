@@ -135,3 +135,26 @@ void fa::lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps) {
   });
   op.erase();
 }
+
+void fa::lowerRankList(RankListOp op, const Thread &thread) {
+  IRBuilder b(op.getLoc(), op);
+  HostTensor lists(op.getLists());
+  auto getLength = [&](Int index) {
+    return Int(b,
+               thread.emitter.load(b, Space::Global,
+                                   lists.buildAddress(b, index + op.getFirst()),
+                                   b.getI32Type()));
+  };
+  Int own(b, op.getOwn()), count(b, op.getCount()), lane(b, thread.lane);
+  Int length = getLength(own), zero = own.like(0), before = zero;
+  // With no loop, all the loads are in flight together.
+  for (int64_t start = 0; std::cmp_less(start, op.getMost());
+       start += thread.lanes) {
+    Int index = lane + start, other = getLength(index.min(count - 1));
+    Int precedes = (index < own).select(other <= length, other < length);
+    before = before + (precedes & (index < count)).select(own.like(1), zero);
+  }
+  IRRewriter(b).replaceOp(
+      op, Value(readLane(b, thread, sumUpToLane(b, thread, before),
+                         lane.like(thread.lanes - 1))));
+}

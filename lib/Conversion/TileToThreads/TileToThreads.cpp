@@ -252,6 +252,7 @@ static LogicalResult convertKernel(gpu::GPUFuncOp kernel,
   kernel.walk([&](ListTilesOp op) {
     lowerListTiles(op, thread, threads / chip.lanes);
   });
+  kernel.walk([&](RankListOp op) { lowerRankList(op, thread); });
   if (!chip.knowsGrid)
     kernel.walk([](gpu::GridDimOp op) {
       IRBuilder here(op.getLoc(), op);

@@ -147,6 +147,14 @@ func.func @f(%t: tensor<?xi32>, %i: i32) {
 
 // -----
 
+func.func @f(%lists: tensor<?x?xi32>, %i: i32) {
+  // expected-error @below {{expects its tensor to be an argument of the kernel}}
+  %r = fa.rank_list %i of %i most 8 in %lists[%i] : tensor<?x?xi32>
+  return
+}
+
+// -----
+
 func.func @f(%table: tensor<?x?xi32>, %i: i32) {
   %t = fa.argument "k" : tensor<?x?x1x8xf16>
   // expected-error @below {{expects its tensor to be an argument of the kernel}}

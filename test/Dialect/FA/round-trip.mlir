@@ -101,6 +101,7 @@ func.func @modify(%tile: tensor<8x8xf32>, %stats: !fa.row_stats<8>) {
 //       CHECK: fa.list_tiles %arg0 to %arg1 into %{{.*}}[%arg0] {
 //       CHECK:   fa.read_range %[[IDS]][%arg0] to{{ ?}}[%{{.*}}] : tensor<?xi32>
 //       CHECK:   fa.read_range magnitudes %[[IDS]][%arg0]
+//       CHECK: fa.rank_list %arg0 of %arg1 most 512 in %{{.*}}[%arg0]
 func.func @lists(%begin: i32, %end: i32) {
   %ids = fa.argument "documents" {strided} : tensor<?xi32>
   %lists = fa.argument "lists" {workspace = ["0", "1", "9"]} : tensor<?x?xi32>
@@ -110,6 +111,7 @@ func.func @lists(%begin: i32, %end: i32) {
     %sizes:2 = fa.read_range magnitudes %ids[%begin] to [%tile] : tensor<?xi32>
     fa.yield %most : i32
   } : tensor<?x?xi32>
+  %rank = fa.rank_list %begin of %end most 512 in %lists[%begin] : tensor<?x?xi32>
   return
 }
 

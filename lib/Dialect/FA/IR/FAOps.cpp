@@ -171,6 +171,10 @@ LogicalResult ListTilesOp::verifyRegions() {
                                           {"tile"}, getList().getType())));
 }
 
+LogicalResult RankListOp::verify() {
+  return verifyIsArgument(*this, getLists());
+}
+
 LogicalResult SequenceOp::verify() {
   if (failed(verifyIsArgument(*this, getTensor())) ||
       (getPageTable() && failed(verifyIsArgument(*this, getPageTable()))) ||

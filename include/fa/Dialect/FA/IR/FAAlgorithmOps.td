@@ -84,6 +84,23 @@ def FA_ListTilesOp : FA_Op<"list_tiles", [MemoryEffects<[MemWrite]>]> {
   let hasRegionVerifier = 1;
 }
 
+def FA_RankListOp : FA_Op<"rank_list", [NoMemoryEffect]> {
+  let summary = "(internal) Finds the place of a list among others, by length";
+  let description = [{
+    Of the `count` rows of `lists` from `first` on, counts those that are shorter
+    than number `own`, or as long and before it. `count` is from 1 to `most`.
+    All lanes of a warp run the op together, with the same operands.
+  }];
+  let arguments = (ins 2DTensorOf<[I32]>:$lists, I32:$first, I32:$own,
+    I32:$count, ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<1024>]>:$most);
+  let results = (outs I32:$result);
+  let assemblyFormat = [{
+    $own `of` $count `most` $most `in` $lists `[` $first `]` attr-dict `:`
+    type($lists)
+  }];
+  let hasVerifier = 1;
+}
+
 def FA_ParameterOp : FA_Op<"parameter", [Pure]> {
   let summary = "(internal) A value that the host works out for each launch";
   let description = [{
