@@ -167,14 +167,15 @@ def SerializeHostKernelsPass
 def ConvertLinalgToFAPass : Pass<"convert-linalg-to-fa"> {
   let summary = "Replace attention written out in linalg with `fa.attention`";
   let description = [{
-    Starts from each softmax on tensors, fused or spelled out, and looks through
-    transposes, reshapes, casts and broadcasts for the two products, the scale,
-    a bias and a mask. A softmax that is not part of such a pattern is left
-    alone, with a missed remark in the category `fa` that says why.
+    Looks through transposes, reshapes, casts and broadcasts for two products on
+    tensors with a softmax between them. The elementwise ops before the softmax
+    become the scale, a softcap, a bias, a mask and a score region; what follows
+    from positions and small tensors is computed there instead of stored. A
+    softmax that stays gets a missed remark in the category `fa` that says why.
   }];
   let dependentDialects = ["::mlir::fa::FADialect",
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
-    "::mlir::tensor::TensorDialect"];
+    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"];
 }
 
 def EmbedBundlePass : Pass<"fa-embed-bundle", "::mlir::ModuleOp"> {

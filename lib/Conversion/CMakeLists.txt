@@ -1,10 +1,16 @@
 fa_add_library(FALinalgToFA
+  LinalgToFA/Arranger.cpp
   LinalgToFA/Build.cpp
+  LinalgToFA/Expression.cpp
   LinalgToFA/LinalgToFA.cpp
+  LinalgToFA/Masks.cpp
   LinalgToFA/Match.cpp
+  LinalgToFA/Scalars.cpp
+  LinalgToFA/Score.cpp
   LinalgToFA/Sizes.cpp
+  LinalgToFA/Tables.cpp
   LinalgToFA/Tracer.cpp
-  USES MLIR LINK FADialects)
+  USES MLIR LINK FATransforms)
 
 fa_add_library(FAToLinalg
   FAToLinalg/Append.cpp

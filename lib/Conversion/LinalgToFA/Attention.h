@@ -7,33 +7,30 @@
 #ifndef FA_CONVERSION_LINALGTOFA_ATTENTION_H
 #define FA_CONVERSION_LINALGTOFA_ATTENTION_H
 
-#include "Tracer.h"
+#include "Expression.h"
+#include "Tables.h"
 
 #include "fa/Dialect/FA/IR/FA.h"
 
 namespace mlir::fa::raising {
 
-/// A constant, or else an element of a tensor or a scalar from outside.
-struct Term {
-  std::optional<APFloat> constant;
-  Element source;
-};
-
-/// Something that is done to each score before the softmax.
-struct Step {
-  enum Kind : uint8_t { Multiply, Divide, Add, Keep, Hide };
-  Kind kind;
-  /// The other operand. For a mask, this is what a hidden score becomes.
-  Term term;
-  Element condition = {};
+/// One number that Q or K is multiplied or divided by.
+struct Scale {
+  const Expression *number;
+  bool divides;
 };
 
 struct Attention {
-  Operation *firstProduct = nullptr;
   Element query, key, value, output;
+  std::optional<Element> sinks;
   Axes keys, depth;
-  /// In the order in which they apply.
-  SmallVector<Step, 0> steps;
+  SmallVector<Scale> scales;
+  /// What the softmax takes, and the first product within that.
+  const Expression *scores = nullptr, *product = nullptr;
+  /// The axes of each dimension of the tensor of weights.
+  SmallVector<Axes, 4> weights;
+  /// The ops that go away with the first product.
+  DenseSet<Operation *> doomed;
 };
 
 inline bool isValidDepth(const Size &depth) {
@@ -46,17 +43,18 @@ struct NearMiss {
   StringRef reason;
 };
 
-/// Matches attention whose second product is `product`.
-std::optional<Attention> matchAttention(Tracer &tracer, Operation *product,
-                                        NearMiss &miss);
+/// Matches attention whose result is that of `last`.
+std::optional<Attention> matchAttention(Tracer &tracer, Expressions &all,
+                                        Operation *last, NearMiss &miss);
 
-/// Whether `op` is a softmax, or the division that ends one.
+/// Whether `op` is a softmax, or the sum of exponentials within one.
 bool isSoftmax(Tracer &tracer, Operation *op);
 
-/// Builds `fa.attention`, and returns a tensor like the second product's.
-/// Returns null, and builds nothing, if the op cannot have these sizes.
+/// Builds `fa.attention`, and returns a tensor like the last op's. If the op
+/// cannot do that, it builds nothing, and gives the `reason` and null.
 Value buildAttention(ImplicitLocOpBuilder &b, const Tracer &tracer,
-                     const Attention &attention);
+                     const Expressions &all, Tables &tables,
+                     const Attention &attention, StringRef &reason);
 
 } // namespace mlir::fa::raising
 

@@ -6,7 +6,9 @@
 
 #include "Sizes.h"
 
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/Matchers.h"
 
@@ -63,11 +65,20 @@ Size Sizes::get(Value tensor, int64_t dim) {
       size.reset();
     derived[key] = size.value_or(Size{1, {key}});
   }
-  Size size = derived[key];
+  return resolve(derived[key]);
+}
+
+Size Sizes::resolve(Size size) const {
   for (Size::Unknown &unknown : size.unknowns)
     while (aliases.contains(unknown))
-      unknown = aliases[unknown];
+      unknown = aliases.lookup(unknown);
   return size;
+}
+
+Size Sizes::get(OpFoldResult integer) {
+  if (auto value = dyn_cast<Value>(integer))
+    return get(value);
+  return {*getConstantIntValue(integer)};
 }
 
 Size Sizes::getLoop(Operation *op, unsigned loop) {
@@ -79,11 +90,108 @@ Size Sizes::getLoop(Operation *op, unsigned loop) {
   return get(dims.front().first, dims.front().second);
 }
 
-void Sizes::assumeEqual(Value lhs, Value rhs) {
-  Size from = get(lhs), to = get(rhs);
-  if (from.factor == 1 && to.factor == 1 && from.unknowns.size() == 1 &&
-      to.unknowns.size() == 1 && from.unknowns != to.unknowns)
-    aliases[from.unknowns[0]] = to.unknowns[0];
+static bool isUnknown(const Size &size) {
+  return size.factor == 1 && size.unknowns.size() == 1;
+}
+
+bool Sizes::isCount(const Size &size) const {
+  return size.factor >= 0 &&
+         llvm::all_of(size.unknowns, [&](Size::Unknown unknown) {
+           return unknown.second != Size::scalar || counts.contains(unknown);
+         });
+}
+
+bool Sizes::isOf(const Sum &sum, const Size &lhs, const Size &rhs) const {
+  return std::ranges::is_permutation(
+      std::array{resolve(sum.lhs), resolve(sum.rhs)}, std::array{lhs, rhs});
+}
+
+bool Sizes::isSum(const Size &total, const Size &lhs, const Size &rhs) const {
+  return llvm::any_of(sums, [&](const Sum &sum) {
+    return resolve({1, {sum.total}}) == total && isOf(sum, lhs, rhs);
+  });
+}
+
+bool Sizes::includes(const Size &total, const Size &part) const {
+  return llvm::any_of(sums, [&](const Sum &sum) {
+    return llvm::any_of(std::array{sum.lhs, sum.rhs}, [&](const Size &rest) {
+      return isCount(resolve(rest)) && resolve({1, {sum.total}}) == total &&
+             isOf(sum, part, resolve(rest));
+    });
+  });
+}
+
+void Sizes::learn(Operation *op) {
+  // Of two equal sums, the first then stands for both.
+  if (auto concat = dyn_cast<tensor::ConcatOp>(op))
+    get(concat, static_cast<int64_t>(concat.getDim()));
+  else if (isa<arith::AddIOp, affine::AffineApplyOp>(op))
+    get(op->getResult(0));
+
+  auto assertion = dyn_cast<cf::AssertOp>(op);
+  auto test =
+      assertion ? assertion.getArg().getDefiningOp<arith::CmpIOp>() : nullptr;
+  if (!test)
+    return;
+  Size lhs = get(test.getLhs()), rhs = get(test.getRhs());
+  if (!isUnknown(lhs))
+    return;
+  if (test.getPredicate() == arith::CmpIPredicate::sge && isCount(rhs)) {
+    counts.insert(lhs.unknowns[0]);
+  } else if (test.getPredicate() == arith::CmpIPredicate::eq &&
+             isUnknown(rhs) && lhs != rhs) {
+    if (isCount(lhs))
+      counts.insert(rhs.unknowns[0]);
+    aliases[lhs.unknowns[0]] = rhs.unknowns[0];
+  }
+}
+
+Sizes::Shifted Sizes::split(const Size &size) const {
+  if (size.isStatic())
+    return {{0}, size.factor};
+  if (isUnknown(size))
+    if (auto found = shifts.find(size.unknowns[0]); found != shifts.end())
+      return {resolve(found->second.base), found->second.offset};
+  return {size, 0};
+}
+
+/// Returns `lhs + rhs` if that is a size, and else notes that `key` is that.
+std::optional<Size> Sizes::add(Size::Unknown key, const Size &lhs,
+                               const Size &rhs) {
+  if (lhs.isStatic() && !rhs.isStatic())
+    return add(key, rhs, lhs);
+  auto [base, offset] = split(lhs);
+  if (rhs.isStatic() && llvm::isInt<32>(offset) &&
+      llvm::isInt<32>(rhs.factor)) {
+    offset += rhs.factor;
+    if (base.isStatic())
+      return Size{offset};
+    if (offset == 0)
+      return base;
+    shifts[key] = {base, offset};
+  }
+  Operation *op = key.first.getDefiningOp();
+  for (const Sum &sum : sums) {
+    Operation *earlier = sum.total.first.getDefiningOp();
+    if (isOf(sum, lhs, rhs) && earlier->getBlock() == op->getBlock() &&
+        earlier->isBeforeInBlock(op))
+      return Size{1, {sum.total}};
+  }
+  // Each is compared with all before it.
+  constexpr size_t kMaxSums = 1024;
+  if (sums.size() < kMaxSums)
+    sums.push_back({key, lhs, rhs});
+  if (isCount(lhs) && isCount(rhs))
+    counts.insert(key);
+  return std::nullopt;
+}
+
+bool Sizes::isAtMost(Value lhs, Value rhs) {
+  Shifted low = split(get(lhs)), high = split(get(rhs));
+  if (low.base.isStatic() && low.offset <= 0 && isCount(get(rhs)))
+    return true;
+  return low.offset <= high.offset && isCount(high.base) &&
+         (low.base == high.base || low.base.isStatic());
 }
 
 std::optional<Size> Sizes::deriveDim(Value tensor, int64_t dim) {
@@ -100,9 +208,13 @@ std::optional<Size> Sizes::deriveDim(Value tensor, int64_t dim) {
     return get(slice.getSizes()[dynamic]);
   if (isa<tensor::CastOp, linalg::SoftmaxOp>(op))
     return get(op->getOperand(0), dim);
-  if (auto concat = dyn_cast<tensor::ConcatOp>(op))
+  if (auto concat = dyn_cast<tensor::ConcatOp>(op)) {
+    Size first = get(op->getOperand(0), dim);
     if (static_cast<int64_t>(concat.getDim()) != dim)
-      return get(op->getOperand(0), dim);
+      return first;
+    if (op->getNumOperands() == 2)
+      return add({tensor, dim}, first, get(op->getOperand(1), dim));
+  }
   if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op)) {
     int64_t source = expand.getCorrespondingSourceDim(dim);
     ReassociationIndices group = expand.getReassociationIndices()[source];
@@ -152,16 +264,36 @@ std::optional<Size> Sizes::deriveInteger(Value integer) {
     return get(op->getOperand(0)) * get(op->getOperand(1));
   if (isa<arith::DivSIOp>(op))
     return get(op->getOperand(0)) / get(op->getOperand(1));
-  // A front end asks of each size of a view whether it is -1.
+  Size::Unknown key(integer, Size::scalar);
+  if (isa<arith::AddIOp>(op))
+    return add(key, get(op->getOperand(0)), get(op->getOperand(1)));
+  if (isa<arith::SubIOp>(op))
+    return add(key, get(op->getOperand(0)), Size{-1} * get(op->getOperand(1)));
+  if (auto apply = dyn_cast<affine::AffineApplyOp>(op)) {
+    AffineMap map = apply.getAffineMap();
+    auto getTerm = [&](AffineExpr term) -> std::optional<Size> {
+      if (auto constant = dyn_cast<AffineConstantExpr>(term))
+        return Size{constant.getValue()};
+      if (auto symbol = dyn_cast<AffineSymbolExpr>(term))
+        return get(apply.getSymbolOperands()[symbol.getPosition()]);
+      return std::nullopt;
+    };
+    auto sum = dyn_cast<AffineBinaryOpExpr>(map.getResult(0));
+    if (sum && sum.getKind() == AffineExprKind::Add)
+      if (auto lhs = getTerm(sum.getLHS()), rhs = getTerm(sum.getRHS());
+          lhs && rhs)
+        return add(key, *lhs, *rhs);
+  }
+  // A front end clamps the ends of a slice, and asks of each size of a view
+  // whether it is -1.
+  if (isa<arith::MinSIOp, arith::MaxSIOp>(op))
+    for (unsigned low : {0, 1})
+      if (isAtMost(op->getOperand(low), op->getOperand(1 - low)))
+        return get(op->getOperand(isa<arith::MinSIOp>(op) ? low : 1 - low));
   if (auto select = dyn_cast<arith::SelectOp>(op)) {
     auto test = select.getCondition().getDefiningOp<arith::CmpIOp>();
-    if (!test || test.getPredicate() != arith::CmpIPredicate::slt ||
-        !matchPattern(test.getRhs(), m_Zero()))
-      return std::nullopt;
-    Size tested = get(test.getLhs());
-    if (tested.factor >= 0 &&
-        !llvm::is_contained(llvm::make_second_range(tested.unknowns),
-                            Size::scalar))
+    if (test && test.getPredicate() == arith::CmpIPredicate::slt &&
+        isAtMost(test.getRhs(), test.getLhs()))
       return get(select.getFalseValue());
   }
   return std::nullopt;

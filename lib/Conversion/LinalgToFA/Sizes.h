@@ -38,17 +38,45 @@ class Sizes {
 public:
   Size get(Value tensor, int64_t dim);
   Size get(Value integer) { return get(integer, Size::scalar); }
+  Size get(OpFoldResult integer);
   /// The trip count of a loop of a `linalg` op.
   Size getLoop(Operation *op, unsigned loop);
-  /// Notes that two integers are equal from here on.
-  void assumeEqual(Value lhs, Value rhs);
+  /// Whether `size` is known not to be negative.
+  bool isCount(const Size &size) const;
+  /// Whether `total` is known to be `lhs + rhs`.
+  bool isSum(const Size &total, const Size &lhs, const Size &rhs) const;
+  /// Whether `total` is known to be `part` plus a count.
+  bool includes(const Size &total, const Size &part) const;
+  /// Takes in what an op asserts or adds up. Call it on each op, in order.
+  void learn(Operation *op);
 
 private:
+  /// `base + offset`. A constant has a base of 0.
+  struct Shifted {
+    Size base;
+    int64_t offset;
+  };
+
+  struct Sum {
+    Size::Unknown total;
+    Size lhs, rhs;
+  };
+
+  Size resolve(Size size) const;
+  bool isOf(const Sum &sum, const Size &lhs, const Size &rhs) const;
+  Shifted split(const Size &size) const;
+  std::optional<Size> add(Size::Unknown key, const Size &lhs, const Size &rhs);
+  bool isAtMost(Value lhs, Value rhs);
   std::optional<Size> deriveDim(Value tensor, int64_t dim);
   std::optional<Size> deriveInteger(Value integer);
 
   DenseMap<Size::Unknown, Size> derived;
   DenseMap<Size::Unknown, Size::Unknown> aliases;
+  /// The unknowns that differ from a size by a constant.
+  DenseMap<Size::Unknown, Shifted> shifts;
+  SmallVector<Sum, 0> sums;
+  /// The integers that are not negative.
+  DenseSet<Size::Unknown> counts;
 };
 
 } // namespace mlir::fa::raising

@@ -16,7 +16,21 @@ static linalg::LinalgOp getOwner(Value scalar) {
   return dyn_cast<linalg::LinalgOp>(scalar.getParentBlock()->getParentOp());
 }
 
+bool fa::raising::isInBody(Value value) { return getOwner(value); }
+
+/// StableHLO's reductions put each scalar into a tensor and take it out again.
+static Value unbox(Value value) {
+  while (auto extract = value.getDefiningOp<tensor::ExtractOp>()) {
+    auto box = extract.getTensor().getDefiningOp<tensor::FromElementsOp>();
+    if (!box || box->getNumOperands() != 1)
+      break;
+    value = box->getOperand(0);
+  }
+  return value;
+}
+
 static Element at(Value value, ArrayRef<Axes> index) {
+  value = unbox(value);
   if (isa<TensorType>(value.getType()) || getOwner(value))
     return {value, SmallVector<Axes, 4>(index)};
   return {value, {}};
@@ -60,17 +74,30 @@ static std::optional<Element> enter(const Element &element) {
   return at(yield->getOperand(result.getResultNumber()), loops);
 }
 
-static bool isRounding(Operation *op) {
+bool fa::raising::isRounding(Operation *op) {
   return isa_and_nonnull<arith::ExtFOp>(op) ||
          (isa_and_nonnull<arith::TruncFOp>(op) &&
           getElementTypeOrSelf(op->getResult(0)).getIntOrFloatBitWidth() >= 16);
 }
 
-Axes Tracer::addAxis(const Size &size) {
+Axes Tracer::addAxis(const Size &size, std::optional<unsigned> viewed) {
   if (size.isOne())
     return {};
-  table.push_back({size});
+  table.push_back({.size = size, .viewed = viewed});
   return {static_cast<unsigned>(table.size() - 1)};
+}
+
+/// Returns the index into a dimension of `size`. Equal views share an axis.
+Axes Tracer::getView(const Size &size, const View &view) {
+  if (size == view.extent && view.offset.factor == 0 && view.stride == 1)
+    return view.over;
+  for (auto [number, axis] : llvm::enumerate(table))
+    if (axis.size == size && axis.view == view)
+      return {static_cast<unsigned>(number)};
+  Axes added = addAxis(size, table.size());
+  if (!added.empty())
+    table.back().view = view;
+  return added;
 }
 
 Axes Tracer::flatten(ArrayRef<unsigned> axes) const {
@@ -81,11 +108,25 @@ Axes Tracer::flatten(ArrayRef<unsigned> axes) const {
   return flat;
 }
 
-Axes Tracer::getAxes(const Element &element) const {
+Axes Tracer::getRoots(ArrayRef<unsigned> axes) const {
+  SetVector<unsigned, Axes> roots;
+  for (unsigned axis : flatten(axes)) {
+    std::optional<unsigned> viewed = table[axis].viewed;
+    roots.insert_range(viewed ? getRoots(table[*viewed].view->over)
+                              : Axes{axis});
+  }
+  return roots.takeVector();
+}
+
+static Axes join(ArrayRef<Axes> index) {
   Axes all;
-  for (const Axes &axes : element.index)
-    all.append(flatten(axes));
+  for (const Axes &axes : index)
+    all.append(axes);
   return all;
+}
+
+Axes Tracer::getRoots(const Element &element) const {
+  return getRoots(join(element.index));
 }
 
 Size Tracer::getSize(ArrayRef<unsigned> axes) const {
@@ -133,8 +174,8 @@ bool Tracer::regroup(const Axes &group, ArrayRef<int64_t> dims,
       std::optional<Size> inner = table[axis].size / size;
       if (!inner)
         return false;
-      Axes parts = addAxis(size);
-      parts.append(addAxis(*inner));
+      Axes parts = addAxis(size, table[axis].viewed);
+      parts.append(addAxis(*inner, table[axis].viewed));
       table[axis].parts = parts;
       left.insert(left.begin(), parts.begin(), parts.end());
     }
@@ -158,9 +199,25 @@ std::optional<Element> Tracer::stepThroughReshape(const Element &element) {
     for (auto [dim, dims] : llvm::enumerate(collapse.getReassociationIndices()))
       if (!regroup(element.index[dim], dims, source))
         return std::nullopt;
-  } else if (!regroup(getAxes(element),
+  } else if (!regroup(join(element.index),
                       llvm::to_vector(llvm::seq(type.getRank())), source)) {
     return std::nullopt;
+  }
+  return source;
+}
+
+std::optional<Element> Tracer::stepThroughSlice(const Element &element) {
+  auto slice = cast<tensor::ExtractSliceOp>(element.getOp());
+  Element source{slice.getSource(), {}};
+  llvm::SmallBitVector dropped = slice.getDroppedDims();
+  ArrayRef<Axes> left = element.index;
+  for (auto [dim, stride] : llvm::enumerate(slice.getStaticStrides())) {
+    if (ShapedType::isDynamic(stride))
+      return std::nullopt;
+    View view{dropped[dim] ? Axes() : left.consume_front(),
+              sizes.get(slice.getMixedSizes()[dim]),
+              sizes.get(slice.getMixedOffsets()[dim]), stride};
+    source.index.push_back(getView(sizes.get(source.value, dim), view));
   }
   return source;
 }
@@ -187,14 +244,19 @@ std::optional<Element> Tracer::stepThroughExtract(const Element &element) {
         index = select.getFalseValue();
     }
     auto loop = index.getDefiningOp<linalg::IndexOp>();
-    if (!loop || !(getSize(element.index[loop.getDim()]) == size))
+    if (!loop)
       return std::nullopt;
-    source.index.push_back(element.index[loop.getDim()]);
+    const Axes &over = element.index[loop.getDim()];
+    Size extent = sizes.getLoop(loop->getParentOp(), loop.getDim());
+    source.index.push_back(
+        getSize(over) == size
+            ? over
+            : getView(size, {over, extent, /*offset=*/{0}, /*stride=*/1,
+                             /*stretches=*/index != operand}));
   }
   return source;
 }
 
-/// Goes back through one op that only moves the element.
 std::optional<Element> Tracer::step(const Element &element) {
   if (auto argument = dyn_cast<BlockArgument>(element.value)) {
     linalg::LinalgOp op = getOwner(argument);
@@ -209,7 +271,11 @@ std::optional<Element> Tracer::step(const Element &element) {
     return source;
   }
   Operation *op = element.getOp();
-  visit(op);
+  if (isa<tensor::SplatOp>(op) ||
+      (isa<tensor::FromElementsOp>(op) && op->getNumOperands() == 1))
+    return element.getOperand(0);
+  if (isa<tensor::ExtractSliceOp>(op))
+    return stepThroughSlice(element);
   if (isa<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp,
           tensor::ReshapeOp>(op))
     return stepThroughReshape(element);
@@ -232,14 +298,16 @@ Element Tracer::resolve(Element element) {
   }
 }
 
-std::optional<Element> Tracer::findSource(Element element, bool mayBeScalar) {
+std::optional<Element> Tracer::findSource(Element element) {
   std::optional<Element> found;
   while (true) {
     Type type = getElementTypeOrSelf(element.value);
     if (!getOwner(element.value) &&
-        (type.isF32() || type.isF16() || type.isBF16() || type.isInteger(1)) &&
-        (mayBeScalar || isa<RankedTensorType>(element.value.getType())))
+        isa<RankedTensorType>(element.value.getType()) &&
+        (type.isF32() || type.isF16() || type.isBF16()))
       found = element;
+    if (isa_and_nonnull<tensor::ExtractSliceOp>(element.getOp()))
+      return found;
     if (std::optional<Element> source = step(element))
       element = *source;
     else if (isa_and_nonnull<arith::ExtFOp>(element.getOp()))
@@ -279,7 +347,8 @@ std::optional<Reduction> Tracer::getReduction(Element element,
   Value accumulator = op.getMatchingBlockArgument(init);
   SmallVector<unsigned> loops;
   op.getReductionDims(loops);
-  if (!llvm::is_contained(combiner->getOperands(), accumulator) ||
+  bool leads = unbox(combiner->getOperand(0)) == accumulator;
+  if ((!leads && unbox(combiner->getOperand(1)) != accumulator) ||
       (over && loops.size() != 1))
     return std::nullopt;
   Axes axes;
@@ -290,15 +359,6 @@ std::optional<Reduction> Tracer::getReduction(Element element,
     body->index[loop] = over ? *over : addAxis(size);
     axes.append(body->index[loop]);
   }
-  Element input = body->getOperand(combiner->getOperand(0) == accumulator);
+  Element input = body->getOperand(leads);
   return Reduction{op, combiner, input, {init->get(), element.index}, axes};
-}
-
-bool Tracer::isSame(const Element &lhs, const Element &rhs) {
-  Element left = resolve(lhs), right = resolve(rhs);
-  return left.value == right.value &&
-         llvm::equal(left.index, right.index,
-                     [&](const Axes &first, const Axes &second) {
-                       return flatten(first) == flatten(second);
-                     });
 }

@@ -26,11 +26,39 @@ struct Element {
   Element getOperand(unsigned number) const;
 };
 
+/// Whether `value` is a scalar in the body of a `linalg` op.
+bool isInBody(Value value);
+/// Whether `op` changes only the precision of floats, to 16 bits or more.
+bool isRounding(Operation *op);
+
 /// `init`, combined with `input` at each position of `axes`.
 struct Reduction {
   Operation *op, *combiner;
   Element input, init;
   Axes axes;
+};
+
+/// How an axis follows from others, past a slice or a broadcast whose source
+/// may have the size 1.
+struct View {
+  Axes over;
+  /// How far `over` goes in the op that made the view.
+  Size extent;
+  Size offset = {0};
+  int64_t stride = 1;
+  /// Whether the index is 0 if the axis has the size 1.
+  bool stretches = false;
+
+  bool operator==(const View &) const = default;
+};
+
+struct Axis {
+  Size size;
+  /// What it was split into.
+  Axes parts = {};
+  std::optional<View> view = {};
+  /// The axis with a view that this is, or is a part of.
+  std::optional<unsigned> viewed = {};
 };
 
 /// Says where elements come from, so that matching sees scalar formulas and no
@@ -43,39 +71,37 @@ public:
 
   /// The element of a tensor at new axes.
   Element start(Value tensor);
-  /// Goes back through views and casts, to arithmetic or an opaque value.
+  /// Goes back through one op that only moves the element.
+  std::optional<Element> step(const Element &element);
+  /// Goes back through those and casts, to arithmetic or an opaque value.
   Element resolve(Element element);
-  /// The earliest tensor, or scalar outside `linalg`, that holds the element
-  /// exactly and in a type that `fa.attention` reads.
-  std::optional<Element> findSource(Element element, bool mayBeScalar = false);
+  /// The earliest tensor, short of a slice, that holds the element exactly and
+  /// in a type that `fa.attention` takes.
+  std::optional<Element> findSource(Element element);
   std::optional<APFloat> getConstant(Element element);
   /// With `over`, the reduction must have one loop, which gets those axes.
   std::optional<Reduction> getReduction(Element element,
                                         const Axes *over = nullptr);
-  bool isSame(const Element &lhs, const Element &rhs);
 
   /// Replaces the axes that were split with their parts.
   Axes flatten(ArrayRef<unsigned> axes) const;
-  Axes getAxes(const Element &element) const;
+  /// Also replaces views with the axes that they follow from.
+  Axes getRoots(ArrayRef<unsigned> axes) const;
+  Axes getRoots(const Element &element) const;
   Size getSize(ArrayRef<unsigned> axes) const;
-  bool hasVisited(Operation *op) const { return visited.contains(op); }
-  void visit(Operation *op) { visited.insert(op); }
+  const Axis &getAxis(unsigned axis) const { return table[axis]; }
+  Sizes &getSizes() const { return sizes; }
 
 private:
-  struct Axis {
-    Size size;
-    Axes parts = {};
-  };
-
-  Axes addAxis(const Size &size);
-  std::optional<Element> step(const Element &element);
+  Axes addAxis(const Size &size, std::optional<unsigned> viewed = {});
+  Axes getView(const Size &size, const View &view);
+  std::optional<Element> stepThroughSlice(const Element &element);
   std::optional<Element> stepThroughExtract(const Element &element);
   std::optional<Element> stepThroughReshape(const Element &element);
   bool regroup(const Axes &group, ArrayRef<int64_t> dims, Element &source);
 
   Sizes &sizes;
-  SmallVector<Axis> table;
-  DenseSet<Operation *> visited;
+  SmallVector<Axis, 0> table;
 };
 
 } // namespace mlir::fa::raising

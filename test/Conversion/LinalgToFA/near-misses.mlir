@@ -57,7 +57,7 @@ func.func @sum_from_one(%q: !t, %k: !t, %v: !t) -> !t {
   return %o : !t
 }
 
-// CHECK: remark: {{.*}}not raised: what the softmax subtracts is not the row's maximum
+// CHECK: remark: {{.*}}not raised: the scores go through an op or a type that a score region cannot have
 func.func @shift_by_key(%q: !t, %k: !t, %v: !t) -> !t {
   %zero = arith.constant dense<0.0> : !t
   %s = linalg.matmul ins(%q, %k : !t, !t) outs(%zero : !t) -> !t
@@ -112,11 +112,11 @@ func.func @scores_used(%q: !t, %k: !t, %v: !t) -> !t {
   return %o : !t
 }
 
-// CHECK: remark: {{.*}}not raised: the scores are not a product that is only scaled
-func.func @scale_by_element(%q: !t, %k: !t, %v: !t) -> !t {
+// CHECK: remark: {{.*}}not raised: the scores go through an op or a type that a score region cannot have
+func.func @power(%q: !t, %k: !t, %v: !t) -> !t {
   %zero = arith.constant dense<0.0> : !t
   %s = linalg.matmul ins(%q, %k : !t, !t) outs(%zero : !t) -> !t
-  %scaled = arith.mulf %s, %v : !t
+  %scaled = math.powf %s, %v : !t
   %p = linalg.softmax dimension(1) ins(%scaled : !t) outs(%zero : !t) -> !t
   %o = linalg.matmul ins(%p, %v : !t, !t) outs(%zero : !t) -> !t
   return %o : !t
@@ -171,4 +171,31 @@ func.func @deep(%q: tensor<4x9999xf32>, %k: tensor<9999x4xf32>, %v: !t) -> !t {
   %p = linalg.softmax dimension(1) ins(%s : !t) outs(%zero : !t) -> !t
   %o = linalg.matmul ins(%p, %v : !t, !t) outs(%zero : !t) -> !t
   return %o : !t
+}
+
+// CHECK: remark: {{.*}}not raised: the second product takes only some of the weights
+func.func @first_column_dropped(%q: !t, %k: !t, %v: !t, %sink: tensor<4x1xf32>) -> !t {
+  %zero = arith.constant dense<0.0> : !t
+  %s = linalg.matmul ins(%q, %k : !t, !t) outs(%zero : !t) -> !t
+  %all = tensor.concat dim(1) %s, %sink : (!t, tensor<4x1xf32>) -> tensor<4x5xf32>
+  %init = tensor.empty() : tensor<4x5xf32>
+  %p = linalg.softmax dimension(1) ins(%all : tensor<4x5xf32>)
+      outs(%init : tensor<4x5xf32>) -> tensor<4x5xf32>
+  %rest = tensor.extract_slice %p[0, 1] [4, 4] [1, 1] : tensor<4x5xf32> to !t
+  %o = linalg.matmul ins(%rest, %v : !t, !t) outs(%zero : !t) -> !t
+  return %o : !t
+}
+
+// CHECK: remark: {{.*}}not raised: the scores do not come from a product
+func.func @no_product(%s: !t, %v: !t) -> !t {
+  %zero = arith.constant dense<0.0> : !t
+  %p = linalg.softmax dimension(1) ins(%s : !t) outs(%zero : !t) -> !t
+  %o = linalg.matmul ins(%p, %v : !t, !t) outs(%zero : !t) -> !t
+  return %o : !t
+}
+
+// CHECK: remark: {{.*}}not raised: the softmax's weights leave its function; run --inline first
+func.func private @outlined(%s: !t) -> !t {
+  %p = linalg.softmax dimension(1) ins(%s : !t) outs(%s : !t) -> !t
+  return %p : !t
 }
