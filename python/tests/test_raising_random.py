@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+
 from test_raising import FUSE, tools  # noqa: F401 (a fixture)
 
 pytestmark = pytest.mark.slow
