@@ -180,11 +180,34 @@ typedef struct FaEmbedded FaEmbedded;
 
 /// Runs `entry` of the bundle in `bundle`, and waits for it. The first call
 /// loads it on the device that `createDevice` makes, and keeps it in `*state`,
-/// which must start as null. The ops that this call replaces cannot fail, so a
+/// which must start as null. The op that this call replaces has no status, so a
 /// failure is printed and aborts the program.
 void faRunEmbedded(FaEmbedded **state, const void *bundle, size_t size,
                    const char *entry, FaStatus (*createDevice)(FaDevice **),
                    const FaArgument *arguments, size_t numArguments);
+
+/// Does the same for an op that has a status, and returns a failure.
+FaStatus faTryEmbedded(FaEmbedded **state, const void *bundle, size_t size,
+                       const char *entry, FaStatus (*createDevice)(FaDevice **),
+                       const FaArgument *arguments, size_t numArguments);
+
+/// Returns the bytes of workspace that such a call needs, or 0 if it will fail.
+uint64_t faGetEmbeddedWorkspace(FaEmbedded **state, const void *bundle,
+                                size_t size, const char *entry,
+                                FaStatus (*createDevice)(FaDevice **),
+                                const FaArgument *arguments,
+                                size_t numArguments);
+
+/// Enqueues such a call on `stream`, without allocating or waiting.
+FaStatus faEnqueueEmbedded(FaEmbedded **state, const void *bundle, size_t size,
+                           const char *entry,
+                           FaStatus (*createDevice)(FaDevice **),
+                           const FaArgument *arguments, size_t numArguments,
+                           void *workspace, uint64_t workspaceBytes,
+                           void *stream);
+
+/// Prints this thread's last failure and aborts, unless `status` is a success.
+void faAbortOnFailure(FaStatus status, const char *entry);
 
 #ifdef __cplusplus
 }

@@ -182,8 +182,9 @@ def EmbedBundlePass : Pass<"fa-embed-bundle", "::mlir::ModuleOp"> {
   let summary = "Replace entries and dispatches with calls of the runtime";
   let description = [{
     Packs the entries and the serialized kernels as a bundle in an LLVM global.
-    Each `fa.entry` becomes a function on tensors that calls `faRunEmbedded`,
-    and each `fa.dispatch` a call of that function. Only upstream ops remain.
+    Each `fa.entry` becomes a function that calls the runtime, and each
+    `fa.dispatch` a call of that function: with `async`, between a `gpu.alloc`
+    and a `gpu.dealloc` of its workspace. Only upstream ops remain.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
     "::mlir::bufferization::BufferizationDialect", "::mlir::func::FuncDialect",

@@ -21,9 +21,14 @@ using namespace fa_mlir;
 struct FaEmbedded {
   FaDevice *device = nullptr;
   FaExecutable *executable = nullptr;
+
+  ~FaEmbedded() {
+    faExecutableDestroy(executable);
+    faDeviceDestroy(device);
+  }
 };
 
-static void abortOnFailure(FaStatus status, const char *entry) {
+void faAbortOnFailure(FaStatus status, const char *entry) {
   if (status == FaStatusSuccess)
     return;
   std::fprintf(stderr, "fa-mlir: error: in '%s': %s\n", entry,
@@ -32,27 +37,30 @@ static void abortOnFailure(FaStatus status, const char *entry) {
 }
 
 /// What this loads is never unloaded, as the program may call it until it ends.
-static FaEmbedded *loadOnce(FaEmbedded **state, const void *bytes, size_t size,
-                            const char *entry,
-                            FaStatus (*createDevice)(FaDevice **)) {
+/// After a failure, the next call tries again.
+static FaStatus loadOnce(FaEmbedded **state, const void *bytes, size_t size,
+                         const char *entry,
+                         FaStatus (*createDevice)(FaDevice **)) {
   std::atomic_ref<FaEmbedded *> loaded(*state);
-  if (FaEmbedded *embedded = loaded.load(std::memory_order_acquire))
-    return embedded;
+  if (loaded.load(std::memory_order_acquire))
+    return FaStatusSuccess;
   static std::mutex loading;
   std::scoped_lock lock(loading);
-  if (FaEmbedded *embedded = loaded.load(std::memory_order_acquire))
-    return embedded;
+  if (loaded.load(std::memory_order_acquire))
+    return FaStatusSuccess;
 
-  auto *embedded = new FaEmbedded;
+  auto embedded = std::make_unique<FaEmbedded>();
   FaBundle *bundle = nullptr;
-  abortOnFailure(faBundleCreate(bytes, size, &bundle), entry);
-  abortOnFailure(createDevice(&embedded->device), entry);
-  abortOnFailure(faExecutableCreate(bundle, entry, embedded->device,
-                                    &embedded->executable),
-                 entry);
+  FaStatus status = faBundleCreate(bytes, size, &bundle);
+  if (!status)
+    status = createDevice(&embedded->device);
+  if (!status)
+    status = faExecutableCreate(bundle, entry, embedded->device,
+                                &embedded->executable);
   faBundleDestroy(bundle);
-  loaded.store(embedded, std::memory_order_release);
-  return embedded;
+  if (!status)
+    loaded.store(embedded.release(), std::memory_order_release);
+  return status;
 }
 
 static runtime::Result<std::shared_ptr<void>>
@@ -72,28 +80,68 @@ allocateWorkspace(const FaDevice &device, uint64_t bytes) {
       memory, [](void *data) { operator delete(data, kAlignment); });
 }
 
+static FaStatus launch(FaEmbedded &embedded, const char *entry,
+                       const FaCall &call) {
+  FaPlanInfo plan = {};
+  FaStatus status = faExecutableLaunch(embedded.executable, &call, &plan);
+  if (!status && plan.warning)
+    std::fprintf(stderr, "fa-mlir: warning: in '%s': %s\n", entry,
+                 plan.warning);
+  return status;
+}
+
+uint64_t faGetEmbeddedWorkspace(FaEmbedded **state, const void *bundle,
+                                size_t size, const char *entry,
+                                FaStatus (*createDevice)(FaDevice **),
+                                const FaArgument *arguments,
+                                size_t numArguments) {
+  FaCall call = {.arguments = arguments, .numArguments = numArguments};
+  FaPlanInfo plan = {};
+  if (loadOnce(state, bundle, size, entry, createDevice) ||
+      faExecutableSelectPlan((*state)->executable, &call, &plan))
+    return 0;
+  return plan.workspaceBytes;
+}
+
+FaStatus faEnqueueEmbedded(FaEmbedded **state, const void *bundle, size_t size,
+                           const char *entry,
+                           FaStatus (*createDevice)(FaDevice **),
+                           const FaArgument *arguments, size_t numArguments,
+                           void *workspace, uint64_t workspaceBytes,
+                           void *stream) {
+  if (FaStatus status = loadOnce(state, bundle, size, entry, createDevice))
+    return status;
+  return launch(**state, entry,
+                {arguments, numArguments, workspace, workspaceBytes, stream});
+}
+
+FaStatus faTryEmbedded(FaEmbedded **state, const void *bundle, size_t size,
+                       const char *entry, FaStatus (*createDevice)(FaDevice **),
+                       const FaArgument *arguments, size_t numArguments) {
+  if (FaStatus status = loadOnce(state, bundle, size, entry, createDevice))
+    return status;
+  FaEmbedded &embedded = **state;
+  uint64_t bytes = faGetEmbeddedWorkspace(
+      state, bundle, size, entry, createDevice, arguments, numArguments);
+  // Each call has its own, as several threads may be in here at once.
+  auto workspace = allocateWorkspace(*embedded.device, bytes);
+  if (!workspace)
+    return capi::fail(workspace.error());
+  if (FaStatus status = launch(
+          embedded, entry, {arguments, numArguments, workspace->get(), bytes}))
+    return status;
+
+  // The program reads the results and frees the operands as soon as it likes.
+  if (const runtime::GPUDriver *gpu = embedded.device->gpu)
+    if (runtime::Status status = gpu->synchronize(); !status)
+      return capi::fail(status.error());
+  return FaStatusSuccess;
+}
+
 void faRunEmbedded(FaEmbedded **state, const void *bundle, size_t size,
                    const char *entry, FaStatus (*createDevice)(FaDevice **),
                    const FaArgument *arguments, size_t numArguments) {
-  FaEmbedded *embedded = loadOnce(state, bundle, size, entry, createDevice);
-  FaCall call = {.arguments = arguments, .numArguments = numArguments};
-  FaPlanInfo plan = {};
-  abortOnFailure(faExecutableSelectPlan(embedded->executable, &call, &plan),
-                 entry);
-  // Each call has its own, as several threads may be in here at once.
-  auto workspace = allocateWorkspace(*embedded->device, plan.workspaceBytes);
-  if (!workspace)
-    abortOnFailure(capi::fail(workspace.error()), entry);
-  call.workspace = workspace->get();
-  call.workspaceBytes = plan.workspaceBytes;
-
-  abortOnFailure(faExecutableLaunch(embedded->executable, &call, &plan), entry);
-  if (plan.warning)
-    std::fprintf(stderr, "fa-mlir: warning: in '%s': %s\n", entry,
-                 plan.warning);
-
-  // The program reads the results and frees the operands as soon as it likes.
-  if (const runtime::GPUDriver *gpu = embedded->device->gpu)
-    if (runtime::Status status = gpu->synchronize(); !status)
-      abortOnFailure(capi::fail(status.error()), entry);
+  faAbortOnFailure(faTryEmbedded(state, bundle, size, entry, createDevice,
+                                 arguments, numArguments),
+                   entry);
 }

@@ -113,6 +113,16 @@ static Value spill(ImplicitLocOpBuilder &b, Value value) {
   return address;
 }
 
+static Value toI64(ImplicitLocOpBuilder &b, Value index) {
+  return arith::IndexCastOp::create(b, b.getI64Type(), index);
+}
+
+static Value buildAlignedPointer(ImplicitLocOpBuilder &b, Value buffer) {
+  return LLVM::IntToPtrOp::create(
+      b, getPointerType(b),
+      toI64(b, memref::ExtractAlignedPointerAsIndexOp::create(b, buffer)));
+}
+
 /// Returns the `FaArgument` for a memref or a scalar.
 static Value describe(ImplicitLocOpBuilder &b, Value value,
                       const runtime::Argument &declared) {
@@ -127,21 +137,16 @@ static Value describe(ImplicitLocOpBuilder &b, Value value,
     return argument;
   }
 
-  auto toI64 = [&](Value index) -> Value {
-    return arith::IndexCastOp::create(b, b.getI64Type(), index);
-  };
   auto layout = memref::ExtractStridedMetadataOp::create(b, value);
-  Value base = LLVM::IntToPtrOp::create(
-      b, getPointerType(b),
-      toI64(memref::ExtractAlignedPointerAsIndexOp::create(b, value)));
+  Value base = buildAlignedPointer(b, value);
   // LLVM has no unsigned types, and only the width matters here.
   Type element = b.getIntegerType(type.getElementTypeBitWidth());
   set(kData, LLVM::GEPOp::create(b, base.getType(), element, base,
-                                 ValueRange{toI64(layout.getOffset())}));
+                                 ValueRange{toI64(b, layout.getOffset())}));
   set(kRank, buildInteger(b, 32, type.getRank()));
   for (int64_t dim = 0; dim < type.getRank(); ++dim) {
-    set({kSizes, dim}, toI64(layout.getSizes()[dim]));
-    set({kStrides, dim}, toI64(layout.getStrides()[dim]));
+    set({kSizes, dim}, toI64(b, layout.getSizes()[dim]));
+    set({kStrides, dim}, toI64(b, layout.getStrides()[dim]));
   }
   return argument;
 }
@@ -152,20 +157,13 @@ static Value describe(ImplicitLocOpBuilder &b, Value value,
 
 FailureOr<RuntimeCalls> RuntimeCalls::create(SymbolTable &symbols,
                                              const runtime::Bundle &bundle) {
-  OpBuilder b(symbols.getOp()->getContext());
-  Type pointer = getPointerType(b), size = b.getI64Type();
-  FailureOr<LLVM::LLVMFuncOp> launch = LLVM::lookupOrCreateFn(
-      b, symbols.getOp(), "faRunEmbedded",
-      {pointer, pointer, size, pointer, pointer, pointer, size},
-      LLVM::LLVMVoidType::get(b.getContext()));
   FailureOr<LLVM::LLVMFuncOp> createDevice =
       getDeviceFactory(symbols, bundle.entries.front().target);
-  if (failed(launch) || failed(createDevice))
+  if (failed(createDevice))
     return failure();
 
   RuntimeCalls calls(symbols);
   calls.bundle = addBytes(symbols, "fa_bundle", runtime::writeBundle(bundle));
-  calls.launch = *launch;
   calls.createDevice = *createDevice;
   return calls;
 }
@@ -183,25 +181,68 @@ static LLVM::GlobalOp addState(SymbolTable &symbols, const Twine &name) {
   return global;
 }
 
-void RuntimeCalls::build(ImplicitLocOpBuilder &b, StringRef stem,
-                         const runtime::Entry &entry, ValueRange values) {
-  LLVM::GlobalOp name = addBytes(*symbols, stem + "_name", entry.name + '\0');
-  LLVM::GlobalOp state = addState(*symbols, stem + "_state");
+RuntimeCalls::Entry RuntimeCalls::add(StringRef stem,
+                                      const runtime::Entry &packed) {
+  return {packed, addBytes(*symbols, stem + "_name", packed.name + '\0'),
+          addState(*symbols, stem + "_state")};
+}
 
+/// Returns the arguments with which each function of the runtime starts.
+SmallVector<Value> RuntimeCalls::buildArguments(ImplicitLocOpBuilder &b,
+                                                const Entry &entry,
+                                                ValueRange values) {
   int64_t count = std::ssize(values);
   Value arguments = LLVM::ZeroOp::create(
       b, LLVM::LLVMArrayType::get(getArgumentType(b), count));
   for (int64_t i = 0; i < count; ++i)
     arguments = LLVM::InsertValueOp::create(
-        b, arguments, describe(b, values[i], entry.arguments[i]), ArrayRef(i));
+        b, arguments, describe(b, values[i], entry.packed.arguments[i]),
+        ArrayRef(i));
 
   auto bytes = cast<LLVM::LLVMArrayType>(bundle.getType());
-  LLVM::CallOp::create(b, launch,
-                       ValueRange{LLVM::AddressOfOp::create(b, state),
-                                  LLVM::AddressOfOp::create(b, bundle),
-                                  buildInteger(b, 64, bytes.getNumElements()),
-                                  LLVM::AddressOfOp::create(b, name),
-                                  LLVM::AddressOfOp::create(b, createDevice),
-                                  spill(b, arguments),
-                                  buildInteger(b, 64, count)});
+  return {LLVM::AddressOfOp::create(b, entry.state),
+          LLVM::AddressOfOp::create(b, bundle),
+          buildInteger(b, 64, bytes.getNumElements()),
+          LLVM::AddressOfOp::create(b, entry.name),
+          LLVM::AddressOfOp::create(b, createDevice),
+          spill(b, arguments),
+          buildInteger(b, 64, count)};
+}
+
+Value RuntimeCalls::buildCall(ImplicitLocOpBuilder &b, StringRef name,
+                              ValueRange arguments, Type result) {
+  FailureOr<LLVM::LLVMFuncOp> function = LLVM::lookupOrCreateFn(
+      b, symbols->getOp(), name, llvm::to_vector(arguments.getTypes()),
+      result ? result : LLVM::LLVMVoidType::get(b.getContext()));
+  clashes |= failed(function);
+  return LLVM::CallOp::create(b, result ? TypeRange(result) : TypeRange(), name,
+                              arguments)
+      .getResult();
+}
+
+Value RuntimeCalls::buildRun(ImplicitLocOpBuilder &b, const Entry &entry,
+                             ValueRange values, bool hasStatus) {
+  SmallVector<Value> arguments = buildArguments(b, entry, values);
+  return hasStatus ? buildCall(b, "faTryEmbedded", arguments, b.getI32Type())
+                   : buildCall(b, "faRunEmbedded", arguments);
+}
+
+Value RuntimeCalls::buildEnqueue(ImplicitLocOpBuilder &b, const Entry &entry,
+                                 ValueRange values, Value workspace,
+                                 Value stream, bool hasStatus) {
+  SmallVector<Value> arguments = buildArguments(b, entry, values);
+  arguments.append({buildAlignedPointer(b, workspace),
+                    toI64(b, memref::DimOp::create(b, workspace, 0)), stream});
+  Value status = buildCall(b, "faEnqueueEmbedded", arguments, b.getI32Type());
+  if (hasStatus)
+    return status;
+  return buildCall(b, "faAbortOnFailure",
+                   {status, LLVM::AddressOfOp::create(b, entry.name)});
+}
+
+Value RuntimeCalls::buildWorkspaceSize(ImplicitLocOpBuilder &b,
+                                       const Entry &entry, ValueRange values) {
+  Value bytes = buildCall(b, "faGetEmbeddedWorkspace",
+                          buildArguments(b, entry, values), b.getI64Type());
+  return arith::IndexCastOp::create(b, b.getIndexType(), bytes);
 }

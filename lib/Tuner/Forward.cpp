@@ -41,7 +41,8 @@ fa_mlir::tuner::Forward::Forward(AttentionBackwardOp op)
       own(op.getVScale()), own(op.getDocuments()), own(op.getDenseMask()),
       own(op.getDropout()), own(op.getSeed()), /*splits=*/nullptr,
       /*batch_invariant=*/nullptr, op.getLengthsBeforeAppendAttr(),
-      op.getNamedMaskAttr(), op.getAlignmentAttr(), /*schedule=*/nullptr);
+      op.getNamedMaskAttr(), op.getAlignmentAttr(), /*schedule=*/nullptr,
+      /*async_dependencies=*/{}, /*async=*/nullptr, /*status=*/nullptr);
   op.getMask().cloneInto(&forward.getMask(), mapping);
   op.getScore().cloneInto(&forward.getScore(), mapping);
   forward.walk([](VariableOp variable) {

@@ -258,7 +258,9 @@ def test_library_is_self_contained():
         return subprocess.check_output([*command, _library._find()], text=True)
 
     exported = run("nm", "--dynamic", "--defined-only", "--just-symbols").split()
-    assert set(exported) == {*_library._SIGNATURES, "faBundleGetEntry", "faRunEmbedded"}
+    embedded = {f"fa{verb}Embedded" for verb in ("Run", "Try", "Enqueue")}
+    embedded |= {"faGetEmbeddedWorkspace", "faAbortOnFailure"}
+    assert set(exported) == {*_library._SIGNATURES, "faBundleGetEntry", *embedded}
     assert not [name for name in ("libLLVM", "libMLIR", "libcuda") if name in run("ldd")]
     # Packed relocations need glibc 2.36, whichever one the library was built with.
     assert "RELR" not in run("readelf", "--dynamic")

@@ -179,6 +179,34 @@ TEST_F(CUDADriverTest, AllocatesAnEmbeddedCallsWorkspace) {
       ElementsAre(testing::StartsWith("launch"), "synchronize", "free"));
 }
 
+TEST_F(CUDADriverTest, EnqueuesAnEmbeddedCallOnItsStream) {
+  std::string bytes = writeBundle(bundle);
+  float alpha = 1;
+  FaArgument arguments[] = {{at(0x1002), FaTypeF16, 2, {10, 8}, {8, 1}},
+                            {at(0x2000), FaTypeF16, 2, {10, 8}, {8, 1}},
+                            {&alpha, FaTypeF32}};
+  static FaEmbedded *state = nullptr;
+  static int ordinal = 3;
+  auto open = [](FaDevice **device) {
+    return faDeviceCreateCUDA(ordinal, device);
+  };
+  auto enqueue = [&](uint64_t workspaceBytes) {
+    return faEnqueueEmbedded(&state, bytes.data(), bytes.size(), "scale", open,
+                             arguments, 3, at(0x4000), workspaceBytes, at(0x70));
+  };
+  EXPECT_EQ(enqueue(160), FaStatusDeviceError);
+  ordinal = 0;
+  EXPECT_EQ(faGetEmbeddedWorkspace(&state, bytes.data(), bytes.size(), "scale",
+                                   open, arguments, 3),
+            160U);
+  EXPECT_EQ(enqueue(159), FaStatusInvalidArgument);
+  EXPECT_EQ(enqueue(160), FaStatusSuccess);
+  EXPECT_THAT(fakeCUDA.log.back(), testing::HasSubstr("stream 0x70"));
+  EXPECT_THAT(fakeCUDA.log,
+              testing::Not(Contains(testing::AnyOf(
+                  "synchronize", testing::StartsWith("allocate")))));
+}
+
 TEST_F(CUDADriverTest, NamesAWrongOrMissingGPU) {
   EXPECT_THAT((*GPUDriver::openCUDA(1))->checkTarget("sm_90a"),
               failsWith(Unsupported, "for sm_90a, but GPU 1 (A100) is sm_80"));

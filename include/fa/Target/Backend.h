@@ -47,6 +47,9 @@ public:
 
   /// Returns the function of the C API that opens such a GPU, if there is one.
   virtual StringRef getDeviceFactory() const { return {}; }
+  /// Whether a call takes a stream and the GPU's memory, as the `gpu` dialect's
+  /// ops do.
+  virtual bool hasStreams() const { return false; }
   /// For kernels that have no assembly, returns what to ask for instead.
   virtual StringRef getOtherSource() const { return {}; }
 };

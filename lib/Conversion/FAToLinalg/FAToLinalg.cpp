@@ -52,7 +52,12 @@ struct ConvertFAToLinalg
     expansion.addPass(createDifferentiateScoresPass());
     if (failed(runPipeline(expansion, getOperation())))
       return signalPassFailure();
-    getOperation()->walk([](DescriptionOpInterface op) { viewAsTensors(op); });
+    getOperation()->walk([](DescriptionOpInterface op) {
+      DescriptionOpInterface plain = separateFromCall(op);
+      if (plain != op)
+        replaceWithBlockingOps(cast<gpu::AsyncOpInterface>(*op), plain);
+      viewAsTensors(plain);
+    });
     WalkResult result = getOperation()->walk(
         [](AttentionOpInterface op) { return WalkResult(convert(op)); });
     if (result.wasInterrupted())

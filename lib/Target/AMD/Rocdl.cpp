@@ -193,6 +193,7 @@ struct Rocdl final : Backend {
     return serializeRocdl(module, chip);
   }
   StringRef getDeviceFactory() const override { return "faDeviceCreateHIP"; }
+  bool hasStreams() const override { return true; }
 
   const CdnaChip &chip;
   std::unique_ptr<Emitter> emitter = createEmitter(chip);

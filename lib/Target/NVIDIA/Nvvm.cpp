@@ -175,6 +175,7 @@ struct Nvvm final : Backend {
     return serializeNvvm(module, chip, options);
   }
   StringRef getDeviceFactory() const override { return "faDeviceCreateCUDA"; }
+  bool hasStreams() const override { return true; }
 
   const NvidiaChip &chip;
 };

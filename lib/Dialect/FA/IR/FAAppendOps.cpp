@@ -15,11 +15,13 @@ using namespace mlir::fa;
 // AppendOp
 //===----------------------------------------------------------------------===//
 
-LogicalResult AppendOp::inferReturnTypes(MLIRContext *, std::optional<Location>,
+LogicalResult AppendOp::inferReturnTypes(MLIRContext *context,
+                                         std::optional<Location>,
                                          Adaptor adaptor,
                                          SmallVectorImpl<Type> &types) {
   addResults(types, {adaptor.getKeyCache(), adaptor.getValueCache(),
                      adaptor.getQueryOut(), adaptor.getKvLengthsOut()});
+  addCallResults(context, adaptor.getAsync(), adaptor.getStatus(), types);
   return success();
 }
 

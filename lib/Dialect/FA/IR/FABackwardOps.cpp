@@ -64,7 +64,8 @@ void AttentionBackwardOp::build(OpBuilder &b, OperationState &state,
         forward.getKScale(), forward.getVScale(), forward.getDocuments(),
         forward.getDenseMask(), forward.getDropout(), forward.getSeed(),
         forward.getLengthsBeforeAppendAttr(), forward.getNamedMaskAttr(),
-        forward.getAlignmentAttr());
+        forward.getAlignmentAttr(), /*async_dependencies=*/{},
+        /*async=*/nullptr, /*status=*/nullptr);
   IRMapping mapping;
   for (auto [from, to] : llvm::zip(forward->getRegions(), state.regions))
     from.cloneInto(to.get(), mapping);
@@ -74,13 +75,14 @@ void AttentionBackwardOp::build(OpBuilder &b, OperationState &state,
 }
 
 LogicalResult
-AttentionBackwardOp::inferReturnTypes(MLIRContext *, std::optional<Location>,
-                                      Adaptor adaptor,
+AttentionBackwardOp::inferReturnTypes(MLIRContext *context,
+                                      std::optional<Location>, Adaptor adaptor,
                                       SmallVectorImpl<Type> &types) {
   addResults(types, {adaptor.getQueryGrad(), adaptor.getKeyGrad(),
                      adaptor.getValueGrad(), adaptor.getBiasGrad(),
                      adaptor.getAlibiSlopesGrad(), adaptor.getSinksGrad()});
   addResults(types, adaptor.getCaptureGrads());
+  addCallResults(context, adaptor.getAsync(), adaptor.getStatus(), types);
   return success();
 }
 
@@ -233,10 +235,11 @@ LogicalResult VariableOp::verify() {
 //===----------------------------------------------------------------------===//
 
 LogicalResult
-LseCombineBackwardOp::inferReturnTypes(MLIRContext *, std::optional<Location>,
-                                       Adaptor adaptor,
+LseCombineBackwardOp::inferReturnTypes(MLIRContext *context,
+                                       std::optional<Location>, Adaptor adaptor,
                                        SmallVectorImpl<Type> &types) {
   addResults(types, adaptor.getInits());
+  addCallResults(context, adaptor.getAsync(), adaptor.getStatus(), types);
   return success();
 }
 

@@ -370,11 +370,12 @@ void AttentionOp::build(OpBuilder &, OperationState &state, Value query,
   state.addRegion();
 }
 
-LogicalResult AttentionOp::inferReturnTypes(MLIRContext *,
+LogicalResult AttentionOp::inferReturnTypes(MLIRContext *context,
                                             std::optional<Location>,
                                             Adaptor adaptor,
                                             SmallVectorImpl<Type> &types) {
   addResults(types, {adaptor.getOutput(), adaptor.getLse()});
+  addCallResults(context, adaptor.getAsync(), adaptor.getStatus(), types);
   return success();
 }
 
@@ -435,10 +436,11 @@ LogicalResult LseCombineOp::inferTypes(std::optional<Location> loc,
   return success();
 }
 
-LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *,
+LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *context,
                                              std::optional<Location> loc,
                                              Adaptor adaptor,
                                              SmallVectorImpl<Type> &types) {
+  addCallResults(context, adaptor.getAsync(), adaptor.getStatus(), types);
   return inferTypes(loc, adaptor.getParts().getTypes(),
                     adaptor.getInits().getTypes(),
                     static_cast<int64_t>(adaptor.getSlices()), types);
@@ -447,7 +449,8 @@ LogicalResult LseCombineOp::inferReturnTypes(MLIRContext *,
 /// The column of a tile's LSE may be the statistics of as many rows.
 bool LseCombineOp::isCompatibleReturnTypes(TypeRange inferred,
                                            TypeRange actual) {
-  if (inferred.size() != 2 || actual.size() != 2)
+  if (inferred.size() != 2 || actual.size() != 2 ||
+      !isa<ShapedType>(inferred.back()))
     return inferred == actual;
   auto stats = dyn_cast<RowStatsType>(actual.back());
   return inferred.front() == actual.front() &&

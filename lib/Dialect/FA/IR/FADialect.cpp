@@ -27,23 +27,51 @@ using namespace mlir::fa;
 #include "fa/Dialect/FA/IR/FAInterfaces.cpp.inc"
 #include "fa/Dialect/FA/IR/FAOpInterfaces.cpp.inc"
 
+/// Reads `async [%a, %b] status`, or any parts of that.
+static ParseResult
+parseCall(OpAsmParser &parser, UnitAttr &async,
+          SmallVectorImpl<OpAsmParser::UnresolvedOperand> &dependencies,
+          UnitAttr &status) {
+  if (succeeded(parser.parseOptionalKeyword("async")))
+    async = parser.getBuilder().getUnitAttr();
+  if (parser.parseOperandList(dependencies,
+                              OpAsmParser::Delimiter::OptionalSquare))
+    return failure();
+  if (succeeded(parser.parseOptionalKeyword("status")))
+    status = parser.getBuilder().getUnitAttr();
+  return success();
+}
+
+static void printCall(OpAsmPrinter &printer, Operation *, UnitAttr async,
+                      ValueRange dependencies, UnitAttr status) {
+  if (async)
+    printer << " async";
+  if (!dependencies.empty())
+    printer << " [" << dependencies << "]";
+  if (status)
+    printer << " status";
+}
+
 /// The results of an `fa.lse_combine` follow from its operands, so only
 /// statistics in place of the LSE are spelled out.
 static ParseResult parseMerged(OpAsmParser &parser,
                                SmallVectorImpl<Type> &results, TypeRange parts,
-                               TypeRange inits, NamedAttrList &attributes) {
+                               TypeRange inits, UnitAttr async, UnitAttr status,
+                               NamedAttrList &attributes) {
   auto slices = dyn_cast_if_present<IntegerAttr>(attributes.get("slices"));
   if (failed(LseCombineOp::inferTypes(
           parser.getEncodedSourceLoc(parser.getNameLoc()), parts, inits,
           slices ? slices.getValue().trySExtValue().value_or(0) : 1, results)))
     return failure();
+  addCallResults(parser.getContext(), !!async, !!status, results);
   if (results.empty() || failed(parser.parseOptionalArrow()))
     return success();
   return parser.parseType(results.back());
 }
 
 static void printMerged(OpAsmPrinter &printer, Operation *, TypeRange results,
-                        TypeRange, TypeRange, DictionaryAttr) {
+                        TypeRange, TypeRange, UnitAttr, UnitAttr,
+                        DictionaryAttr) {
   if (!results.empty() && isa<RowStatsType>(results.back()))
     printer << " -> " << results.back();
 }

@@ -9,6 +9,33 @@
 using namespace mlir;
 using namespace mlir::fa;
 
+void fa::addCallResults(MLIRContext *context, bool isAsync, bool hasStatus,
+                        SmallVectorImpl<Type> &types) {
+  if (hasStatus)
+    types.push_back(IntegerType::get(context, 32));
+  if (isAsync)
+    types.push_back(gpu::AsyncTokenType::get(context));
+}
+
+LogicalResult fa::verifyCall(Operation *op, bool isAsync, bool hasStatus,
+                             ValueRange dependencies) {
+  SmallVector<Type> expected;
+  addCallResults(op->getContext(), isAsync, hasStatus, expected);
+  if (expected.empty() && dependencies.empty())
+    return success();
+  WalkResult result = op->walk([](Operation *user) {
+    return llvm::any_of(user->getOperandTypes(), llvm::IsaPred<TensorType>)
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  if (result.wasInterrupted())
+    return op->emitOpError("uses tensors, and so can have neither tokens nor a "
+                           "status; bufferize it first");
+  if (!llvm::equal(expected, op->getResultTypes()))
+    return op->emitOpError("expected the results (") << expected << ")";
+  return success();
+}
+
 using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
 
 /// Each memref of `op` is read, and those in `outputs` are written too.

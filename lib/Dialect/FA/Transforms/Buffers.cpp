@@ -6,8 +6,12 @@
 
 #include "fa/Dialect/FA/Transforms/Buffers.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/IR/DstBufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::bufferization;
@@ -34,6 +38,48 @@ static OperandRange getInits(Operation *op) {
 
 // From tensors to memrefs
 
+/// Returns the argument of a loop's body that `tensor` is a view of, or null.
+static Value getCarried(Value tensor) {
+  while (auto result = dyn_cast<OpResult>(tensor)) {
+    Operation *op = result.getOwner();
+    if (auto writer = dyn_cast<DestinationStyleOpInterface>(op))
+      tensor = writer.getTiedOpOperand(result)->get();
+    else if (isa<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp,
+                 tensor::ExtractSliceOp, tensor::ReshapeOp>(op))
+      tensor = op->getOperand(0);
+    else
+      return nullptr;
+  }
+  return isa<LoopLikeOpInterface>(tensor.getParentBlock()->getParentOp())
+             ? tensor
+             : nullptr;
+}
+
+bool fa::sharesCarriedTensor(Value input, Value output) {
+  if (!isa<TensorType>(input.getType()) || !isa<TensorType>(output.getType()))
+    return false;
+  Value carried = getCarried(output);
+  return carried && carried == getCarried(input);
+}
+
+void fa::copyInputs(OpBuilder &b, ArrayRef<OpOperand *> inputs,
+                    ValueRange outputs) {
+  DenseMap<Value, Value> copies;
+  for (OpOperand *input : inputs) {
+    Value tensor = input->get();
+    if (llvm::none_of(outputs, [&](Value output) {
+          return sharesCarriedTensor(tensor, output);
+        }))
+      continue;
+    Value &copy = copies[tensor];
+    if (!copy)
+      copy = AllocTensorOp::create(b, tensor.getLoc(),
+                                   cast<RankedTensorType>(tensor.getType()),
+                                   /*dynamicSizes=*/{}, tensor);
+    input->set(copy);
+  }
+}
+
 namespace {
 template <typename Op>
 struct BufferizableDescription
@@ -45,6 +91,29 @@ struct BufferizableDescription
     auto attention = dyn_cast<AttentionOp>(op);
     return !cast<DestinationStyleOpInterface>(op).isDpsInit(&operand) ||
            isa<AppendOp>(op) || (attention && attention.getQOffsets());
+  }
+
+  /// Such an input is copied below, so that the output can stay in place.
+  bool isNotConflicting(Operation *op, OpOperand *read, OpOperand *write,
+                        const AnalysisState &) const {
+    auto destinations = cast<DestinationStyleOpInterface>(op);
+    return read->getOwner() == op && write->getOwner() == op &&
+           !destinations.isDpsInit(read) &&
+           sharesCarriedTensor(read->get(), write->get());
+  }
+
+  LogicalResult resolveConflicts(Operation *op, RewriterBase &rewriter,
+                                 const AnalysisState &analysis,
+                                 const BufferizationState &state) const {
+    if (failed(
+            cast<BufferizableOpInterface>(op).resolveTensorOpOperandConflicts(
+                rewriter, analysis, state)))
+      return failure();
+    rewriter.setInsertionPoint(op);
+    copyInputs(rewriter,
+               cast<DestinationStyleOpInterface>(op).getDpsInputOperands(),
+               getInits(op));
+    return success();
   }
 
   LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
@@ -112,6 +181,37 @@ void fa::registerBufferizableOpInterfaceExternalModels(
 
 // And back
 
+DescriptionOpInterface fa::separateFromCall(DescriptionOpInterface op) {
+  size_t count = cast<gpu::AsyncOpInterface>(*op).getAsyncDependencies().size();
+  if (count == 0 && !op->hasAttr("async") && !op->hasAttr("status"))
+    return op;
+  OpBuilder b(op);
+  Operation *plain = rebuild(b, op, op->getOperands(), {});
+  TypeSwitch<Operation *>(plain)
+      .Case<AppendOp, AttentionBackwardOp, AttentionOp, LseCombineBackwardOp,
+            LseCombineOp>([](auto call) {
+        call.getAsyncDependenciesMutable().clear();
+        call.setAsync(false);
+        call.setStatus(false);
+      });
+  return cast<DescriptionOpInterface>(plain);
+}
+
+void fa::replaceWithBlockingOps(gpu::AsyncOpInterface call, Operation *first,
+                                Value status) {
+  ImplicitLocOpBuilder b(call.getLoc(), first);
+  if (!call.getAsyncDependencies().empty())
+    gpu::WaitOp::create(b, Type(), call.getAsyncDependencies());
+  b.setInsertionPoint(call);
+  if (Value result = findResult<IntegerType>(call))
+    result.replaceAllUsesWith(status ? status
+                                     : arith::ConstantIntOp::create(b, 0, 32));
+  if (Value token = call.getAsyncToken())
+    token.replaceAllUsesWith(
+        gpu::WaitOp::create(b, token.getType(), ValueRange()).getAsyncToken());
+  call.erase();
+}
+
 DescriptionOpInterface fa::viewAsTensors(DescriptionOpInterface op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   SmallVector<Value> buffers(getInits(op));
@@ -163,10 +263,12 @@ bool fa::isViewOfBuffers(DescriptionOpInterface op) {
   });
 }
 
-void fa::removeTensorViews(DispatchOp op) {
+DispatchOp fa::removeTensorViews(DispatchOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
-  DispatchOp::create(b, TypeRange(), op.getEntry(),
-                     llvm::map_to_vector(op.getArguments(), getViewed));
+  auto onBuffers =
+      DispatchOp::create(b, TypeRange(), op.getEntry(),
+                         llvm::map_to_vector(op.getArguments(), getViewed),
+                         /*async_dependencies=*/{});
   SetVector<Operation *> views;
   for (Value argument : op.getArguments())
     if (auto view = argument.getDefiningOp<ToTensorOp>())
@@ -177,4 +279,5 @@ void fa::removeTensorViews(DispatchOp op) {
   for (Operation *view : views)
     if (view->use_empty())
       view->erase();
+  return onBuffers;
 }

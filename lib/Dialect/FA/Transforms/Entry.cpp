@@ -295,17 +295,29 @@ PlanOp fa::appendPlan(EntryOp entry, StringRef name, const Guard &guard,
   return plan;
 }
 
-static void replaceWithDispatch(DescriptionOpInterface op, EntryOp entry) {
+static DispatchOp replaceWithDispatch(DescriptionOpInterface op,
+                                      EntryOp entry) {
   bool onBuffers = isViewOfBuffers(op);
   ImplicitLocOpBuilder b(op.getLoc(), op);
   SmallVector<Value> arguments = llvm::map_to_vector(
       getEntryArguments(op), [](const NamedOperand &a) { return a.value; });
-  auto dispatch = DispatchOp::create(b, op->getResultTypes(),
-                                     entry.getSymName(), arguments);
+  auto dispatch =
+      DispatchOp::create(b, op->getResultTypes(), entry.getSymName(), arguments,
+                         /*async_dependencies=*/{});
   op->replaceAllUsesWith(dispatch);
   op.erase();
-  if (onBuffers)
-    removeTensorViews(dispatch);
+  return onBuffers ? removeTensorViews(dispatch) : dispatch;
+}
+
+/// Replaces both with a dispatch that has the tokens and the status of `call`.
+static void joinWithCall(DispatchOp plain, gpu::AsyncOpInterface call) {
+  ImplicitLocOpBuilder b(call.getLoc(), call);
+  call->replaceAllUsesWith(DispatchOp::create(
+      b, call->getResultTypes(), plain.getEntry(), plain.getArguments(),
+      call.getAsyncDependencies(), !!call.getAsyncToken(),
+      !!findResult<IntegerType>(call)));
+  call.erase();
+  plain.erase();
 }
 
 /// Returns all that the kernels of `op` depend on: its text, after a line for
@@ -352,6 +364,9 @@ fa::replaceWithDispatches(ArrayRef<DescriptionOpInterface> ops,
     if (auto combine = dyn_cast<LseCombineOp>(*op);
         combine && combine.getInits().empty())
       return op.emitOpError("needs 'outs' outside a kernel");
+    auto call = cast<gpu::AsyncOpInterface>(*op);
+    op = separateFromCall(op);
+    bool isPlain = op == call.getOperation();
     op = viewAsTensors(op);
     EntryOp &first = built[getIdentity(op)];
     bool isNew = !first;
@@ -359,7 +374,10 @@ fa::replaceWithDispatches(ArrayRef<DescriptionOpInterface> ops,
       first = build(op);
     if (!first)
       return failure();
-    replaceWithDispatch(op, isNew ? first : copyFor(op, first, symbols));
+    DispatchOp dispatch =
+        replaceWithDispatch(op, isNew ? first : copyFor(op, first, symbols));
+    if (!isPlain)
+      joinWithCall(dispatch, call);
   }
   return success();
 }

@@ -232,7 +232,7 @@ struct Tiling : TilingInterface::ExternalModel<Tiling<Op>, Op> {
     auto attention = dyn_cast<AttentionOp>(op);
     if (getOutputs(cast<Op>(op)).empty())
       return op->emitOpError("needs 'outs' to be tiled");
-    if (op->getNumResults() == 0)
+    if (!findResult<TensorType>(op))
       return op->emitOpError("is on memrefs; tile it before bufferizing");
     if (attention && attention.getQOffsets())
       return op->emitOpError(

@@ -10,6 +10,7 @@
 #include "fa/Support/Formula.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"
@@ -22,6 +23,31 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 namespace mlir::fa {
+
+/// Returns the last result of `op` that has such a type, or null.
+template <typename Type>
+Value findResult(Operation *op) {
+  for (Value result : llvm::reverse(op->getResults()))
+    if (isa<Type>(result.getType()))
+      return result;
+  return nullptr;
+}
+
+/// Appends the results that `status` and `async` ask for.
+void addCallResults(MLIRContext *context, bool isAsync, bool hasStatus,
+                    SmallVectorImpl<Type> &types);
+LogicalResult verifyCall(Operation *op, bool isAsync, bool hasStatus,
+                         ValueRange dependencies);
+
+/// Of the ops that become calls of the runtime.
+template <typename Op>
+struct CallTrait : OpTrait::TraitBase<Op, CallTrait> {
+  static LogicalResult verifyRegionTrait(Operation *op) {
+    auto call = cast<Op>(op);
+    return verifyCall(op, call.getAsync(), call.getStatus(),
+                      call.getAsyncDependencies());
+  }
+};
 
 /// The dimensions of dense Q, K, V and O.
 constexpr unsigned kBatchDim = 0, kRowDim = 1, kHeadDim = 2, kDepthDim = 3;

@@ -85,7 +85,7 @@ def FA_AppendOp : FA_StoredOp<"append", FA_PureOnTensors # [
         k_scale(%k_scale : f32) v_scale(%v_scale : f32)
     ```
   }];
-  let arguments = (ins
+  let arguments = !con((ins
     FA_Tokens:$key, Optional<FA_Tokens>:$value, Optional<FA_Tokens>:$query,
     FA_Cache:$key_cache, Optional<FA_Cache>:$value_cache,
     Optional<FA_Tokens>:$query_out,
@@ -101,9 +101,9 @@ def FA_AppendOp : FA_StoredOp<"append", FA_PureOnTensors # [
     UnitAttr:$interleaved,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<2048>]>>
         :$rotary_start,
-    UnitAttr:$same_q_position, UnitAttr:$lengths_count_padding);
-  let results = (outs Variadic<AnyRankedTensor>:$results);
-  let assemblyFormat = [{
+    UnitAttr:$same_q_position, UnitAttr:$lengths_count_padding),
+    FA_CallArguments);
+  let assemblyFormat = FA_CallClauses # [{
     `keys` `(` $key `into` $key_cache `:` type($key) `,` type($key_cache) `)`
     oilist(`values` `(` $value `into` $value_cache `:` type($value) `,`
                type($value_cache) `)`

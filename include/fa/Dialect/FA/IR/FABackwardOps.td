@@ -63,10 +63,10 @@ def FA_AttentionBackwardOp : FA_AttentionPassOp<"attention_backward"> {
     FA_AttentionOperands, (ins
     UnitAttr:$lengths_before_append,
     OptionalAttr<FA_MaskAttrInterface>:$named_mask,
-    OptionalAttr<FA_AlignmentAttr>:$alignment));
+    OptionalAttr<FA_AlignmentAttr>:$alignment), FA_CallArguments);
   let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$score,
     MaxSizedRegion<1>:$derivative);
-  let assemblyFormat = !strconcat([{
+  let assemblyFormat = !strconcat(FA_CallClauses, [{
     `ins` `(` $query `,` $key `,` $value `:` type($query) `,` type($key) `,`
         type($value) `)`
     `saved` `(` $output `,` $lse `:` type($output) `,` type($lse) `)`
@@ -141,11 +141,11 @@ def FA_LseCombineBackwardOp : FA_StoredOp<"lse_combine_backward",
         outs(%a, %b, %c, %d : !o, !o, !l, !l)
     ```
   }];
-  let arguments = (ins Variadic<FA_Array<[BF16, F16, F32]>>:$parts,
+  let arguments = !con((ins Variadic<FA_Array<[BF16, F16, F32]>>:$parts,
     Variadic<FA_Array<[F32]>>:$part_lses, FA_Gradient:$output_grad,
-    Optional<FA_Array<[F32]>>:$lse_grad, Variadic<FA_Gradient>:$inits);
-  let results = (outs Variadic<AnyRankedTensor>:$results);
-  let assemblyFormat = [{
+    Optional<FA_Array<[F32]>>:$lse_grad, Variadic<FA_Gradient>:$inits),
+    FA_CallArguments);
+  let assemblyFormat = FA_CallClauses # [{
     `ins` `(` $parts `:` type($parts) `)`
     `lses` `(` $part_lses `:` type($part_lses) `)`
     `grads` `(` $output_grad (`,` $lse_grad^)? `:` type($output_grad)

@@ -7,7 +7,7 @@
 #ifndef FA_DIALECT_FA_IR_FADESCRIPTIONOPS_TD
 #define FA_DIALECT_FA_IR_FADESCRIPTIONOPS_TD
 
-include "fa/Dialect/FA/IR/FAAttrs.td"
+include "fa/Dialect/FA/IR/FACalls.td"
 include "mlir/Interfaces/DestinationStyleOpInterface.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -35,8 +35,9 @@ defvar FA_PureOnTensors = [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
 // attributes, so that later releases can add optional ones; see FABytecode.cpp.
 // Its generic text does not, so a new operand goes last.
 class FA_StoredOp<string mnemonic, list<Trait> traits>
-    : FA_Op<mnemonic, [AttrSizedOperandSegments,
-        DeclareOpInterfaceMethods<FA_DescriptionOpInterface>] # traits> {
+    : FA_Op<mnemonic, FA_CallTraits #
+        [DeclareOpInterfaceMethods<FA_DescriptionOpInterface>] # traits> {
+  let results = (outs Variadic<FA_CallResult>:$results);
   let useCustomPropertiesEncoding = 1;
 }
 
@@ -90,7 +91,6 @@ class FA_AttentionPassOp<string mnemonic> : FA_StoredOp<mnemonic, [
     FA_AttentionOpInterface,
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
     DestinationStyleOpInterface, InferTypeOpAdaptor, RecursiveMemoryEffects]> {
-  let results = (outs Variadic<AnyRankedTensor>:$results);
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
   let hasCanonicalizer = 1;
@@ -171,7 +171,10 @@ def FA_AttentionOp : FA_AttentionPassOp<"attention"> {
     of 0 acts as 1.
 
     The operands are all tensors or all memrefs. On memrefs the op has no
-    results, and its outputs must not overlap anything else that it uses.
+    tensors to give, and its outputs must not overlap anything else that it
+    uses. There it may start with `async`, with tokens to wait for in brackets,
+    and with `status`, as may the other ops that compile to an entry. It then
+    gives an `FaStatus` as an `i32`, and last a `!gpu.async.token`.
 
     ```mlir
     %o = fa.attention
@@ -195,9 +198,9 @@ def FA_AttentionOp : FA_AttentionPassOp<"attention"> {
     UnitAttr:$batch_invariant, UnitAttr:$lengths_before_append,
     OptionalAttr<FA_MaskAttrInterface>:$named_mask,
     OptionalAttr<FA_AlignmentAttr>:$alignment,
-    OptionalAttr<FA_ScheduleAttr>:$schedule));
+    OptionalAttr<FA_ScheduleAttr>:$schedule), FA_CallArguments);
   let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$score);
-  let assemblyFormat = !strconcat([{
+  let assemblyFormat = !strconcat(FA_CallClauses, [{
     `ins` `(` $query `,` $key `,` $value `:` type($query) `,` type($key) `,`
         type($value) `)`
     `outs` `(` $output (`,` $lse^)? `:` type($output) (`,` type($lse)^)? `)`
@@ -252,20 +255,27 @@ def FA_LseCombineOp : FA_StoredOp<"lse_combine", FA_PureOnTensors # [
         lses(%each : !fa.row_stats<64>) {slices = 4} -> !fa.row_stats<16>
     ```
   }];
-  let arguments = (ins Variadic<FA_Array<[BF16, F16, F32]>>:$parts,
+  let arguments = !con((ins Variadic<FA_Array<[BF16, F16, F32]>>:$parts,
     Variadic<AnyTypeOf<[FA_Array<[F32]>, FA_RowStatsType]>>:$part_lses,
     Variadic<FA_Array<[BF16, F16, F32]>>:$inits,
     DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">
-        :$slices);
+        :$slices), FA_CallArguments);
   let results = (outs
-    Variadic<AnyTypeOf<[AnyRankedTensor, FA_RowStatsType]>>:$results);
-  let assemblyFormat = [{
+    Variadic<AnyTypeOf<[FA_CallResult, FA_RowStatsType]>>:$results);
+  let assemblyFormat = FA_CallClauses # [{
     `ins` `(` $parts `:` type($parts) `)`
     `lses` `(` $part_lses `:` type($part_lses) `)`
     (`outs` `(` $inits^ `:` type($inits) `)`)? attr-dict ``
     custom<Merged>(type($results), ref(type($parts)), ref(type($inits)),
-                   ref(attr-dict))
+                   ref($async), ref($status), ref(attr-dict))
   }];
+  let builders = [
+    OpBuilder<(ins "::mlir::ValueRange":$parts, "::mlir::ValueRange":$lses,
+      "::mlir::ValueRange":$inits, CArg<"uint64_t", "1">:$slices), [{
+      build($_builder, $_state, parts, lses, inits, slices,
+            /*async_dependencies=*/{});
+    }]>
+  ];
   let hasVerifier = 1;
   let extraClassDeclaration = FA_OperandNames<arguments>.declaration # [{
     /// Only an op on tensors has these.

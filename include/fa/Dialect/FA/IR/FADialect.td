@@ -22,6 +22,7 @@ def FA_Dialect : Dialect {
 
     Ops and attributes marked *internal* may change in any release.
   }];
+  let dependentDialects = ["::mlir::gpu::GPUDialect"];
   let hasOperationAttrVerify = 1;
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;

@@ -7,7 +7,7 @@
 #ifndef FA_DIALECT_FA_IR_FAHOSTOPS_TD
 #define FA_DIALECT_FA_IR_FAHOSTOPS_TD
 
-include "fa/Dialect/FA/IR/FAAttrs.td"
+include "fa/Dialect/FA/IR/FACalls.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -59,13 +59,14 @@ def FA_LaunchOp : FA_Op<"launch", [HasParent<"PlanOp">,
   let assemblyFormat = "$kernel `blocks` $blocks attr-dict";
 }
 
-def FA_DispatchOp : FA_Op<"dispatch", [
+def FA_DispatchOp : FA_Op<"dispatch", FA_CallTraits # [
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "(internal) A call of an entry, in place of `fa.attention`";
-  let arguments = (ins FlatSymbolRefAttr:$entry, Variadic<AnyType>:$arguments);
-  let results = (outs Variadic<AnyRankedTensor>:$results);
-  let assemblyFormat = [{
+  let arguments = !con((ins FlatSymbolRefAttr:$entry,
+    Variadic<AnyType>:$arguments), FA_CallArguments);
+  let results = (outs Variadic<FA_CallResult>:$results);
+  let assemblyFormat = FA_CallClauses # [{
     $entry `(` $arguments `)` attr-dict `:`
     functional-type($arguments, $results)
   }];

@@ -14,6 +14,22 @@ namespace mlir::fa {
 /// Lets `-one-shot-bufferize` take the public ops from tensors to memrefs.
 void registerBufferizableOpInterfaceExternalModels(DialectRegistry &registry);
 
+/// Whether both are views of one tensor that a loop carries. An output may not
+/// overlap an input, but a loop needs its result in the buffer that it gave.
+bool sharesCarriedTensor(Value input, Value output);
+/// Replaces each of `inputs` that does so with one of `outputs` with a copy.
+void copyInputs(OpBuilder &b, ArrayRef<OpOperand *> inputs, ValueRange outputs);
+
+/// Moves all of `op` but its tokens and its status to a new op just before it,
+/// and returns that. The caller is to replace what is left. If `op` has none of
+/// those, it is returned itself.
+DescriptionOpInterface separateFromCall(DescriptionOpInterface op);
+
+/// Replaces `call` with what the ops from `first` on have done at once. They
+/// wait for its tokens, and without a `status` cannot fail.
+void replaceWithBlockingOps(gpu::AsyncOpInterface call, Operation *first,
+                            Value status = nullptr);
+
 /// The lowerings know only tensors. Returns `op` with each memref that it uses
 /// viewed as a tensor, and each result then written to its buffer.
 DescriptionOpInterface viewAsTensors(DescriptionOpInterface op);
@@ -22,7 +38,7 @@ DescriptionOpInterface viewAsTensors(DescriptionOpInterface op);
 bool isViewOfBuffers(DescriptionOpInterface op);
 
 /// Replaces the dispatch of such an op with one on the memrefs.
-void removeTensorViews(DispatchOp op);
+DispatchOp removeTensorViews(DispatchOp op);
 
 } // namespace mlir::fa
 
