@@ -12,6 +12,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 option(FA_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FA_BUILD_PYTHON "Build the extension module of the Python package"
   ${PROJECT_IS_TOP_LEVEL})
+option(FA_WHEEL "Build and install only what the Python wheel holds" OFF)
 
 find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 if(NOT LLVM_VERSION_MAJOR EQUAL 22)
@@ -24,6 +25,10 @@ include(TableGen)
 include(AddLLVM)
 include(AddMLIR)
 include(GNUInstallDirs)
+if(FA_WHEEL)
+  # The prefix is the package's folder, and the libraries lie beside its modules.
+  set(CMAKE_INSTALL_LIBDIR .)
+endif()
 include(AddFA)
 
 include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS}

@@ -1,9 +1,12 @@
 # fa_export(<target>)
 #
-# Installs a library or a tool, and names it FA::<target> there and here.
+# Installs a library or a tool, and names it FA::<target> there and here. A
+# wheel leaves out the static libraries, which are of no use without MLIR.
 function(fa_export name)
-  install(TARGETS ${name} EXPORT FATargets)
   get_target_property(type ${name} TYPE)
+  if(NOT (FA_WHEEL AND type STREQUAL "STATIC_LIBRARY"))
+    install(TARGETS ${name} EXPORT FATargets)
+  endif()
   if(type STREQUAL "EXECUTABLE")
     add_executable(FA::${name} ALIAS ${name})
     return()
@@ -65,6 +68,27 @@ function(fa_add_tool name)
   add_executable(${name} ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${ARG_LINK} MLIR LLVM)
   set_target_properties(${name} PROPERTIES INSTALL_RPATH ${LLVM_LIBRARY_DIR})
+  fa_export(${name})
+endfunction()
+
+# fa_add_wheel_tool(<name> <source>... MAIN <function> LINK <library>...)
+#
+# A tool that the wheel has too. Its sources define <function> in place of main.
+# In a wheel they go into libfa_mlir.so, to share the LLVM that is hidden there.
+function(fa_add_wheel_tool name)
+  cmake_parse_arguments(ARG "" "MAIN" "LINK" ${ARGN})
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/Main.c.in ${name}.c @ONLY)
+  set(main ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
+  if(NOT FA_WHEEL)
+    fa_add_tool(${name} ${main} ${ARG_UNPARSED_ARGUMENTS} LINK ${ARG_LINK})
+    return()
+  endif()
+  add_library(${name}-objects OBJECT ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name}-objects PRIVATE ${ARG_LINK})
+  target_link_libraries(fa_mlir PRIVATE ${name}-objects)
+  add_executable(${name} ${main})
+  target_link_libraries(${name} PRIVATE fa_mlir)
+  set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN/..)
   fa_export(${name})
 endfunction()
 

@@ -1,8 +1,14 @@
-fa_add_tool(fa-opt fa-opt/fa-opt.cpp LINK FACompiler)
-fa_add_tool(fa-lsp-server fa-lsp-server/fa-lsp-server.cpp LINK FACompiler)
-fa_add_tool(fa-compile fa-compile/fa-compile.cpp fa-compile/Header.cpp
+fa_add_wheel_tool(fa-opt fa-opt/fa-opt.cpp MAIN faInternalOptMain
   LINK FACompiler)
-fa_add_tool(fa-run fa-run/fa-run.cpp LINK FACompiler FAHarness)
+fa_add_wheel_tool(fa-compile fa-compile/fa-compile.cpp fa-compile/Header.cpp
+  MAIN faInternalCompileMain LINK FACompiler)
+fa_add_wheel_tool(fa-run fa-run/fa-run.cpp MAIN faInternalRunMain
+  LINK FACompiler FAHarness)
+if(FA_WHEEL)
+  return()
+endif()
+
+fa_add_tool(fa-lsp-server fa-lsp-server/fa-lsp-server.cpp LINK FACompiler)
 fa_add_tool(fa-tune fa-tune/fa-tune.cpp LINK FATuner)
 # A Vulkan driver may bring its own LLVM, and must not find our instantiations
 # of that one's templates.

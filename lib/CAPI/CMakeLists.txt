@@ -45,6 +45,3 @@ foreach(library fa_mlir fa_mlir_runtime)
   fa_own_headers(${library} fa-c)
   fa_export(${library})
 endforeach()
-
-install(TARGETS fa_mlir LIBRARY DESTINATION fa_mlir
-  COMPONENT python EXCLUDE_FROM_ALL)

@@ -12,5 +12,6 @@ target_compile_options(fa_mlir_python PRIVATE -O2 -fno-exceptions -fno-plt)
 set_target_properties(fa_mlir_python PROPERTIES
   PREFIX "" SUFFIX .abi3.so CXX_VISIBILITY_PRESET hidden)
 
-install(TARGETS fa_mlir_python LIBRARY DESTINATION fa_mlir
-  COMPONENT python EXCLUDE_FROM_ALL)
+if(FA_WHEEL)
+  install(TARGETS fa_mlir_python LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

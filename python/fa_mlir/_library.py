@@ -10,9 +10,9 @@ from fa_mlir import _cache
 from fa_mlir._errors import CompileError, DeviceError
 
 _FILE_NAME = "libfa_mlir.so"
-_PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parent
 # Where a wheel and a checkout have what is built.
-FOLDERS = (_PACKAGE, _PACKAGE.parent.parent / "build/lib")
+FOLDERS = (PACKAGE, PACKAGE.parent.parent / "build/lib")
 
 
 class CompileOptions(ctypes.Structure):

@@ -176,7 +176,7 @@ static LogicalResult run(ModuleOp module, const Flags &flags) {
   return fail("--emit binary needs ptxas; name it in FA_PTXAS");
 }
 
-int main(int argc, char **argv) {
+extern "C" int faInternalCompileMain(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   mlir::fa::surviveFileSizeLimit();
   Flags flags;

@@ -53,7 +53,7 @@ static LogicalResult run(StringRef input, StringRef output,
   return report(fa::writeFile(output, bytes));
 }
 
-int main(int argc, char **argv) {
+extern "C" int faInternalOptMain(int argc, char **argv) {
   DialectRegistry registry;
   registerAllDialects(registry);
   registerAllExtensions(registry);

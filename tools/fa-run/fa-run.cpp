@@ -468,7 +468,7 @@ static Status run(const Flags &flags) {
   return status ? (*checkResults)() : status;
 }
 
-int main(int argc, char **argv) {
+extern "C" int faInternalRunMain(int argc, char **argv) {
   InitLLVM init(argc, argv);
   mlir::fa::surviveFileSizeLimit();
   Flags flags;
