@@ -14,7 +14,7 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros
 # version of ROCm is installed instead. It has its own HIP.
 ROCM ?= $(if $(wildcard /dev/nvidiactl),,$(if $(wildcard /dev/kfd),7.1))
 
-.PHONY: build demo docs test test-full check-gpu fuzz lint format setup clean
+.PHONY: build demo docs test test-full check-gpu wheel fuzz lint format setup clean
 
 build: build/build.ninja
 	cmake --build build
@@ -38,6 +38,9 @@ check-gpu: build .venv/full.stamp
 	@cd benchmarks && ../$(PYTHON) -c "import ours; print('target:', ours.target())"
 	$(PYTHON) -m pytest -m gpu -k "not vulkan"
 	$(PYTHON) benchmarks/run.py
+
+wheel: setup
+	@scripts/wheel.sh
 
 fuzz: build
 	@scripts/setup.sh --fuzz
@@ -65,4 +68,4 @@ endif
 	touch $@
 
 clean:
-	rm -rf build build-fuzz
+	rm -rf build build-fuzz build-wheel
