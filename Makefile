@@ -14,7 +14,7 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros
 # version of ROCm is installed instead. It has its own HIP.
 ROCM ?= $(if $(wildcard /dev/nvidiactl),,$(if $(wildcard /dev/kfd),7.1))
 
-.PHONY: build demo docs test test-full check-gpu wheel fuzz lint format setup clean
+.PHONY: build demo docs test test-full check-gpu wheel check-wheel fuzz lint format setup clean
 
 build: build/build.ninja
 	cmake --build build
@@ -41,6 +41,9 @@ check-gpu: build .venv/full.stamp
 
 wheel: setup
 	@scripts/wheel.sh
+
+check-wheel: wheel .venv/full.stamp
+	$(PYTHON) -m pytest -m manylinux python/tests/test_packages.py
 
 fuzz: build
 	@scripts/setup.sh --fuzz

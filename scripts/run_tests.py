@@ -41,7 +41,7 @@ def _run(name: str, command: Sequence[str | Path], report: Path, **environment: 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="also the slow and large tests")
-    selection = "not gpu" if parser.parse_args().full else "not gpu and not slow"
+    selection = "not gpu and not " + ("manylinux" if parser.parse_args().full else "slow")
 
     totals = Totals(failed=len(lint.lint()))
     with tempfile.TemporaryDirectory() as folder:

@@ -42,6 +42,8 @@ def prose(page):
 
 def commands():
     for name, block in blocks("sh"):
+        if name.startswith("using/wheel-"):
+            continue  # test_packages.py runs these, on an installed wheel.
         # A line goes on after a backslash or a pipe, or inside quotes.
         for index, command in enumerate(re.findall(r"(?:'[^']*'|[\\|]\n|[^\n])+", block)):
             needs = pytest.mark.gpu if re.search(NEEDS_GPU, command) else pytest.mark.slow
