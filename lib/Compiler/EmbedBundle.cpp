@@ -125,13 +125,14 @@ func::FuncOp EntryEmbedder::addBlocking(TypeRange inputs, bool hasStatus) {
 /// what precedes the op that gave their token. So the workspace is freed even
 /// if it is empty: that op marks the end of the call.
 void EntryEmbedder::enqueue(DispatchOp op) {
-  Type token = op.getAsyncToken().getType(),
+  Type token = op.getResults().back().getType(),
        pointer = LLVM::LLVMPointerType::get(b.getContext());
   auto bytes = MemRefType::get(ShapedType::kDynamic, b.getI8Type());
   SmallVector<Value> values(op.getArguments());
   SmallVector<Type> types(op.getArguments().getTypes());
 
-  func::FuncOp measure = addFunction("_workspace", types, b.getIndexType());
+  func::FuncOp measure =
+      addFunction("_workspace_bytes", types, b.getIndexType());
   func::ReturnOp::create(
       b, runtime.buildWorkspaceSize(b, loaded, measure.getArguments()));
 
@@ -141,11 +142,11 @@ void EntryEmbedder::enqueue(DispatchOp op) {
   ValueRange given = launch.getArguments();
   Value status =
       runtime.buildEnqueue(b, loaded, given.drop_back(2), given[values.size()],
-                           given.back(), op.getStatus());
+                           given.back(), !!findResult<IntegerType>(op));
   func::ReturnOp::create(b, status ? ValueRange(status) : ValueRange());
 
   ImplicitLocOpBuilder at(op.getLoc(), op);
-  ValueRange dependencies = op.getAsyncDependencies();
+  ValueRange dependencies = op.getTokens();
   Value ready =
       dependencies.size() == 1
           ? dependencies[0]
@@ -168,14 +169,14 @@ void EntryEmbedder::enqueue(DispatchOp op) {
 
 void EntryEmbedder::replace(DispatchOp op) {
   isCalled = true;
-  if (op.getAsync() && entry.getTarget() != kHostTarget &&
+  if (findResult<gpu::AsyncTokenType>(op) && entry.getTarget() != kHostTarget &&
       lookupTarget(entry.getTarget(), op.getLoc())->backend.hasStreams())
     return enqueue(op);
 
   ImplicitLocOpBuilder at(op.getLoc(), op);
   SmallVector<OpOperand *> inputs;
   SmallVector<Value> inits;
-  for (auto [index, operand] : llvm::enumerate(op.getArgumentsMutable())) {
+  for (auto [index, operand] : llvm::enumerate(op->getOpOperands())) {
     if (llvm::is_contained(outputs, index))
       inits.push_back(operand.get());
     else
@@ -183,7 +184,8 @@ void EntryEmbedder::replace(DispatchOp op) {
   }
   copyInputs(at, inputs, inits);
   auto call = func::CallOp::create(
-      at, addBlocking(op.getArguments().getTypes(), op.getStatus()),
+      at,
+      addBlocking(op.getArguments().getTypes(), !!findResult<IntegerType>(op)),
       op.getArguments());
   for (auto [old, result] : llvm::zip(op.getResults(), call.getResults()))
     old.replaceAllUsesWith(result);

@@ -70,7 +70,7 @@ Subject::compile(ModuleOp source, const std::string &tuning, size_t plan) {
 static AttentionOpInterface findOp(ModuleOp module) {
   SmallVector<Operation *> ops;
   module.walk([&](DescriptionOpInterface op) { ops.push_back(op); });
-  if (ops.size() != 1 || ops.front()->getNumResults() == 0)
+  if (ops.size() != 1 || !findResult<TensorType>(ops.front()))
     return {};
   return dyn_cast<AttentionOpInterface>(ops.front());
 }

@@ -2,7 +2,7 @@
 // `gpu-async-region` gives all three their tokens. The emulator runs attention,
 // and stand-ins for MLIR's CUDA runtime print what else the program asks for.
 
-// RUN: echo '}' | cat %s %S/Inputs/emulator.mlir - \
+// RUN: sed '/^module/r %S/Inputs/emulator.mlir' %s \
 // RUN:   | fa-opt --gpu-async-region --fa-lower-to-target=target=sm_90a -o %t.mlir
 // RUN: FileCheck %s --check-prefix=IR < %t.mlir
 // RUN: mlir-opt %t.mlir --convert-gpu-to-nvvm --nvvm-attach-target --gpu-module-to-binary=format=isa \
@@ -12,7 +12,7 @@
 // RUN: mlir-runner %t.llvm %runner_options --shared-libs=%t.so | FileCheck %s --match-full-lines
 
 // IR: %[[FIRST:.*]] = gpu.launch_func async
-// IR-NEXT: %[[BYTES:.*]] = call @fa_layer_workspace(
+// IR-NEXT: %[[BYTES:.*]] = call @fa_layer_workspace_bytes(
 // IR-NEXT: %[[SPACE:.*]], %[[READY:.*]] = gpu.alloc async [%[[FIRST]]] (%[[BYTES]]) : memref<?xi8>
 // IR-NEXT: %[[STREAM:.*]] = builtin.unrealized_conversion_cast %[[READY]]
 // IR-NEXT: call @fa_layer({{.*}}, %[[SPACE]], %[[STREAM]])
@@ -68,4 +68,4 @@ func.func @main() {
 
 func.func private @printF32(f32)
 
-// The first command above closes the module.
+}

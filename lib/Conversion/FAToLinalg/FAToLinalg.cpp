@@ -55,7 +55,11 @@ struct ConvertFAToLinalg
     getOperation()->walk([](DescriptionOpInterface op) {
       DescriptionOpInterface plain = separateFromCall(op);
       if (plain != op)
-        replaceWithBlockingOps(cast<gpu::AsyncOpInterface>(*op), plain);
+        replaceWithBlockingOps(op, plain);
+      if (auto writer = dyn_cast<DestinationStyleOpInterface>(*plain)) {
+        OpBuilder b(plain);
+        copyInputs(b, writer.getDpsInputOperands(), writer.getDpsInits());
+      }
       viewAsTensors(plain);
     });
     WalkResult result = getOperation()->walk(

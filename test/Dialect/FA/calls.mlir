@@ -13,8 +13,8 @@
 // CHECK: %[[C:.*]]:2 = fa.lse_combine async [%[[B]]#1] status ins(
 // CHECK: %[[D:.*]] = fa.lse_combine_backward async [%[[C]]#1] ins(
 // CHECK: fa.attention_backward [%[[D]]] status ins(
-// DISPATCH: %[[A:.*]] = fa.dispatch async @
-// DISPATCH: fa.dispatch async [%[[A]], %arg0] status @{{.*}} -> (i32, !gpu.async.token)
+// DISPATCH: %[[A:.*]] = fa.dispatch @{{.*}} -> !gpu.async.token
+// DISPATCH: fa.dispatch @{{.*}}, %[[A]], %arg0) : {{.*}} -> (i32, !gpu.async.token)
 // LINALG: %[[A:.*]] = gpu.wait async
 // LINALG-NEXT: gpu.wait [%[[A]], %arg0]
 func.func @each(%start: !gpu.async.token, %x: !t, %o: !t, %p: !t, %q: !t, %l: !lse, %m: !lse,

@@ -389,6 +389,11 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return emitOpError("launches ") << getKernelAttr() << ", which is undefined";
 }
 
+LogicalResult DispatchOp::verify() {
+  return verifyCall(*this, !!findResult<gpu::AsyncTokenType>(*this),
+                    !!findResult<IntegerType>(*this), getTokens());
+}
+
 LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto entry = symbols.lookupNearestSymbolFrom<EntryOp>(*this, getEntryAttr());
   if (!entry)

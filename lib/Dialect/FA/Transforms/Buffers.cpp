@@ -197,19 +197,22 @@ DescriptionOpInterface fa::separateFromCall(DescriptionOpInterface op) {
   return cast<DescriptionOpInterface>(plain);
 }
 
-void fa::replaceWithBlockingOps(gpu::AsyncOpInterface call, Operation *first,
+void fa::replaceWithBlockingOps(Operation *call, Operation *first,
                                 Value status) {
-  ImplicitLocOpBuilder b(call.getLoc(), first);
-  if (!call.getAsyncDependencies().empty())
-    gpu::WaitOp::create(b, Type(), call.getAsyncDependencies());
+  ImplicitLocOpBuilder b(call->getLoc(), first);
+  auto tokens = llvm::filter_to_vector(call->getOperands(), [](Value operand) {
+    return isa<gpu::AsyncTokenType>(operand.getType());
+  });
+  if (!tokens.empty())
+    gpu::WaitOp::create(b, Type(), tokens);
   b.setInsertionPoint(call);
   if (Value result = findResult<IntegerType>(call))
     result.replaceAllUsesWith(status ? status
                                      : arith::ConstantIntOp::create(b, 0, 32));
-  if (Value token = call.getAsyncToken())
+  if (Value token = findResult<gpu::AsyncTokenType>(call))
     token.replaceAllUsesWith(
         gpu::WaitOp::create(b, token.getType(), ValueRange()).getAsyncToken());
-  call.erase();
+  call->erase();
 }
 
 DescriptionOpInterface fa::viewAsTensors(DescriptionOpInterface op) {
@@ -267,8 +270,7 @@ DispatchOp fa::removeTensorViews(DispatchOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   auto onBuffers =
       DispatchOp::create(b, TypeRange(), op.getEntry(),
-                         llvm::map_to_vector(op.getArguments(), getViewed),
-                         /*async_dependencies=*/{});
+                         llvm::map_to_vector(op.getArguments(), getViewed));
   SetVector<Operation *> views;
   for (Value argument : op.getArguments())
     if (auto view = argument.getDefiningOp<ToTensorOp>())

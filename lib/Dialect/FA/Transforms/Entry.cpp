@@ -301,9 +301,8 @@ static DispatchOp replaceWithDispatch(DescriptionOpInterface op,
   ImplicitLocOpBuilder b(op.getLoc(), op);
   SmallVector<Value> arguments = llvm::map_to_vector(
       getEntryArguments(op), [](const NamedOperand &a) { return a.value; });
-  auto dispatch =
-      DispatchOp::create(b, op->getResultTypes(), entry.getSymName(), arguments,
-                         /*async_dependencies=*/{});
+  auto dispatch = DispatchOp::create(b, op->getResultTypes(),
+                                     entry.getSymName(), arguments);
   op->replaceAllUsesWith(dispatch);
   op.erase();
   return onBuffers ? removeTensorViews(dispatch) : dispatch;
@@ -312,10 +311,10 @@ static DispatchOp replaceWithDispatch(DescriptionOpInterface op,
 /// Replaces both with a dispatch that has the tokens and the status of `call`.
 static void joinWithCall(DispatchOp plain, gpu::AsyncOpInterface call) {
   ImplicitLocOpBuilder b(call.getLoc(), call);
-  call->replaceAllUsesWith(DispatchOp::create(
-      b, call->getResultTypes(), plain.getEntry(), plain.getArguments(),
-      call.getAsyncDependencies(), !!call.getAsyncToken(),
-      !!findResult<IntegerType>(call)));
+  SmallVector<Value> inputs(plain.getArguments());
+  llvm::append_range(inputs, call.getAsyncDependencies());
+  call->replaceAllUsesWith(
+      DispatchOp::create(b, call->getResultTypes(), plain.getEntry(), inputs));
   call.erase();
   plain.erase();
 }

@@ -39,7 +39,5 @@ def FA_Call : NativeOpTrait<"CallTrait", [], [{
   }]> {
   let cppNamespace = "::mlir::fa";
 }
-defvar FA_CallTraits = [AttrSizedOperandSegments, FA_Call,
-    FA_AsyncOpInterface];
 
 #endif // FA_DIALECT_FA_IR_FACALLS_TD

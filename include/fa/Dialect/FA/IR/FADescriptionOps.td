@@ -35,8 +35,8 @@ defvar FA_PureOnTensors = [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
 // attributes, so that later releases can add optional ones; see FABytecode.cpp.
 // Its generic text does not, so a new operand goes last.
 class FA_StoredOp<string mnemonic, list<Trait> traits>
-    : FA_Op<mnemonic, FA_CallTraits #
-        [DeclareOpInterfaceMethods<FA_DescriptionOpInterface>] # traits> {
+    : FA_Op<mnemonic, [AttrSizedOperandSegments, FA_Call, FA_AsyncOpInterface,
+        DeclareOpInterfaceMethods<FA_DescriptionOpInterface>] # traits> {
   let results = (outs Variadic<FA_CallResult>:$results);
   let useCustomPropertiesEncoding = 1;
 }

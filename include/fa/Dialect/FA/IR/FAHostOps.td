@@ -59,17 +59,28 @@ def FA_LaunchOp : FA_Op<"launch", [HasParent<"PlanOp">,
   let assemblyFormat = "$kernel `blocks` $blocks attr-dict";
 }
 
-def FA_DispatchOp : FA_Op<"dispatch", FA_CallTraits # [
+def FA_DispatchOp : FA_Op<"dispatch", [
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "(internal) A call of an entry, in place of `fa.attention`";
-  let arguments = !con((ins FlatSymbolRefAttr:$entry,
-    Variadic<AnyType>:$arguments), FA_CallArguments);
-  let results = (outs Variadic<FA_CallResult>:$results);
-  let assemblyFormat = FA_CallClauses # [{
-    $entry `(` $arguments `)` attr-dict `:`
-    functional-type($arguments, $results)
+  let description = [{
+    Its operands are the entry's arguments, and then any tokens to wait for.
   }];
+  let arguments = (ins FlatSymbolRefAttr:$entry, Variadic<AnyType>:$inputs);
+  let results = (outs Variadic<FA_CallResult>:$results);
+  let assemblyFormat = [{
+    $entry `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::OperandRange getTokens() {
+      return getInputs().take_back(::llvm::count_if(
+          getOperandTypes(), ::llvm::IsaPred<::mlir::gpu::AsyncTokenType>));
+    }
+    ::mlir::OperandRange getArguments() {
+      return getInputs().drop_back(getTokens().size());
+    }
+  }];
+  let hasVerifier = 1;
 }
 
 #endif // FA_DIALECT_FA_IR_FAHOSTOPS_TD

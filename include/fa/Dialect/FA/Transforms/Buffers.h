@@ -27,7 +27,7 @@ DescriptionOpInterface separateFromCall(DescriptionOpInterface op);
 
 /// Replaces `call` with what the ops from `first` on have done at once. They
 /// wait for its tokens, and without a `status` cannot fail.
-void replaceWithBlockingOps(gpu::AsyncOpInterface call, Operation *first,
+void replaceWithBlockingOps(Operation *call, Operation *first,
                             Value status = nullptr);
 
 /// The lowerings know only tensors. Returns `op` with each memref that it uses
