@@ -25,7 +25,7 @@ def test_the_example(tools, capsys):
     assert capsys.readouterr().out.count("right") == 3
 
 
-def make_model(name, attention):
+def make_model(name, attention, **options):
     import torch
     import transformers
 
@@ -42,7 +42,7 @@ def make_model(name, attention):
         bos_token_id=0,
         eos_token_id=0,
         initializer_range=0.2,
-        **({"num_key_value_heads": 2} if name == "llama" else {}),
+        **({"num_key_value_heads": 2} if name == "llama" else options),
     )
 
     class Model(torch.nn.Module):
@@ -394,3 +394,38 @@ def test_keys_that_follow_a_cache(tools, queries, fill):
     inputs = torch.randn(2, 4, queries or 4, 8), torch.randn(2, 4, 9, 8)
     actual = tools.execute(raised, [x.numpy() for x in inputs])
     np.testing.assert_allclose(actual, Attention()(*inputs).numpy().ravel(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "attention", "clauses"),
+    [
+        ("mistral", "sdpa", ["mask(#fa.window<left = 3, right = 0>)"] * 2),
+        (
+            "gemma2",
+            "eager",
+            ["mask(#fa.window<left = 3, right = 0>) softcap", "mask(#fa.causal) softcap"],
+        ),
+    ],
+)
+def test_a_model_with_windows(tools, name, attention, clauses):
+    import torch
+
+    # Gemma's own activation comes out of torch-mlir with an error of 2e-4.
+    options = {"head_dim": 8, "num_key_value_heads": 2, "hidden_activation": "silu"}
+    inner = make_model(name, attention, sliding_window=4, **options).model
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = inner
+
+        def forward(self, x):
+            return self.model(inputs_embeds=x)[0]
+
+    x = torch.randn(2, 9, WIDTH)
+    raised = tools.fa_opt(tools.from_torch(Model(), (x,)), "--convert-linalg-to-fa")
+
+    found = re.findall(r"fa\.attention .* scale\(.*?\) (.*)", raised)
+    assert [re.sub(r"\(%.*?\)", "", tail) for tail in found] == clauses
+    expected = Model()(x).detach().numpy().ravel()
+    np.testing.assert_allclose(tools.execute(raised, [x.numpy()]), expected, atol=1e-4)
