@@ -17,6 +17,14 @@ def problem(q_len=140, kv_len=200):
     return normal(q_len, kv_len, batch=2, heads=4, kv_heads=2)
 
 
+@pytest.mark.parametrize("kv_form", ["left-padded", "paged"])
+@pytest.mark.parametrize("q_len", [1, 70])
+def test_a_softcap_bends_scores_beside_keys_of_nan(backend, q_len, kv_form):
+    """Each tile that has a large score has slots of NaN too, where no key is."""
+    stored = store(sequences([q_len] * 3, [3, 9, 20]), "dense", kv_form)
+    stored.check(backend, softcap=0.5)
+
+
 @pytest.mark.parametrize("softcap", [0.5, 5, 50.0, 1e4])
 @pytest.mark.parametrize("scale", [0.125, -2.0, 0.0])
 def test_softcap(backend, softcap, scale):

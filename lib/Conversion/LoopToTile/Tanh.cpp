@@ -37,8 +37,9 @@ static void branch(arith::SelectOp op) {
   IRBuilder b(op.getLoc(), op);
   Value peaks = reduceRows(b, Combiner::Max, math::AbsFOp::create(b, argument),
                            /*inThread=*/true);
+  // A hidden key may give NaN, which the maximum has in place of a far element.
   Value isFar = tile::AnyOp::create(
-      b, compare(b, arith::CmpFPredicate::OGE, peaks, kNearTanh));
+      b, compare(b, arith::CmpFPredicate::UGE, peaks, kNearTanh));
   auto repeat = [&](ArrayRef<Operation *> ops) -> SmallVector<Value> {
     IRMapping copies;
     for (Operation *each : ops)

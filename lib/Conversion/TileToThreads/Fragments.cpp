@@ -94,9 +94,13 @@ static Value lowerReduce(IRBuilder &b, const Thread &thread, ReduceOp op,
   auto combine = [&](Value lhs, Value rhs) -> Value {
     if (!lhs || !rhs)
       return lhs ? lhs : rhs;
-    if (op.getCombiner() == Combiner::Max)
-      return thread.emitter.maxRoughly(b, lhs, rhs);
-    return arith::AddFOp::create(b, lhs, rhs);
+    if (op.getCombiner() != Combiner::Max)
+      return arith::AddFOp::create(b, lhs, rhs);
+    // Magnitudes are taken before the mask. A hidden key's NaN must not replace
+    // the greatest and then give way to a lesser one.
+    if (op.getSource().getDefiningOp<math::AbsFOp>())
+      return arith::MaxNumFOp::create(b, lhs, rhs);
+    return thread.emitter.maxRoughly(b, lhs, rhs);
   };
 
   // Slice k has the k-th register of every line.
