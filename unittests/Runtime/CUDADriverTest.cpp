@@ -192,7 +192,8 @@ TEST_F(CUDADriverTest, EnqueuesAnEmbeddedCallOnItsStream) {
   };
   auto enqueue = [&](uint64_t workspaceBytes) {
     return faEnqueueEmbedded(&state, bytes.data(), bytes.size(), "scale", open,
-                             arguments, 3, at(0x4000), workspaceBytes, at(0x70));
+                             arguments, 3, at(0x4000), workspaceBytes,
+                             at(0x70));
   };
   EXPECT_EQ(enqueue(160), FaStatusDeviceError);
   ordinal = 0;
