@@ -176,14 +176,21 @@ def test_plans_and_the_one_warning():
     pages = {"kv_lengths": np.array([7, 7], np.int32), "page_table": np.array([[0], [1]], np.int32)}
     kernel = fa_mlir.compile(q, k, v, **pages, target="sm_90a", emulator=fa_mlir.Emulator(seed=77))
     assert kernel.plan(q, misaligned(k), v, **pages) in FAST_PLANS
-    # These are too large to copy.
+    # These are too large to copy, and are read in place.
     k[1], v[1] = k[0], v[0]
     pools = [np.broadcast_to(misaligned(x[0]), (1 << 24, *x.shape[1:])) for x in (k, v)]
-    assert kernel.plan(q, *pools, **pages) == "naive"
+    assert kernel.plan(q, *pools, **pages) in FAST_PLANS
+    testing.assert_accurate(kernel(q, *pools, **pages), q, k, v)
+
+    # No tile is this deep.
+    deep = [np.tile(x, 16) for x in operands()]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        kernel = fa_mlir.compile(*deep, target="sm_90a", emulator=fa_mlir.Emulator(seed=77))
+        assert kernel.plan(*deep) == "naive"
+        caught.clear()
         for _ in range(2):
-            testing.assert_accurate(kernel(q, *pools, **pages), q, k, v)
+            testing.assert_accurate(kernel(*deep), *deep)
     assert [(w.category, w.filename) for w in caught] == [(fa_mlir.PerformanceWarning, __file__)]
 
 
