@@ -69,25 +69,19 @@ static bool mayBeStrided(Value tensor) {
                    mayBeStrided(slice.getSource()));
 }
 
-bool Arranger::has(const Element &element, ArrayRef<unsigned> axes) const {
-  return llvm::any_of(tracer.getRoots(element), [&](unsigned axis) {
-    return llvm::is_contained(axes, axis);
-  });
-}
-
 /// Goes by which operands vary along each axis of the result. Where that leaves
 /// a choice, each gives the same result.
 Arranger::Arranger(ImplicitLocOpBuilder &b, const Tracer &tracer,
                    const Expressions &all, const Attention &found)
     : keys(tracer.flatten(found.keys)), b(b), tracer(tracer) {
   auto isOfSinks = [&](unsigned axis) {
-    return found.sinks && has(*found.sinks, axis);
+    return found.sinks && tracer.has(*found.sinks, axis);
   };
   auto isOfScores = [&](unsigned axis) {
     return all.varies(found.scores, axis) || isOfSinks(axis);
   };
   auto isOfQueries = [&](unsigned axis) {
-    return !has(found.key, axis) && !has(found.value, axis) &&
+    return !tracer.has(found.key, axis) && !tracer.has(found.value, axis) &&
            !llvm::is_contained(keys, axis);
   };
   for (const Axes &dim : found.weights) {
@@ -237,7 +231,7 @@ Value Arranger::arrange(const Element &element, const Shape &to, Type type) {
 Value Arranger::arrangeLikeScores(const Element &element) {
   Shape dims = {batch, heads, rows, keys};
   for (Axes &axes : dims)
-    if (!has(element, axes))
+    if (!tracer.has(element, axes))
       axes.clear();
   return arrange(element, dims, getElementTypeOrSelf(element.value));
 }

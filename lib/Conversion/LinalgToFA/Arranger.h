@@ -40,8 +40,6 @@ public:
   Value arrangeLikeScores(const Element &element);
   SmallVector<OpFoldResult> buildSizes(const Shape &dims);
 
-  bool has(const Element &element, ArrayRef<unsigned> axes) const;
-
   Axes batch, heads, keyHeads, rows, keys, valueDepth;
 
 private:

@@ -7,6 +7,8 @@
 #include "Masks.h"
 #include "Score.h"
 
+#include "fa/Support/Int.h"
+
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
@@ -50,8 +52,7 @@ private:
     step->erase();
   }
   Value buildNumber(double number) {
-    return arith::ConstantOp::create(
-        b, b.getF32FloatAttr(static_cast<float>(number)));
+    return buildFloat(b, b.getF32Type(), number);
   }
 
   AttentionOp op;

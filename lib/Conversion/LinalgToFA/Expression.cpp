@@ -116,19 +116,15 @@ static const Expression *skipRounding(const Expression *expression) {
 bool Expressions::isSame(const Expression *lhs, const Expression *rhs) {
   lhs = skipRounding(lhs);
   rhs = skipRounding(rhs);
-  auto hasSameAxes = [&](const Axes &first, const Axes &second) {
-    return tracer.flatten(first) == tracer.flatten(second);
-  };
-  if (equal.contains({lhs, rhs}) ||
-      (lhs->element.value == rhs->element.value &&
-       llvm::equal(lhs->element.index, rhs->element.index, hasSameAxes)))
+  if (equal.contains({lhs, rhs}) || tracer.isSame(lhs->element, rhs->element))
     return true;
   if (lhs->kind != rhs->kind || lhs->kind == Expression::Opaque)
     return false;
   if (lhs->kind == Expression::Constant)
     return lhs->constant == rhs->constant;
   if (lhs->kind == Expression::Index)
-    return hasSameAxes(lhs->getIndexAxes(), rhs->getIndexAxes());
+    return tracer.flatten(lhs->getIndexAxes()) ==
+           tracer.flatten(rhs->getIndexAxes());
 
   // Fusion computes an element again wherever it is used.
   Operation *left = lhs->getOp(), *right = rhs->getOp();

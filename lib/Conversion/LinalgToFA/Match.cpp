@@ -75,9 +75,7 @@ private:
     return all.varies(all.get(element), found.keys);
   }
   bool isByKey(const Element &element) {
-    return llvm::any_of(tracer.getRoots(element), [&](unsigned axis) {
-      return llvm::is_contained(tracer.flatten(found.keys), axis);
-    });
+    return tracer.has(element, tracer.flatten(found.keys));
   }
   bool fail(StringRef reason) {
     if (miss.reason.empty())

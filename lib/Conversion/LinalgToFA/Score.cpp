@@ -23,12 +23,7 @@ ScoreBuilder::ScoreBuilder(ImplicitLocOpBuilder &b, const Tracer &tracer,
     : b(b), tracer(tracer), all(all), tables(tables), arranger(arranger),
       found(found), scalars(b) {
   for (const Expression *part : getPostOrder(found.scores)) {
-    auto hasSameAxes = [&](const Axes &lhs, const Axes &rhs) {
-      return tracer.flatten(lhs) == tracer.flatten(rhs);
-    };
-    if ((part->element.value == found.product->element.value &&
-         llvm::equal(part->element.index, found.product->element.index,
-                     hasSameAxes)) ||
+    if (tracer.isSame(part->element, found.product->element) ||
         llvm::any_of(part->operands,
                      [&](auto *operand) { return chain.contains(operand); }))
       chain.insert(part);
@@ -80,8 +75,8 @@ double ScoreBuilder::getCostToRead(const Expression *expression) const {
   if (!holder || found.doomed.contains(holder->getOp()) ||
       !isReadable(expression->getType()))
     return kImpossible;
-  if (!arranger.has(*holder, arranger.rows) ||
-      !arranger.has(*holder, arranger.keys))
+  if (!tracer.has(*holder, arranger.rows) ||
+      !tracer.has(*holder, arranger.keys))
     return 1;
   return kCostOfBit * expression->getType().getIntOrFloatBitWidth();
 }

@@ -129,6 +129,20 @@ Axes Tracer::getRoots(const Element &element) const {
   return getRoots(join(element.index));
 }
 
+bool Tracer::has(const Element &element, ArrayRef<unsigned> axes) const {
+  return llvm::any_of(getRoots(element), [&](unsigned axis) {
+    return llvm::is_contained(axes, axis);
+  });
+}
+
+bool Tracer::isSame(const Element &lhs, const Element &rhs) const {
+  return lhs.value == rhs.value &&
+         llvm::equal(lhs.index, rhs.index,
+                     [&](const Axes &first, const Axes &second) {
+                       return flatten(first) == flatten(second);
+                     });
+}
+
 Size Tracer::getSize(ArrayRef<unsigned> axes) const {
   Size size;
   for (unsigned axis : axes)

@@ -88,6 +88,10 @@ public:
   /// Also replaces views with the axes that they follow from.
   Axes getRoots(ArrayRef<unsigned> axes) const;
   Axes getRoots(const Element &element) const;
+  /// Whether the element's place depends on any of `axes`, which are roots.
+  bool has(const Element &element, ArrayRef<unsigned> axes) const;
+  /// Whether both are one value at one place.
+  bool isSame(const Element &lhs, const Element &rhs) const;
   Size getSize(ArrayRef<unsigned> axes) const;
   const Axis &getAxis(unsigned axis) const { return table[axis]; }
   Sizes &getSizes() const { return sizes; }
