@@ -27,13 +27,15 @@ namespace {
 /// the longest first, and to and fro across the blocks.
 class Folder {
 public:
-  Folder(IRBuilder &b, Int total, Int tiles, Int block, Int blocks)
+  Folder(IRBuilder &b, Int total, Int tiles, Int block, Int blocks,
+         bool mayHaveTail)
       : b(b), total(total), tiles(tiles), block(block), blocks(blocks),
-        hasTail(total), paired(total) {
+        mayHaveTail(mayHaveTail), hasTail(total), paired(total) {
     // A tail has many heads at once, and so finds less of them in the cache.
     constexpr int64_t kItemsForEachIdle = 25;
     Int round = blocks * 2, rounds = (total + round - 1) / round;
-    hasTail = rounds * round - total > total / kItemsForEachIdle;
+    hasTail = mayHaveTail ? rounds * round - total > total / kItemsForEachIdle
+                          : Int::constant(b, 0, 1);
     paired = hasTail.select((rounds - 2).max(0), rounds) * 2;
   }
 
@@ -47,7 +49,9 @@ public:
   }
 
   /// Returns the line and the tile of the block's item number `index`.
-  ValueRange getItem(Int index) const {
+  SmallVector<Value> getItem(Int index) const {
+    if (!mayHaveTail)
+      return getFromHand(index);
     return buildIf(b, index >= paired, getFromHand(index),
                    [&] {
                      return getFromTail((index - paired) * blocks +
@@ -99,11 +103,20 @@ private:
 
   IRBuilder &b;
   Int total, tiles, block, blocks;
+  bool mayHaveTail;
   Int hasTail;
   /// The most items that a block gets in hands.
   Int paired;
 };
 } // namespace
+
+/// Returns whether a group holds a resident tile beside the deepest sums, and
+/// so has no registers for a tail's bookkeeping.
+static bool isCramped(WorkLoopOp op, ScheduleAttr schedule) {
+  return schedule.getQueryInRegisters() && op->walk([](DelegateOp) {
+                                               return WalkResult::interrupt();
+                                             }).wasInterrupted();
+}
 
 scf::ForOp fa::lowerWorkLoop(WorkLoopOp op, ScheduleAttr schedule) {
   IRBuilder b(op.getLoc(), op);
@@ -118,7 +131,8 @@ scf::ForOp fa::lowerWorkLoop(WorkLoopOp op, ScheduleAttr schedule) {
     blocks = query<gpu::GridDimOp>(b);
   std::optional<Folder> folder;
   if (schedule.getOrder() == WorkOrder::Folded && op.getBounds().size() > 1)
-    folder.emplace(b, total, Int(b, op.getBounds().back()), block, blocks);
+    folder.emplace(b, total, Int(b, op.getBounds().back()), block, blocks,
+                   !isCramped(op, schedule));
 
   Int count =
       folder ? folder->getCount() : (total - block + blocks - 1) / blocks;
@@ -128,7 +142,7 @@ scf::ForOp fa::lowerWorkLoop(WorkLoopOp op, ScheduleAttr schedule) {
         ValueRange bounds = op.getBounds();
         SmallVector<Value> position;
         if (folder) {
-          ValueRange folded = folder->getItem(index);
+          SmallVector<Value> folded = folder->getItem(index);
           item = Int(b, folded.front());
           position.push_back(folded.back());
           bounds = bounds.drop_back();
