@@ -355,13 +355,15 @@ Proposer::proposeBySize(ArrayRef<ScheduleFields> decodes, ScheduleFields wide,
   if (problem.splits == 0)
     proposals.push_back({wideSplit, sizes.keys >= chip.thresholds.wideKeys &&
                                         fillsHalf(sizes, wideSplit)});
-  // A few queries leave much of a tile empty, unless their heads share it.
+  // A few queries leave much of a tile empty, unless their heads share it. In
+  // FP8 each row of such a tile has a scale, so more must be saved.
+  int64_t eighths = isFp8(problem.input) ? 5 : 7;
   if (ScheduleAttr packed = pack(wide, Reduction::None),
       plain = prefill.back().schedule;
       packed.getHeads() > plain.getHeads())
     proposals.push_back(
         {packed, 8 * packed.getQueries() * sizes.getTiles(packed) <=
-                     7 * plain.getQueries() * sizes.getTiles(plain)});
+                     eighths * plain.getQueries() * sizes.getTiles(plain)});
   llvm::append_range(proposals, prefill);
   return proposals;
 }

@@ -113,17 +113,34 @@ static void addThirdGroup(ScheduleFields &fields) {
   fields.stages = 4;
 }
 
-/// Chooses between two groups and three that see all keys. A round of the three
-/// takes `pace` percent of the time, and pays from `leastKeys` on.
-static SmallVector<Proposal>
-proposeTwoOrThree(const Target &target, ScheduleAttr two, ScheduleAttr three,
-                  int64_t pace, int64_t leastKeys, const Problem &problem) {
-  Formula ofTwo = 100 * getRounds(two, problem),
-          ofThree = pace * getRounds(three, problem);
+/// Returns a measure of how long a call takes, if a step of `schedule` takes
+/// `pace` for each key. Padding counts, and a tile's start and end take about
+/// as long as a key for each of its rows.
+static Formula getCost(ScheduleAttr schedule, int64_t pace,
+                       const Problem &problem) {
+  const CallSizes &sizes = problem.sizes;
+  int64_t rows = schedule.getQueries(), step = schedule.getKeys();
+  if (!problem.triangular)
+    return pace * getRounds(schedule, problem) *
+           (ceilDiv(sizes.keys, step) * step + rows);
+  // The mean tile sees half the keys, and half of the last round idles.
+  return pace * (2 * sizes.getTiles(schedule) + Formula::processors()) *
+         (ceilDiv(sizes.keys, rows) * rows + (rows + 4 * step));
+}
+
+/// Chooses between two groups and three, whose steps take `pace` percent as
+/// long.
+static SmallVector<Proposal> proposeTwoOrThree(const Target &target,
+                                               ScheduleAttr two,
+                                               ScheduleAttr three, int64_t pace,
+                                               const Problem &problem) {
   SmallVector<Proposal> proposals = proposeCut(
-      target, ScheduleFields::of(three), pace, min(ofTwo, ofThree), problem);
+      target, ScheduleFields::of(three), pace,
+      min(100 * getRounds(two, problem), pace * getRounds(three, problem)),
+      problem);
   proposals.append(
-      {{three, problem.sizes.keys >= leastKeys && ofThree < ofTwo}, {two}});
+      {{three, getCost(three, pace, problem) < getCost(two, 100, problem)},
+       {two}});
   return proposals;
 }
 
@@ -150,10 +167,16 @@ static SmallVector<Proposal> proposeLean(const Target &target,
   }
   if (problem.batchInvariant)
     return {{two}};
+  // A shallower O leaves three groups room for longer steps.
+  if (!problem.triangular && getDepth(problem) <= 96) {
+    many.keys = 96;
+    many.stages = 3;
+  }
   ScheduleAttr three = fitHopper(target, many, problem);
   if (!problem.triangular)
-    return proposeTwoOrThree(target, two, three, /*pace=*/146,
-                             /*leastKeys=*/4096, problem);
+    return proposeTwoOrThree(target, two, three,
+                             /*pace=*/three.getKeys() > 64 ? 136 : 146,
+                             problem);
   int64_t keys = many.heads < 4 ? 16384 : 8192;
   return {{three, isLargeTriangle(three, keys, problem)}, {two}};
 }
@@ -170,18 +193,15 @@ static SmallVector<Proposal> proposeFp8(const Target &target,
   fields.convertedStages = 4;
   fields.staging = kSwizzleBytes / getBytes(problem.output);
   ScheduleAttr three = fitHopper(target, fields, problem);
-  if (!problem.triangular)
-    return proposeTwoOrThree(target, two, three, /*pace=*/130,
-                             /*leastKeys=*/1024, problem);
   SmallVector<Proposal> proposals;
-  if (getDepth(problem) > 64) {
+  if (problem.triangular && getDepth(problem) > 64) {
     fields.order = WorkOrder::Drawn;
     proposals.push_back({fitHopper(target, fields, problem),
                          isLargeTriangle(three, 4096, problem)});
   }
   proposals.append(
-      {{three, problem.sizes.keys >= 1536 && getRounds(three, problem) >= 4},
-       {two}});
+      proposeTwoOrThree(target, two, three,
+                        /*pace=*/getDepth(problem) > 64 ? 128 : 122, problem));
   return proposals;
 }
 
@@ -223,12 +243,16 @@ static void followMask(ScheduleFields &fields, const Problem &problem) {
   }
 }
 
-/// Tall tiles straddle documents, so up to so many `rounds` of them are too
-/// uneven to share out.
-static SmallVector<Proposal>
-proposeTallIfMany(const Target &target, ScheduleFields low, ScheduleFields tall,
-                  int64_t rounds, const Problem &problem) {
+/// Tall tiles straddle documents, so a few rounds of them are too uneven to
+/// share out, unless packed heads make them span few positions.
+static SmallVector<Proposal> proposeTallIfMany(const Target &target,
+                                               ScheduleFields low,
+                                               ScheduleFields tall,
+                                               const Problem &problem) {
   ScheduleAttr fitted = fitHopper(target, tall, problem);
+  if (tall.heads >= 4)
+    return {{fitted}};
+  int64_t rounds = tall.heads > 1 ? 4 : 7;
   return {{fitHopper(target, low, problem),
            problem.sizes.getTiles(fitted) <= rounds * Formula::processors()},
           {fitted}};
@@ -240,10 +264,13 @@ static SmallVector<Proposal> proposeLeanMasked(const Target &target,
                                                const Problem &problem) {
   ScheduleFields tall = fields;
   addThirdGroup(tall);
-  if (tall.heads >= 4 || problem.batchInvariant)
+  if (problem.batchInvariant)
     return {{fitHopper(target, tall, problem)}};
-  return proposeTallIfMany(target, fields, tall,
-                           /*rounds=*/tall.heads > 1 ? 4 : 9, problem);
+  fields.queryInRegisters = true;
+  fields.queryStages = 1;
+  if (tall.heads == 1)
+    return {{fitHopper(target, fields, problem)}};
+  return proposeTallIfMany(target, fields, tall, problem);
 }
 
 /// The same up to depth 64. Each step costs a look at the list, so steps are
@@ -263,7 +290,7 @@ static SmallVector<Proposal> proposeShallowMasked(const Target &target,
   fields.speculate = false;
   fields.lateRescale = fields.lateWeights = true;
   fields.rescaleThreshold = 8;
-  return proposeTallIfMany(target, fields, tall, /*rounds=*/7, problem);
+  return proposeTallIfMany(target, fields, tall, problem);
 }
 
 /// At depth 64 the softmax takes longer than the products. It takes more
@@ -299,6 +326,9 @@ SmallVector<Proposal> nvidia::proposeHopperPrefill(const Target &target,
   int64_t panel = problem.output.isF32() ? 32 : 64;
   fields.staging = problem.valueDepth % (2 * panel) == 0 ? 2 * panel : panel;
   chooseWorkItems(fields, problem, kWarpRows);
+  // With packed heads, less of a sequence's last tile is empty.
+  if (isRegular(problem) && !problem.scored && !isFp8(problem.cache))
+    fields.heads = std::gcd(problem.group, kWarpRows);
   bool followsMask = problem.unsolved && !problem.isPaged();
   if (followsMask)
     followMask(fields, problem);
@@ -307,9 +337,15 @@ SmallVector<Proposal> nvidia::proposeHopperPrefill(const Target &target,
     return proposeLeanMasked(target, fields, problem);
   if (isLean(problem) && !problem.ragged && !problem.banded && !problem.listed)
     return proposeLean(target, fields, problem);
-  // Products this deep outlast a softmax that comes early.
-  if (problem.valueDepth > 128 && !isFp8(problem.input))
-    fields.lateRescale = fields.lateWeights = false;
+  // Up to depth 192 there is room for longer steps, which a triangle would
+  // waste. Otherwise products this deep outlast a softmax that comes early.
+  if (problem.valueDepth > 128 && !isFp8(problem.input)) {
+    if (getDepth(problem) <= 192 && isRegular(problem) && !problem.triangular &&
+        !problem.scored && !problem.widens() && !problem.batchInvariant)
+      fields.keys = 96;
+    else
+      fields.lateRescale = fields.lateWeights = false;
+  }
   if (isRegular(problem) && !problem.batchInvariant && !problem.widens() &&
       !isCrowded(problem)) {
     if (getDepth(problem) > 128)
