@@ -438,6 +438,28 @@ bool MaskAnalysis::readsData() const {
   });
 }
 
+SmallVector<Value> MaskAnalysis::getLabels() const {
+  if (llvm::none_of(unsolved,
+                    [&](Value value) { return dependsOn(value, getOther()); }))
+    return {};
+  SmallVector<Value> labels;
+  SetVector<Value> slice(llvm::from_range, unsolved);
+  for (size_t next = 0; next < slice.size(); ++next) {
+    Value value = slice[next];
+    if (!dependsOn(value, axis))
+      continue;
+    Operation *op = value.getDefiningOp();
+    if (!op || op->getNumOperands() == 0)
+      return {};
+    if (isa<ReadOp>(op) && value.getType().isSignlessInteger() &&
+        !dependsOn(value, getOther()))
+      labels.push_back(value);
+    else
+      slice.insert_range(op->getOperands());
+  }
+  return labels;
+}
+
 std::string MaskAnalysis::describe() const {
   if (mask.empty())
     return "no mask";

@@ -35,6 +35,9 @@ public:
   /// Returns the conditions without a closed form that the mask intersects with
   /// the others.
   ArrayRef<Value> getUnsolved() const { return unsolved; }
+  /// Returns the reads of integers, such as document ids, through which alone
+  /// the axis enters those conditions, to be compared with the other axis.
+  SmallVector<Value> getLabels() const;
   /// Returns whether what is visible from one position of the other axis has
   /// no gaps, and `buildVisible` finds it exactly.
   bool isClosedForm() const;

@@ -109,9 +109,14 @@ private:
         0);
     Value empty = EmptyStatsOp::create(
         b, RowStatsType::get(b.getContext(), schedule.getStackedRows()));
+    // The softmax is slower while a row has seen no key. So under a mask such
+    // as causal documents, the diagonal comes first.
+    bool goesDown = route.list && !mask.getLabels().empty();
     scf::ForOp loop =
         buildFor(b, route.begin, route.end, {zeros, empty},
                  [&](Int index, ValueRange partial) {
+                   if (goesDown)
+                     index = route.begin + route.end - 1 - index;
                    Partial next = step({partial[0], partial[1]}, tile, factors,
                                        tile.getKeyTile(route, index));
                    return SmallVector{next.output, next.stats};

@@ -27,12 +27,15 @@ static ListTilesOp buildList(IRBuilder &b, const Storage &storage,
                           lists.marks ? step : 1);
   Block *body =
       b.createBlock(&listing.getRegion(), {}, b.getI32Type(), b.getLoc());
-  Interval visible = tile.classify(Int(b, body->getArgument(0)) * step);
+  auto [visible, isLevel] =
+      TileClass{tile.classify(Int(b, body->getArgument(0)) * step)};
   auto get = [&](Visibility kind) {
     return Int::constant(b, static_cast<int64_t>(kind));
   };
   Int empty = get(Visibility::Empty), partial = get(Visibility::Partial);
   Int unlessFull = visible.last.select(partial, empty);
+  if (isLevel)
+    unlessFull = Int(b, isLevel).select(partial + kLevelBit, unlessFull);
   fa::YieldOp::create(b,
                       visible.first.select(get(Visibility::Full), unlessFull));
   return listing;

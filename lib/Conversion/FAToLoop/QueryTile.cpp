@@ -176,11 +176,19 @@ Route fa::getListedRoute(IRBuilder &b, const Storage &storage,
   return {list.like(0), readList(b, storage, list, list.like(0)), list};
 }
 
+static std::pair<Int, Int> decode(Int entry, int64_t rows) {
+  return {entry / 2 * rows, entry % 2 == 1};
+}
+
 std::pair<Int, Int> fa::getListedTile(IRBuilder &b, const Storage &storage,
                                       const Route &route, Int index,
                                       int64_t rows) {
-  Int entry = readList(b, storage, route.list, index + 1);
-  return {entry / 2 * rows, entry % 2 == 1};
+  return decode(readList(b, storage, route.list, index + 1), rows);
+}
+
+bool QueryTile::listsLevelTiles() const {
+  return isa<AttentionOp>(*op) && !storage.getLists()->isExact &&
+         !mask.getLabels().empty();
 }
 
 Route QueryTile::getRoute() const {
@@ -207,12 +215,17 @@ KeyTile QueryTile::getKeyTile(const Route &route, Int index) const {
     Int never = Int::constant(b, 0, 1);
     return {key, never, isInBounds(key), never};
   }
-  auto [key, meets] =
-      getListedTile(b, storage, route, index, schedule.getKeys());
+  Int entry = readList(b, storage, route.list, index + 1);
+  Value isLevel;
+  if (listsLevelTiles()) {
+    isLevel = entry >= kLevelBit;
+    entry = entry % kLevelBit;
+  }
+  auto [key, meets] = decode(entry, schedule.getKeys());
   Int isInside = isInBounds(key);
   if (mask.isClosedForm())
     return {key, isInside};
-  return {key, isInside & meets, isInside, meets};
+  return {key, isInside & meets, isInside, meets, isLevel};
 }
 
 /// Padding rows are stored, so they must be hidden.
@@ -229,20 +242,27 @@ Interval QueryTile::getPlainKeys() const {
   return {plain.first, hasNoPadding().select(plain.last, none)};
 }
 
-Interval QueryTile::classify(Int key) const {
+TileClass QueryTile::classify(Int key) const {
   Int last = key + (schedule.getKeys() - 1);
   if (mask.isClosedForm()) {
     Interval plain = getPlainKeys();
     Int starts = key >= plain.first;
-    return {starts & (last <= plain.last), starts.like(1)};
+    return {{starts & (last <= plain.last), starts.like(1)}};
   }
   Place place = getTilePlace({key, last.min(keys.length - 1)});
   Intervals values(b, op.getMask(), place);
   Interval visible = values.getResult();
-  if (!storage.getLists()->isExact)
-    return {meetsRest(values).first, visible.last};
-  Int isWhole = last < keys.length;
-  return {visible.first & isWhole & hasNoPadding(), visible.last};
+  if (storage.getLists()->isExact) {
+    Int isWhole = last < keys.length;
+    return {{visible.first & isWhole & hasNoPadding(), visible.last}};
+  }
+  visible.first = meetsRest(values).first;
+  if (!listsLevelTiles())
+    return {visible};
+  Int isLevel = visible.last;
+  for (Value label : mask.getLabels())
+    isLevel = isLevel & (values[label].first == values[label].last);
+  return {visible, isLevel};
 }
 
 Interval QueryTile::meetsRest(const Intervals &values) const {
@@ -259,7 +279,9 @@ Value QueryTile::hide(Value scores, Int key, Conditions conditions) const {
     auto getRest = [&] {
       return meetsRest(Intervals(b, op.getMask(), element)).first;
     };
-    if (conditions == Rest)
+    if (conditions == LevelRest)
+      element.key = Interval::of(key);
+    if (conditions == Rest || conditions == LevelRest)
       return getRest();
     line.key = getAllKeys();
     // Bounds cost one comparison an element, however many conditions they
@@ -285,12 +307,20 @@ Value QueryTile::hide(Value scores, Int key, Conditions conditions) const {
 Value QueryTile::hide(Value scores, const KeyTile &tile) const {
   if (!tile.meetsRest)
     return hide(scores, tile.key);
-  for (auto [isMet, conditions] :
-       {std::pair(tile.isInBounds, Bounds), std::pair(tile.meetsRest, Rest)})
-    scores = buildIf(b, ~Int(b, isMet), scores, [&] {
-               return SmallVector{hide(scores, tile.key, conditions)};
-             }).getResult(0);
-  return scores;
+  auto hiding = [&](Conditions conditions) {
+    return [&, conditions] {
+      return SmallVector{hide(scores, tile.key, conditions)};
+    };
+  };
+  auto hideRest = [&]() -> SmallVector<Value> {
+    if (!tile.isLevel)
+      return hiding(Rest)();
+    return buildIf(b, tile.isLevel, hiding(LevelRest), hiding(Rest))
+        .getResults();
+  };
+  scores =
+      buildIf(b, ~Int(b, tile.isInBounds), scores, hiding(Bounds)).getResult(0);
+  return buildIf(b, ~Int(b, tile.meetsRest), scores, hideRest).getResult(0);
 }
 
 //===----------------------------------------------------------------------===//

@@ -21,7 +21,20 @@ struct KeyTile {
   /// Whether the mask's bounds leave all of it, and whether the conditions that
   /// are unsolved do. These are null if there are none of those.
   Value isInBounds = {}, meetsRest = {};
+  /// Whether all its keys have the same labels. It is null if no list says so.
+  Value isLevel = {};
 };
+
+/// What the lists say of a tile.
+struct TileClass {
+  /// Whether it is full, as the lists mean that, and whether any of it may be
+  /// seen.
+  Interval visible;
+  Value isLevel = {};
+};
+
+/// The bit of a list's entry that says `isLevel`.
+constexpr int64_t kLevelBit = 1 << 30;
 
 /// The tiles that a block visits: number `begin` up to `end` of a list, or
 /// with no list, of the sequence.
@@ -116,9 +129,8 @@ public:
   std::pair<Int, Int> getKeyTiles(Interval visible) const;
   /// Returns keys that the mask's bounds leave to all rows.
   Interval getPlainKeys() const;
-  /// Builds whether the key tile from `key` is full, as the lists mean that,
-  /// and whether a row may see any of it.
-  Interval classify(Int key) const;
+  /// Classifies the key tile from `key`.
+  TileClass classify(Int key) const;
 
   /// Returns whether `modify` must come before the softmax. If so it applies
   /// the scale, else that is left to the softmax.
@@ -143,10 +155,13 @@ public:
   Value getSinks(RankedTensorType type) const;
 
 private:
-  enum Conditions : uint8_t { Bounds = 1, Rest = 2, All = Bounds | Rest };
+  /// `LevelRest` is `Rest` for a tile whose first key stands for all.
+  enum Conditions : uint8_t { Bounds, Rest, LevelRest, All };
   Value hide(Value scores, Int key, Conditions conditions) const;
   /// Builds the interval of the conditions that are unsolved.
   Interval meetsRest(const Intervals &values) const;
+  /// Returns whether the lists say which tiles are level.
+  bool listsLevelTiles() const;
 
   Interval getAllKeys() const { return {row.like(0), keys.length - 1}; }
   Value readScale(StringRef name, Value head) const;

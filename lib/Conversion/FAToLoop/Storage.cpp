@@ -43,14 +43,6 @@ Formula fa::getWorkCount(AttentionOpInterface op, ScheduleAttr schedule,
          getTileCount(schedule, side, !dims.batch);
 }
 
-Guard fa::isShort(ScheduleAttr schedule, Side side) {
-  constexpr int64_t kFewRounds = 12;
-  Formula items = getTileCount(schedule, side, /*isRagged=*/false) *
-                  Formula::size(getTensor(side), kHeadDim) /
-                  schedule.getHeads();
-  return items <= kFewRounds * Formula::processors();
-}
-
 Formula fa::getWorkspaceBytes(AttentionOp op, const Formula &splits) {
   return getRowCount(op) * splits * (sizeof(float) * (op.getValueDepth() + 2));
 }
@@ -368,19 +360,16 @@ void Storage::forEachTile(
   // sequences of a head are neighbours.
   if (!(*this)[getOffsets(side)]) {
     Int tiles = buildFormula(b, getTileCount(schedule, side));
-    // But then the last head's long tiles are drawn last, which a short call
-    // would feel. So there the heads of a tile are neighbours, if they see the
-    // same keys.
+    // But then the last head's long tiles are drawn late, so a few heads may go
+    // together.
     if (schedule.getOrder() == WorkOrder::Drawn && !sharesPairs) {
-      Int goTogether = buildGuard(b, isShort(schedule, side) &&
-                                         lists->variety.byHead == 0),
-          one = zero.like(1);
-      return build({batchSize, goTogether.select(one, packs), tiles,
-                    goTogether.select(packs, one)},
+      Int together = buildFormula(b, lists->countTogether());
+      return build({batchSize, packs / together, tiles, together},
                    [&](ArrayRef<Int> at, Int partition) {
                      Int tile = lists->getTileAt(b, *this, at[0], at[2]);
-                     body({at[0], (at[1] + at[3]) * schedule.getHeads(), tile,
-                           partition, at[0] * tiles + tile},
+                     body({at[0],
+                           (at[1] * together + at[3]) * schedule.getHeads(),
+                           tile, partition, at[0] * tiles + tile},
                           getAllRows(getTensor(side)));
                    });
     }

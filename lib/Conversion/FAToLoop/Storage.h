@@ -31,8 +31,6 @@ StringRef getTensor(Side side);
 /// Return its tiles in one head of a dense sequence, and in one of the batch.
 Formula getTileCount(ScheduleAttr schedule, Side side);
 Formula getTileCount(ScheduleAttr schedule, Side side, bool isRagged);
-/// Returns when a dense call has only a few tiles for each processor.
-Guard isShort(ScheduleAttr schedule, Side side);
 
 /// A tile: which sequence, its first head, and its number in that head.
 struct WorkItem {
@@ -68,6 +66,8 @@ struct TileLists {
   /// Has the tiles that are drawn last sorted by the lengths of their lists, in
   /// the calls that would otherwise end on a long one.
   void sortLastTiles(AttentionOpInterface op);
+  /// Returns how many tiles that differ only in their heads are drawn in a row.
+  Formula countTogether() const;
   /// Builds the tile of a dense sequence that has this `place` in its order.
   Int getTileAt(IRBuilder &b, const Storage &storage, Int batch,
                 Int place) const;
@@ -93,6 +93,8 @@ struct TileLists {
   /// How many of a sequence's first tiles are sorted, and a bound on that.
   Formula sorted = 0;
   int64_t mostSorted = 0;
+  /// The elements of one head of the keys and values that sorted tiles read.
+  Formula sortedElements = 0;
 };
 
 /// A kernel's arguments. Everything that depends on whether they are dense,

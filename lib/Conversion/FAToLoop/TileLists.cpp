@@ -75,18 +75,31 @@ Int TileLists::find(IRBuilder &b, const Storage &storage,
 void TileLists::sortLastTiles(AttentionOpInterface op) {
   if (!hasCounter() || op.getQOffsets() || !variety.byHead.isZero())
     return;
-  // Sorted tiles jump about, so the cache should hold the keys of them all. In
-  // a short call those are the keys of all heads.
-  constexpr int64_t kMostTiles = 512, kMostPositions = 32768,
-                    kMostElements = 24 << 20;
+  constexpr int64_t kMostTiles = 512, kMostPositions = 32768;
   mostSorted = std::min(kMostTiles, kMostPositions / schedule.getPositions());
-  NamedOperand k = op.getNamedOperands()[1];
-  Formula elements = Formula::size("q", kRowDim) *
-                     Formula::size(k.name, k.getDims().head) *
-                     (op.getDepth() + op.getValueDepth());
-  Guard gains = getWorkCount(op, schedule) > Formula::processors() &&
-                (!isShort(schedule, side) || elements <= kMostElements);
-  sorted = Formula(gains) * min(getTileCount(schedule, side), mostSorted);
+  sorted = Formula(getWorkCount(op, schedule) > Formula::processors()) *
+           min(getTileCount(schedule, side), mostSorted);
+  sortedElements = min(Formula::size("q", kRowDim), kMostPositions) *
+                   (op.getDepth() + op.getValueDepth());
+}
+
+Formula TileLists::countTogether() const {
+  constexpr int64_t kFewRounds = 12, kCachedElements = 20 << 20;
+  Formula packs =
+      Formula::size(getTensor(side), kHeadDim) / schedule.getHeads();
+  Guard isShort = getTileCount(schedule, side, /*isRagged=*/false) * packs <=
+                      kFewRounds * Formula::processors() &&
+                  variety.byHead == 0;
+  if (!mostSorted)
+    return max(Formula(isShort) * packs, 1);
+  // Sorted tiles jump about, so the cache should hold the keys of them all.
+  auto fits = [&](const Formula &count) {
+    return count * sortedElements <= kCachedElements;
+  };
+  Formula most = Formula(isShort && fits(packs)) * packs;
+  for (int64_t count : {2, 4, 8})
+    most = max(most, count * Formula(packs % count == 0 && fits(count)));
+  return max(most, 1);
 }
 
 Int TileLists::getTileAt(IRBuilder &b, const Storage &storage, Int batch,

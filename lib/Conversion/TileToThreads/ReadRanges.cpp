@@ -148,7 +148,7 @@ private:
     Int inRow = ((lasts.back() + 1 - firsts.back()) / width).max(1);
     Int total =
         rowDim ? inRow * (lasts[*rowDim] + 1 - firsts[*rowDim]).max(1) : inRow;
-    int64_t step = (rowDim || lanes == 1 ? 8 : 1) * lanes;
+    int64_t step = lanes == 1 ? 16 : (rowDim ? 8 : 2) * lanes;
     auto scanSome = [&](Int trip, ValueRange sofar) {
       SmallVector<Value> chunks;
       for (int64_t offset = 0; offset < step; offset += lanes) {

@@ -78,6 +78,25 @@ static Int markTiles(IRBuilder &b, const Thread &thread, ListTilesOp op,
   return (first == op.getKeys()).select(lane.like(kEmpty), visibility);
 }
 
+/// Each lane has a tile of its own, but the lanes share the scans that do not
+/// depend on it.
+static void markScansByLane(Block &classify) {
+  DenseSet<Value> ofTile = {classify.getArgument(0)};
+  auto findUse = [&](Operation *user) {
+    return llvm::any_of(user->getOperands(),
+                        [&](Value value) { return ofTile.contains(value); })
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  };
+  for (Operation &op : classify) {
+    if (!op.walk(findUse).wasInterrupted())
+      continue;
+    ofTile.insert_range(op.getResults());
+    if (isa<ReadRangeOp>(op))
+      op.setAttr(kByLaneAttrName, UnitAttr::get(op.getContext()));
+  }
+}
+
 void fa::lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps) {
   IRBuilder b(op.getLoc(), op);
   const Emitter &emitter = thread.emitter;
@@ -90,10 +109,9 @@ void fa::lowerListTiles(ListTilesOp op, const Thread &thread, int64_t warps) {
   Int begin(b, op.getBegin()), lane(b, thread.lane), warp(b, thread.warp);
   Int count = Int(b, op.getEnd()) - begin, zero = count.like(0);
 
-  for (ReadRangeOp range : op.getRegion().getOps<ReadRangeOp>())
-    range->setAttr(kByLaneAttrName, b.getUnitAttr());
-  // Each lane has a tile. Neighbours go to different warps, since a warp marks
-  // or scans one tile at a time.
+  markScansByLane(op.getRegion().front());
+  // Neighbouring tiles go to different warps, since a warp marks or scans one
+  // tile at a time.
   int64_t workers = warps * thread.lanes;
   Int worker = lane * warps + warp;
   auto classify = [&](Int trip, ValueRange) {
