@@ -243,8 +243,8 @@ static void followMask(ScheduleFields &fields, const Problem &problem) {
   }
 }
 
-/// Tall tiles straddle documents, so a few rounds of them are too uneven to
-/// share out, unless packed heads make them span few positions.
+/// Tall tiles straddle the edges of a mask, so a few rounds of them are too
+/// uneven to share out, unless packed heads make them span few positions.
 static SmallVector<Proposal> proposeTallIfMany(const Target &target,
                                                ScheduleFields low,
                                                ScheduleFields tall,
@@ -252,7 +252,10 @@ static SmallVector<Proposal> proposeTallIfMany(const Target &target,
   ScheduleAttr fitted = fitHopper(target, tall, problem);
   if (tall.heads >= 4)
     return {{fitted}};
-  int64_t rounds = tall.heads > 1 ? 4 : 7;
+  // Documents may be short, and only the device knows.
+  if (tall.heads == 1 && problem.keyWords && !problem.masksByHead)
+    return {{fitHopper(target, low, problem)}};
+  int64_t rounds = tall.heads > 1 ? 4 : 8;
   return {{fitHopper(target, low, problem),
            problem.sizes.getTiles(fitted) <= rounds * Formula::processors()},
           {fitted}};
@@ -268,8 +271,6 @@ static SmallVector<Proposal> proposeLeanMasked(const Target &target,
     return {{fitHopper(target, tall, problem)}};
   fields.queryInRegisters = true;
   fields.queryStages = 1;
-  if (tall.heads == 1)
-    return {{fitHopper(target, fields, problem)}};
   return proposeTallIfMany(target, fields, tall, problem);
 }
 
