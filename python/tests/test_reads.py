@@ -69,3 +69,23 @@ def test_blocks(device, block):
 def test_documents_that_repeat_their_ids(device, dtype):
     ids = device.upload(np.array([3, 1, 3, 7, 0], dtype).repeat([40, 200, 3, 130, 27]))
     device.check(*normal(400, 400, 128, heads=4, kv_heads=2), mask=CAUSAL & masks.documents(ids))
+
+
+# Masks of the labels `a` and `b`. Only in the first three may a tile's first key stand for all.
+LABELLED = {
+    "two labels": lambda a, b, h, i, j: (a[i] == a[j]) & (b[h, j] >= b[h, i]),
+    "a table of labels": lambda a, b, h, i, j: b[a[i], 200 * a[j]] != 1,
+    "labels that end": lambda a, b, h, i, j: a[i + 150] == a[j + 150],
+    "labels or positions": lambda a, b, h, i, j: (a[i] == a[j]) | (j % 3 == 0),
+    "labels by distance": lambda a, b, h, i, j: a[i] == a[abs(j - i)],
+}
+
+
+@pytest.mark.parametrize("name", [slow_unless(name == "two labels", name) for name in LABELLED])
+def test_tiles_whose_keys_have_one_label(device, name):
+    """Tiles of queries straddle the runs, of which some hold whole tiles of keys."""
+    a = device.upload(np.array([2, 0, 1], np.int32).repeat([290, 270, 40]))
+    b = np.stack([np.arange(600, dtype=np.int32) // run % 3 for run in (150, 200, 270, 600)])
+    b = device.upload(b)
+    mask = masks.function(lambda _, h, i, j: LABELLED[name](a, b, h, i, j))
+    device.check(*normal(600, 600, heads=4, kv_heads=2), mask=mask)

@@ -120,6 +120,15 @@ def test_no_spills_in_gradients(name, target, depth):
 
 
 @pytest.mark.slow
+def test_no_spills_in_gradients_of_two_depths():
+    q, k, v = normal(128, 128, 192, v_depth=128, heads=32, kv_heads=32, dtype=BF16)
+    lse = np.zeros((1, 32, 128), F32)
+    with warnings.catch_warnings(action="error"):
+        dq, _, _ = fa_mlir.attention_backward(v, q, k, v, v, lse, target=HOPPER, mask=CAUSAL)
+    assert dq.shape == q.shape
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("heads", "kv_heads", "depth", "v_depth", "cache"),
     [

@@ -153,6 +153,14 @@ def test_prefill_cuts_its_tiles_where_the_last_round_would_idle(hopper, depth, d
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("length", [562, 640])
+@pytest.mark.parametrize(("depth", "dtype"), [(96, BF16), (128, BF16), (192, BF16), (64, FP8)])
+def test_lengths_that_fit_two_groups_or_three(hopper, depth, dtype, length):
+    inputs = normal(length, length, depth, dtype=dtype, heads=2, kv_heads=2)
+    hopper.check(*inputs, max_sms=2, with_lse=dtype != FP8, plan="tiled")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("depth", "dtype"), [(256, BF16), (128, FP8), (64, FP8)])
 def test_a_large_triangle(hopper, depth, dtype):
     inputs = normal(1400, 4100, depth, dtype=dtype)
@@ -190,6 +198,12 @@ def test_drawn_tiles_are_sorted_by_their_work(shared, length):
     for own, order in zip(ids, orders, strict=True):
         steps = rows // 64 - np.searchsorted(own, own[rows]) // 64
         assert np.array_equal(order[:512], np.argsort(steps[:512], kind="stable"))
+
+
+@pytest.mark.parametrize("heads", [6, slow_unless(False, 8)])
+def test_drawn_tiles_of_a_long_call_come_in_bunches_of_heads(hopper, heads):
+    mask = CAUSAL & masks.documents(hopper.upload(np.arange(500) // 210))
+    hopper.check(*normal(500, 500, batch=2, heads=heads, kv_heads=heads), mask=mask, max_sms=2)
 
 
 def test_sorted_tiles_with_a_shared_bias(hopper):
