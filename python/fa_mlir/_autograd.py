@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fa_mlir import _attention, _backward, _combine, _tensors, _variant
+from fa_mlir._dispatch import Dispatcher
 
 Tensors = Mapping[Any, Tensor]
 
@@ -109,7 +110,7 @@ def _join(options: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
     return arguments
 
 
-def attention(arguments: dict[str, Any]) -> Any:
+def attention(arguments: dict[str, Any], dispatcher: Dispatcher = _attention.dispatcher) -> Any:
     """Does what `fa_mlir.attention` does, where a tensor requires a gradient."""
     _refuse_outputs(arguments)
     if not all(isinstance(arguments[name], Tensor) for name in "qkv"):
@@ -119,7 +120,7 @@ def attention(arguments: dict[str, Any]) -> Any:
     if options.get("mask") is not None:
         _variant.check_mask(options["mask"])
     if options.get("score_mod") is not None:
-        options["score_mod"] = _variant.read_score("score_mod", options["score_mod"])
+        options["score_mod"] = _variant.read_score("score_mod", options["score_mod"], trains=True)
     for name in _variant.FUNCTIONS:
         for place, each in enumerate(getattr(options.get(name), "captures", ())):
             if isinstance(each.value, Tensor):
@@ -131,7 +132,7 @@ def attention(arguments: dict[str, Any]) -> Any:
 
     def forward(tensors: Tensors) -> Any:
         given = _join(options, tensors) | {"workspace": workspace}
-        return _attention.dispatcher.launch_eagerly(given)
+        return dispatcher.launch_eagerly(given)
 
     def backward(tensors: Tensors, wanted: Sequence[Any], saved: dict[str, Any]) -> Any:
         given = _join(options, tensors)

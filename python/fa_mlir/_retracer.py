@@ -5,13 +5,14 @@ applied in earlier calls form a tree, and only a call that leaves the tree needs
 """
 
 import functools
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from fa_mlir import _closures, _tracer
 from fa_mlir._region import Captured, Region
 from fa_mlir._tracer import Term, Traced, Tracer
-from fa_mlir._values import Capture
+from fa_mlir._values import Capture, refuse
 
 _WHAT = "score_mod"
 # A named tuple's own constructor takes three times as long.
@@ -140,12 +141,25 @@ class _Retracer:
         return self._tracer
 
 
+class _ForAutograd(_Retracer):
+    """The compiler differentiates what the function computes, and knows of no other rule."""
+
+    def apply(self, name: str, operands: tuple[Any, ...]) -> Term:
+        if not sys.modules["torch"].is_grad_enabled():
+            refuse(
+                "a score function cannot train through an autograd.Function or torch.no_grad(); "
+                "write it with plain operations"
+            )
+        return super().apply(name, operands)
+
+
 @functools.lru_cache(maxsize=256)
 def _root(_code: Hashable) -> _Step:
     return _Step(None, "", ())
 
 
-def trace_score(function: Callable[..., Any]) -> Traced:
+def trace_score(function: Callable[..., Any], *, for_autograd: bool = False) -> Traced:
     """Does what `_tracer.trace_score` does, but the locations may be those of an earlier call."""
-    retracer = _Retracer(_root(_closures.find_code(function) or type(function).__qualname__))
+    root = _root(_closures.find_code(function) or type(function).__qualname__)
+    retracer = (_ForAutograd if for_autograd else _Retracer)(root)
     return retracer.finish(function, _tracer.call_score(function, retracer))

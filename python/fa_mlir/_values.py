@@ -5,16 +5,17 @@ NumPy's name for it. The tracer is one evaluator, and the float64 reference has 
 """
 
 import contextvars
+import inspect
 import numbers
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from fa_mlir import _arrays
+from fa_mlir import _arrays, _composites
 from fa_mlir._arrays import Array
 from fa_mlir._extension import extension
 from fa_mlir._view import View
@@ -35,7 +36,7 @@ _BINARY = (
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
 )
 _ARITIES = dict.fromkeys(_UNARY, 1) | dict.fromkeys(_BINARY, 2) | {"where": 3}
-_OPERATORS = {
+OPERATORS = {
     "add": "add",
     "sub": "subtract",
     "mul": "multiply",
@@ -49,7 +50,7 @@ _OPERATORS = {
     "or": "bitwise_or",
     "xor": "bitwise_xor",
 }
-_COMPARISONS = {
+COMPARISONS = {
     "eq": "equal",
     "ne": "not_equal",
     "lt": "less",
@@ -57,10 +58,11 @@ _COMPARISONS = {
     "gt": "greater",
     "ge": "greater_equal",
 }
-_TORCH_NAMES = _COMPARISONS | {
+_TORCH_NAMES = COMPARISONS | {
     "sub": "subtract",
     "mul": "multiply",
     "div": "divide",
+    "true_divide": "divide",
     "neg": "negative",
     "abs": "absolute",
     "pow": "power",
@@ -167,16 +169,34 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:  # noqa: A002 (as Num
     return x if max is None else apply("minimum", x, max)
 
 
-def _dispatch(name: str, *operands: object, **options: object) -> Any:
+def dispatch(name: str, *operands: object, **options: object) -> Any:
     """Applies the NumPy or PyTorch function called `name`."""
     known = _TORCH_NAMES.get(name, name)
     if known == "clip":
         return clip(*operands, **options)
+    if composite := _composites.FUNCTIONS.get(known):
+        try:
+            inspect.signature(composite).bind(*operands, **options)
+        except TypeError as error:
+            refuse(f"'{name}' cannot be lowered with these arguments: {error}")
+        first, *others = operands
+        value = first if isinstance(first, Value) else apply("where", True, first, first)
+        return composite(value, *others, **options)
     if known not in _ARITIES:
         refuse(f"'{name}' cannot be lowered; write it with operators and fa_mlir.ops")
     if options or len(operands) != _ARITIES[known]:
         refuse(f"'{name}' can be lowered only with {_ARITIES[known]} operands and no options")
     return apply(known, *operands)
+
+
+def as_function(function: Any, operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """Returns the name and the operands of PyTorch's function that does what `function` does."""
+    module = getattr(function, "__module__", None) or ""
+    if module.startswith("torch._ops.") and module != "torch._ops.aten":
+        refuse(f"the custom operator '{function}' cannot be lowered; write it with PyTorch's own")
+    if function.__name__ == "where" and function.__qualname__.startswith("Tensor"):
+        return "where", (*operands[1::-1], *operands[2:])
+    return function.__name__, operands
 
 
 class _Operand(np.lib.mixins.NDArrayOperatorsMixin):
@@ -186,10 +206,10 @@ class _Operand(np.lib.mixins.NDArrayOperatorsMixin):
         if options.get("out", [None])[0] is operands[0]:
             del options["out"]  # `x += y` makes a new value, as it does for a Python number.
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return _dispatch(name, *operands, **options)
+        return dispatch(name, *operands, **options)
 
     def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> Any:
-        return _dispatch(function.__name__, *operands, **options)
+        return dispatch(function.__name__, *operands, **options)
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, operands: Any, options: Any = None) -> Any:
@@ -197,7 +217,12 @@ class _Operand(np.lib.mixins.NDArrayOperatorsMixin):
             return Capture(operands[0])[operands[1]]
         if function.__name__.startswith("__"):
             return NotImplemented  # Python then asks the other operand.
-        return _dispatch(function.__name__, *operands, **options or {})
+        name, operands = as_function(function, operands)
+        return dispatch(name, *operands, **options or {})
+
+    def where(self, condition: object, other: object) -> "Value":
+        """As in PyTorch, this is what the condition picks, and not the condition."""
+        return apply("where", condition, self, other)
 
     def __neg__(self) -> "Value":
         return apply("negative", self)
@@ -255,16 +280,16 @@ def _define_operator(spelling: str, name: str, *, is_comparison: bool) -> None:
 
 def _define_method(name: str) -> None:
     def method(self: object, *operands: object, **options: object) -> Any:
-        return _dispatch(name, self, *operands, **options)
+        return dispatch(name, self, *operands, **options)
 
     setattr(_Operand, name, method)
 
 
-for _name in (*_ARITIES, *_TORCH_NAMES, "clip"):
+for _name in (*_UNARY, *_BINARY, *_TORCH_NAMES, *_composites.FUNCTIONS, "clip"):
     _define_method(_name)
 # NumPy's own go through its ufuncs, which takes several times as long.
-for _spelling, _name in (_OPERATORS | _COMPARISONS).items():
-    _define_operator(_spelling, _name, is_comparison=_spelling in _COMPARISONS)
+for _spelling, _name in (OPERATORS | COMPARISONS).items():
+    _define_operator(_spelling, _name, is_comparison=_spelling in COMPARISONS)
 
 
 class Value(_Operand):

@@ -77,12 +77,12 @@ def _read_mask(_name: str, mask: Mask, _stream: int) -> tuple[Region, tuple[Capt
     return mask.region, mask.captures
 
 
-def read_score(_name: str, score_mod: Any, _stream: int = 0) -> Traced:
+def read_score(_name: str, score_mod: Any, _stream: int = 0, *, trains: bool = False) -> Traced:
     """Takes a function, or what a kernel has kept of one."""
     if type(score_mod) is Traced:
         return score_mod
     check_score(score_mod)
-    return _retracer.trace_score(_closures.rebind(score_mod))
+    return _retracer.trace_score(_closures.rebind(score_mod), for_autograd=trains)
 
 
 PARAMETERS = (
