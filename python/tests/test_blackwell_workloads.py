@@ -81,7 +81,9 @@ def check_key_loops(name, sass):
 
     # The loop over a block's tiles has them all too, and only it goes on to store O.
     outer = count_loops([*ROLES["softmax"], r"\b(STG|UTMASTG)"])
-    for role, patterns in ROLES.items():
+    # A pool that is read in place goes through registers.
+    loads = {"loads": [r"\bLDG", r"\bSTS"]} if name.endswith("_in_place") else {}
+    for role, patterns in (ROLES | loads).items():
         assert count_loops(patterns) > outer, f"{name} has no key loop of {role}"
 
 
