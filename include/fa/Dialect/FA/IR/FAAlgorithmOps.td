@@ -65,7 +65,7 @@ def FA_ListTilesOp : FA_Op<"list_tiles", [MemoryEffects<[MemWrite]>]> {
   let description = [{
     The region takes each tile from `begin` up to `end`, and yields 0 if it is
     empty, 1 if partial and 2 if full. Row `list` of `lists` gets the number of
-    those that are not empty, and then `2 * tile + full` for each in order.
+    the others, then in order `2 * tile + full`, plus any bit 30 of the yield.
 
     With `marks`, the second region takes each of the `keys` keys of a partial
     tile, and yields whether a query sees it. A tile with no such key is empty.
