@@ -5,6 +5,7 @@ NumPy's name for it. The tracer is one evaluator, and the float64 reference has 
 """
 
 import contextvars
+import functools
 import inspect
 import numbers
 import sys
@@ -169,16 +170,25 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:  # noqa: A002 (as Num
     return x if max is None else apply("minimum", x, max)
 
 
+# A score function runs at every call, so each signature is found only once.
+_find_signature = functools.cache(inspect.signature)
+
+
+def check_arguments(name: str, function: Any, operands: Any, options: Any) -> None:
+    """Refuses a call that `function`, which stands for `name`, could not take."""
+    try:
+        _find_signature(function).bind(*operands, **options)
+    except TypeError as error:
+        refuse(f"'{name}' cannot be lowered with these arguments: {error}")
+
+
 def dispatch(name: str, *operands: object, **options: object) -> Any:
     """Applies the NumPy or PyTorch function called `name`."""
     known = _TORCH_NAMES.get(name, name)
     if known == "clip":
         return clip(*operands, **options)
     if composite := _composites.FUNCTIONS.get(known):
-        try:
-            inspect.signature(composite).bind(*operands, **options)
-        except TypeError as error:
-            refuse(f"'{name}' cannot be lowered with these arguments: {error}")
+        check_arguments(name, composite, operands, options)
         first, *others = operands
         value = first if isinstance(first, Value) else apply("where", True, first, first)
         return composite(value, *others, **options)

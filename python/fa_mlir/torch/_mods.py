@@ -5,7 +5,6 @@ counts from the end. Captured tensors stay tensors until a symbol meets them.
 """
 
 import functools
-import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -238,10 +237,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 def _call(name: str, *operands: Any, **options: Any) -> Any:
     """Applies PyTorch's function or method of that name."""
     if function := _FUNCTIONS.get(name):
-        try:
-            inspect.signature(function).bind(*operands, **options)
-        except TypeError as error:
-            refuse(f"'{name}' cannot be lowered with these arguments: {error}")
+        _values.check_arguments(name, function, operands, options)
         return function(*operands, **options)
     symbols = [_as_symbol(x) for x in operands]
     keeps_sign = _KEEPS_SIGN.get(name)
